@@ -1,0 +1,1 @@
+"""Read and write one kind of device each. No policy."""

@@ -1,0 +1,1 @@
+"""One pass (observe, plan, execute, record), and the loop that repeats it."""

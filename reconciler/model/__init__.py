@@ -1,0 +1,1 @@
+"""Documents, units, and the values passed between the other packages."""

@@ -1,0 +1,1 @@
+"""The YAML documents that operators write, as pydantic models."""

@@ -1,0 +1,114 @@
+"""Field types shared by the documents.
+
+Scalars arrive as text, so that `010` and `no` survive as names. Each type holds a normalised value, whose JSON dump
+reads back as the same value.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+from reconciler.model import names, units
+from reconciler.model.units import Percent
+
+MAX_CAP = 1_000_000
+MAX_PRIORITY = 2_147_483_647
+
+
+class Strict(BaseModel):
+    """A frozen mapping with camelCase keys, of which unknown ones are errors. Field docstrings become the schema's."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        serialize_by_alias=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+def _cap(value: object) -> int:
+    watts = units.parse_watts(value)
+    if not 1 <= watts <= MAX_CAP:
+        raise ValueError("expected a power from 1W to 1MW")
+    return int(watts)
+
+
+def _above_zero(parse: Callable[[object], float], allowed: str) -> Callable[[object], float]:
+    def checked(value: object) -> float:
+        if (number := parse(value)) == 0:
+            raise ValueError(allowed)
+        return number
+
+    return checked
+
+
+def _cap_or_percent(value: object) -> int | Percent:
+    return units.parse_percent(value) if "%" in str(value) else _cap(value)
+
+
+def as_list(value: Any) -> Any:
+    """Wherever a list is expected, one item alone will do."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _names(value: object) -> tuple[str, ...]:
+    if type(value) is str:
+        found = names.expand((value,))
+    else:
+        items = as_list(value)
+        if not all(isinstance(item, str | int) for item in items):
+            raise ValueError('expected a name, a range such as "node[001-004]", or a list of them')
+        found = names.expand(map(str, items))
+    if len(found) > 1 and len(set(found)) < len(found):
+        twice = (name for name, following in pairwise(sorted(found)) if name == following)
+        raise ValueError(f"{names.fold(twice)} is listed twice; expected each name once")
+    return tuple(sorted(found))
+
+
+def _scalar(*examples: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": ["string", "number"], "examples": list(examples)})
+
+
+_POWER = _scalar("700W", "30kW")
+_TEXT = {"type": ["string", "number"]}
+
+Watts = Annotated[float, PlainValidator(units.parse_watts), _POWER]
+Limit = Annotated[
+    float,
+    PlainValidator(_above_zero(units.parse_watts, "expected a limit above zero; to lift a limit, delete it")),
+    _POWER,
+]
+Cap = Annotated[int, PlainValidator(_cap), _POWER]
+CapOrPercent = Annotated[
+    int | Percent,
+    PlainValidator(_cap_or_percent),
+    PlainSerializer(lambda value: value if isinstance(value, int) else str(value)),
+    _scalar("600W", "70%"),
+]
+Percentage = Annotated[float, PlainValidator(lambda value: units.parse_percent(value).value), _scalar("75", "75%")]
+Ratio = Annotated[float, PlainValidator(units.parse_ratio), _scalar("80%")]
+Duration = Annotated[float, PlainValidator(units.parse_duration), _scalar("2s", "5m")]
+Timeout = Annotated[
+    float, PlainValidator(_above_zero(units.parse_duration, "expected a duration above zero")), _scalar("30s")
+]
+Time = Annotated[
+    datetime,
+    PlainValidator(units.parse_time),
+    PlainSerializer(lambda time: time.isoformat().replace("+00:00", "Z")),
+    WithJsonSchema({"type": "string", "examples": ["2027-01-05T15:00:00Z"]}),
+]
+Name = Annotated[str, AfterValidator(names.check_name), WithJsonSchema(_TEXT)]
+Names = Annotated[
+    tuple[str, ...], PlainValidator(_names), WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]})
+]
+Labels = dict[str, Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]]
+Count = Annotated[int, Field(ge=0, le=10_000_000)]
+Priority = Annotated[int, Field(ge=0, le=MAX_PRIORITY)]

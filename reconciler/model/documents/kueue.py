@@ -1,0 +1,31 @@
+"""The Site document's Kueue settings."""
+
+from pydantic import Field
+
+from reconciler.model.documents.fields import Labels, Name, Names, Strict
+
+
+class KueueTenant(Strict):
+    """One tenant's queues."""
+
+    namespaces: Names | None = None
+    """The namespaces that get its LocalQueue. Default: the one named after the tenant."""
+    weight: float | None = Field(default=None, ge=0)
+    """Its fair-share weight."""
+
+
+class KueueSettings(Strict):
+    """Flavors whose allocations Kueue enforces."""
+
+    flavors: Names
+    """The flavors that Kueue schedules. No group with a tenant may use them."""
+    context: Name | None = None
+    """The kubeconfig context to keep in step. Without one, no cluster is contacted."""
+    kubeconfig: str | None = None
+    """The file that holds the context. Default: KUBECONFIG, else ~/.kube/config."""
+    cohort: Name = "reconciler"
+    """The Cohort that the tenants' queues share."""
+    node_labels: dict[Name, Labels] = Field(default_factory=dict)
+    """For each flavor, the labels of its Kubernetes nodes."""
+    tenants: dict[Name, KueueTenant] = Field(default_factory=dict)
+    """Settings for single tenants."""

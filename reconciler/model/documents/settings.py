@@ -1,0 +1,75 @@
+"""The Site document: settings for the whole site."""
+
+from typing import Literal
+
+from reconciler.model.documents.fields import (
+    Cap,
+    Count,
+    Duration,
+    Limit,
+    Name,
+    Names,
+    Percentage,
+    Priority,
+    Strict,
+    Timeout,
+)
+from reconciler.model.documents.kueue import KueueSettings
+
+
+class Guard(Strict):
+    """When a config edit counts as a large change, which must be asked for."""
+
+    percent: Percentage = 25
+    """An edit may take away or stop counting this share of the watts."""
+    min_gpus: Count = 256
+    """Smaller sites are not guarded."""
+
+
+class SlurmRule(Strict):
+    """The bundle and priority of the jobs that match. A field left out matches every job."""
+
+    partition: Names | None = None
+    """Slurm partitions."""
+    account: Names | None = None
+    """Slurm accounts."""
+    qos: Names | None = None
+    """Slurm qualities of service."""
+    policy_bundle: Name | None = None
+    """The job's bundle. Default: `globalPolicyBundle`."""
+    priority: Priority = 0
+    """The job's priority; lower is more important."""
+
+
+class SlurmSettings(Strict):
+    """How Slurm jobs become groups."""
+
+    rules: tuple[SlurmRule, ...] = ()
+    """The first rule that matches a job decides. A job that matches none takes the defaults."""
+    on_failure: Literal["start", "requeue"] = "start"
+    """When a job cannot get its power: start it at its present caps, or requeue it."""
+    timeout: Timeout = 60
+    """How long a hook may take."""
+
+
+class SiteSpec(Strict):
+    """Settings for the whole site. Optional, and at most one."""
+
+    global_policy_bundle: Name | None = None
+    """The bundle of a group that names none, as it is when that group is first applied."""
+    step: Cap = 10
+    """Shared caps land on multiples of this, or on a bound."""
+    settle: Duration = 2
+    """With real devices, the wait between the last lowering and the first raise."""
+    unreachable_grace: Duration = 300
+    """How long a GPU that cannot be read counts at its last confirmed cap, before counting at its maximum."""
+    ramp_up: Limit | None = None
+    """The most that `watch` raises in a minute."""
+    excursion_hold: Duration = 60
+    """How long a meter must stay under its limit before power taken for it starts to return."""
+    guard: Guard = Guard.model_construct()
+    """When an edit needs `--allow-large-change`."""
+    kueue: KueueSettings | None = None
+    """Flavors that Kueue schedules."""
+    slurm: SlurmSettings | None = None
+    """How Slurm jobs become groups."""

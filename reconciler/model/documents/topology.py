@@ -1,0 +1,92 @@
+"""The Topology and LoadTarget documents: how power reaches the nodes, and how much of it."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from reconciler.model.documents.drivers import DriverField, Meter
+from reconciler.model.documents.fields import Duration, Labels, Limit, Name, Names, Ratio, Strict, Time, Watts
+from reconciler.model.units import format_time
+
+
+class Element(Strict):
+    """A feed, busway, PDU, shelf or rack: anything with a limit."""
+
+    name: Name
+    """Unique across the site."""
+    limit: Limit
+    """Its rating."""
+    parents: Names = ()
+    """The elements that feed it. Its load splits evenly over the live ones."""
+    derate: Ratio = 1
+    """The share of `limit` that may be used."""
+    efficiency: Ratio = 1
+    """Its children's load is divided by this."""
+    static_load: Watts = 0
+    """What it carries besides its children, such as switches."""
+    offline: bool = False
+    """Out of service: treated as lost."""
+    meter: Meter | None = None
+    """Where its real draw is measured."""
+
+
+class NodeSet(Strict):
+    """Nodes that are alike."""
+
+    names: Names
+    """Names or ranges, unique across the site."""
+    model: Name
+    """Their DeviceModel."""
+    driver: DriverField
+    """How they are reached: `redfish`, `nvml`, `sim` or `none`."""
+    parents: Names = ()
+    """The elements that feed each of them."""
+    labels: Labels = Field(default_factory=dict)
+    """For placement selectors and diversity scopes."""
+    mig: dict[Name, Annotated[int, Field(ge=1, le=64)]] = Field(default_factory=dict)
+    """Each GPU is offered as these slices instead of whole, such as `{1g.24gb: 4}`."""
+    offline: bool = False
+    """Powered off: draws nothing, is never contacted and never placed on."""
+
+
+class TopologySpec(Strict):
+    """Elements and nodes. Several documents merge into one graph."""
+
+    policy_bundle: Name | None = None
+    """The bundle that binds this document's nodes. Required with real drivers; `none` is allowed."""
+    elements: tuple[Element, ...] = ()
+    """Everything with a limit."""
+    survive_loss_of: Names = ()
+    """Elements. Every limit must also hold with any one of them lost."""
+    nodes: tuple[NodeSet, ...] = ()
+    """The servers."""
+
+
+class LoadTargetSpec(Strict):
+    """A lower limit on an element for a while: a curtailment, a cooling fault, a maintenance window."""
+
+    element: Name
+    """The element that it limits."""
+    limit: Limit
+    """The most that the element may carry. Above zero."""
+    start: Time | None = None
+    """When it must be met. Default: already."""
+    end: Time | None = None
+    """When it ends. Default: when the document is deleted."""
+    lead: Duration = 0
+    """It is in force this much before `start`, so that it is met on time."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.start and self.end and self.end <= self.start:
+            raise ValueError(f"end {format_time(self.end)} is not after start {format_time(self.start)}")
+        return self
+
+    @property
+    def begins(self) -> datetime | None:
+        return self.start - timedelta(seconds=self.lead) if self.start else None
+
+    def in_force(self, now: datetime) -> bool:
+        begins = self.begins
+        return (begins is None or begins <= now) and (self.end is None or now < self.end)

@@ -1,0 +1,64 @@
+"""The answer to "why is this at 430 W?"."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reconciler.model.plan import BudgetReport, GroupReport
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One policy in force, and where it came from."""
+
+    policy: str
+    """Such as `limits.gpu`."""
+    value: str
+    origin: str
+    """Such as `bundle flex of group batch`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """A group's share of a budget. `group` is None for the ungrouped GPUs."""
+
+    group: str | None
+    priority: int | None
+    requested_watts: int
+    granted_watts: int
+    eligible: bool
+
+
+@dataclass(frozen=True, slots=True)
+class CapStory:
+    """GPUs or CPUs that are at the same cap for the same reason."""
+
+    nodes: tuple[str, ...]
+    cpu: bool
+    indexes: tuple[int, ...]
+    group: str | None
+    present: int | None
+    """What the device has now."""
+    grant: int
+    request: int
+    floor: int
+    sources: tuple[Source, ...]
+    why: str
+    """One sentence."""
+    binding: BudgetReport | None
+    """The budget that keeps them from their request."""
+    ahead: tuple[Standing, ...]
+    """Those under that budget who are served first or cannot be lowered, most important first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    kind: Literal["node", "group", "element"]
+    name: str
+    facts: tuple[str, ...]
+    """Whole sentences about the subject itself."""
+    caps: tuple[CapStory, ...] = ()
+    budgets: tuple[BudgetReport, ...] = ()
+    """Those above a node or a group, or an element's own; tightest first."""
+    standings: tuple[Standing, ...] = ()
+    """For an element: who is under it, most important first."""
+    group: GroupReport | None = None

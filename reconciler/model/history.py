@@ -1,0 +1,42 @@
+"""The record of a pass that did something."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.plan import NodeResult, Verb
+from reconciler.model.site import Revision
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Like actions, folded."""
+
+    verb: Verb
+    group: str | None
+    nodes: str
+    """As ranges."""
+    chips: int
+    watts: int
+    """The net change of all their caps."""
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class PassRecord:
+    at: datetime
+    trigger: str
+    """What started it: `apply`, `commit`, `drift`, `limit`, `slurm prolog`..."""
+    by: str
+    """The user and host that ran it."""
+    revision: Revision | None
+    compliant: bool
+    changes: tuple[str, ...] = ()
+    """Such as `update ResourceGroup/batch`."""
+    steps: tuple[Step, ...] = ()
+    results: Mapping[NodeResult, str] = field(default_factory=dict)
+    """For each result, its nodes as ranges."""
+    diagnostics: tuple[Diagnostic, ...] = ()
+    number: int = 0
+    """Given by the store, from 1."""

@@ -1,0 +1,95 @@
+"""Where each GPU and CPU of a site sits in an array of caps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+UNKNOWN = -1
+"""In an array of watts: never read, or never granted."""
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges `start` to `start + length`, one after another."""
+    ends = np.cumsum(lengths)
+    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + lengths, lengths)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Nodes by name, each with a slot for every GPU and then one for every CPU. That is also the order of ties."""
+
+    nodes: tuple[str, ...] = ()
+    gpus: tuple[int, ...] = ()
+    cpus: tuple[int, ...] = ()
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.nodes)}
+
+    @cached_property
+    def gpu_counts(self) -> Ints:
+        return np.array(self.gpus, dtype=np.int64)
+
+    @cached_property
+    def cpu_counts(self) -> Ints:
+        return np.array(self.cpus, dtype=np.int64)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Each node's first slot, and at the end the number of slots."""
+        return np.concatenate(([0], np.cumsum(self.gpu_counts + self.cpu_counts)))
+
+    @property
+    def size(self) -> int:
+        return int(self.starts[-1])
+
+    @cached_property
+    def node_of(self) -> Ints:
+        return np.repeat(np.arange(len(self.nodes)), np.diff(self.starts))
+
+    @cached_property
+    def is_cpu(self) -> Mask:
+        return np.arange(self.size) - self.starts[self.node_of] >= self.gpu_counts[self.node_of]
+
+    @cached_property
+    def index_of(self) -> Ints:
+        """Each slot's index among its node's GPUs, or among its CPUs."""
+        return np.arange(self.size) - self.starts[self.node_of] - self.is_cpu * self.gpu_counts[self.node_of]
+
+    def gpu_slots(self, node: str) -> range:
+        position = self.position[node]
+        start = int(self.starts[position])
+        return range(start, start + self.gpus[position])
+
+    def cpu_slots(self, node: str) -> range:
+        start = self.gpu_slots(node).stop
+        return range(start, start + self.cpus[self.position[node]])
+
+    def slots_of(self, positions: Ints) -> Ints:
+        """Every slot of these nodes."""
+        return spans(self.starts[positions], self.starts[positions + 1] - self.starts[positions])
+
+    def slots_in(self, other: "Layout") -> Ints:
+        """For each slot, the same device's slot in another layout, or UNKNOWN."""
+        if not other.nodes:
+            return np.full(self.size, UNKNOWN)
+        there = np.array([other.position.get(name, UNKNOWN) for name in self.nodes], dtype=np.int64)[self.node_of]
+        count = np.where(self.is_cpu, other.cpu_counts[there], other.gpu_counts[there])
+        slot = other.starts[there] + self.is_cpu * other.gpu_counts[there] + self.index_of
+        return np.where((there != UNKNOWN) & (self.index_of < count), slot, UNKNOWN)
+
+    def by_node(self, watts: Ints, *, cpus: bool = False) -> dict[str, list[int | None]]:
+        """Each node's GPU values (or, for nodes that have any, CPU values), with None for UNKNOWN."""
+        values: list[int | None] = watts.tolist()
+        for slot in np.flatnonzero(watts == UNKNOWN).tolist():
+            values[slot] = None
+        rows = zip(self.nodes, self.starts.tolist(), self.gpus, self.cpus, strict=False)
+        if cpus:
+            return {node: values[start + gpus : start + gpus + count] for node, start, gpus, count in rows if count}
+        return {node: values[start : start + gpus] for node, start, gpus, _ in rows}

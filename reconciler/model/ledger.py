@@ -1,0 +1,124 @@
+"""What is remembered from one pass to the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from reconciler.model.layout import UNKNOWN, Ints, Layout
+from reconciler.model.site import Holding, Revision
+
+GroupStatus = Literal["active", "inactive", "rejected", "waiting", "denied"]
+
+
+@dataclass(frozen=True, eq=False)
+class CapTable:
+    """One value of each column for every slot of `layout`. UNKNOWN stands for none; times are Unix milliseconds."""
+
+    layout: Layout
+    grant: Ints
+    request: Ints
+    """As admitted, which after a refused edit is not what the config says."""
+    floor: Ints
+    confirmed: Ints
+    """The cap last read from the device."""
+    unconfirmed: Ints
+    """A raise that was sent, or was about to be, and may still land."""
+    lands_by: Ints
+    """When that raise is too old to land."""
+    unread_since: Ints
+    """The first of the failed reads that go on to this day."""
+    profiles: Ints
+    """The mask of workload profiles that this tool asked for."""
+
+    @classmethod
+    def columns(cls) -> list[str]:
+        return [column.name for column in fields(cls)[1:]]
+
+    @classmethod
+    def blank(cls, layout: Layout) -> "CapTable":
+        return cls(layout, *(np.full(layout.size, UNKNOWN) for _ in cls.columns()))
+
+    def on(self, layout: Layout) -> "CapTable":
+        """The same devices' values, arranged for another layout."""
+        if layout == self.layout:
+            return self
+        there = layout.slots_in(self.layout)
+        # UNKNOWN is -1, which as an index picks the value appended.
+        return CapTable(layout, *(np.append(getattr(self, column), UNKNOWN)[there] for column in self.columns()))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, CapTable)
+            and self.layout == other.layout
+            and all(np.array_equal(getattr(self, column), getattr(other, column)) for column in self.columns())
+        )
+
+
+class GroupRecord(NamedTuple):
+    status: GroupStatus
+    gpus: Holding
+    """What it holds; empty unless it is active."""
+    bundle: str | None = None
+    """The bundle that it runs under."""
+    inherited: bool = False
+    """It named no bundle, so `bundle` is the global one of the day it was first applied."""
+    reason: str = ""
+    """Why it is not active, or why its last change was refused."""
+    since: int = 0
+    """Its place in the order of admissions: higher is newer."""
+    resource: str = "nvidia.com/gpu"
+    limits_stamp: str = ""
+    """A digest of what its admitted `gpuLimits` were worked out from."""
+    limited: tuple[str, ...] = ()
+    """The nodes that those `gpuLimits` listed."""
+
+
+class Hardware(NamedTuple):
+    """What a real node said of itself when it was last read."""
+
+    ids: tuple[str, ...]
+    """For each of its slots; empty where nothing was found."""
+    ranges: tuple[tuple[int, int], ...] = ()
+    """Each slot's minimum and maximum; left out where they all match the DeviceModel."""
+    extra_watts: int = 0
+    """The maximum of the GPUs that it has beyond its DeviceModel."""
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A load target set with `reconciler limit`."""
+
+    limit: float
+    until: datetime
+    reason: str
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    since: datetime
+    reason: str
+    by: str
+
+
+@dataclass(frozen=True)
+class Ledger:
+    caps: CapTable = field(default_factory=lambda: CapTable.blank(Layout()))
+    groups: Mapping[str, GroupRecord] = field(default_factory=dict)
+    documents: Mapping[str, str] = field(default_factory=dict)
+    """The config last applied, as in `Site.documents`."""
+    revision: Revision | None = None
+    hardware: Mapping[str, Hardware] = field(default_factory=dict)
+    lowered_at: datetime | None = None
+    """When a real device was last lowered, so that `settle` holds across passes."""
+    holds: Mapping[str, Hold] = field(default_factory=dict)
+    """By element."""
+    pause: Pause | None = None
+
+    @property
+    def empty(self) -> bool:
+        return not self.documents and not self.caps.layout.nodes

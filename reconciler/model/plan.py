@@ -1,0 +1,152 @@
+"""What the planner decided, or what a pass reached, or what the devices report: one shape for all three."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.layout import Ints
+from reconciler.model.ledger import GroupStatus, Ledger
+from reconciler.model.site import Holding, Site
+
+Verb = Literal["apply", "steal", "release", "giveback", "steer"]
+NodeResult = Literal["confirmed", "refused", "unconfirmed", "unreachable"]
+BudgetKind = Literal["element", "loss", "aggregate", "pool"]
+
+
+class Change(NamedTuple):
+    """How one document, or one Kueue object, differs from the one last applied."""
+
+    kind: str
+    name: str
+    op: Literal["create", "update", "delete"]
+    patch: list[dict[str, Any]]
+
+
+class Action(NamedTuple):
+    """One net change of cap, on the GPUs or the CPUs of one node."""
+
+    verb: Verb
+    group: str | None
+    node: str
+    cpu: bool
+    indexes: tuple[int, ...]
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    """Equal to `before` only in a first grant that the device already has."""
+    reason: str
+
+
+class ProfileChange(NamedTuple):
+    group: str | None
+    node: str
+    indexes: tuple[int, ...]
+    profiles: tuple[str, ...]
+    """Empty where they are cleared."""
+
+
+class GroupReport(NamedTuple):
+    status: GroupStatus
+    bundle: str | None
+    priority: int
+    gpus: Holding
+    requested_watts: int
+    granted_watts: int
+    reason: str = ""
+    """Why it is not active, or why its change was refused."""
+    tenant: str | None = None
+    measured_watts: float | None = None
+
+
+class BudgetReport(NamedTuple):
+    name: str
+    kind: BudgetKind
+    limit: float
+    """In force: with derating and any target."""
+    load: float
+    load_before: float
+    uncapped_load: float
+    """With every GPU and CPU at its request."""
+    compliant: bool
+    target: str | None = None
+    """The load target, hold or excursion that sets the limit."""
+    implied: bool = False
+    """A loss case that carries the same load as the normal case, so that people need not be shown it."""
+    measured: float | None = None
+
+
+class QuotaReport(NamedTuple):
+    tenant: str
+    resource: str
+    flavor: str
+    guaranteed: int
+    used: int
+    borrowed: int
+    waiting: tuple[str, ...] = ()
+    """Groups; for a flavor that Kueue schedules, a count of workloads in words."""
+    next_expiry: datetime | None = None
+
+
+class DiversityReport(NamedTuple):
+    name: str
+    violation: int
+
+
+class Move(NamedTuple):
+    """A change in which GPUs a group holds, beyond what its `members` say."""
+
+    kind: Literal["place", "move", "preempt", "revoke"]
+    group: str
+    gained: Holding
+    lost: Holding
+    reason: str
+
+
+class Event(NamedTuple):
+    """Something that is due to happen."""
+
+    at: datetime
+    kind: Literal["target-start", "target-end", "hold-end", "allocation-start", "allocation-expiry"]
+    name: str
+    description: str
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    site: Site
+    now: datetime
+    ledger: Ledger
+    """As it stands once the plan is carried out."""
+    caps: Ints
+    """For each slot of `site.layout`; UNKNOWN where a cap is not read."""
+    groups: Mapping[str, GroupReport]
+    budgets: Sequence[BudgetReport]
+    changes: Sequence[Change] = ()
+    actions: Sequence[Action] = ()
+    """By node."""
+    profile_changes: Sequence[ProfileChange] = ()
+    moves: Sequence[Move] = ()
+    quotas: Sequence[QuotaReport] = ()
+    diversity: Sequence[DiversityReport] = ()
+    upcoming: Sequence[Event] = ()
+    """Soonest first."""
+    diagnostics: Sequence[Diagnostic] = ()
+    """Whole sentences for people: rejections, budgets not met, failed devices, holds, a pause."""
+    results: Mapping[str, NodeResult] = field(default_factory=dict)
+    """Only `apply` fills these."""
+    draw: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    """Each GPU's measured draw, for the nodes that report any."""
+
+    @property
+    def compliant(self) -> bool:
+        return all(budget.compliant for budget in self.budgets)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.changes or self.actions or self.moves or self.profile_changes)
+
+    @property
+    def fell_short(self) -> bool:
+        """A request was rejected or denied, a budget is not compliant, or a device failed."""
+        return any(diagnostic.severity == "error" for diagnostic in self.diagnostics)

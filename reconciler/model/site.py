@@ -1,0 +1,103 @@
+"""A valid config, with every name resolved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from reconciler.model.diagnostics import Diagnostic, Origin
+from reconciler.model.documents.bundle import PolicyBundleSpec
+from reconciler.model.documents.device import DeviceModelSpec
+from reconciler.model.documents.drivers import DriverSpec
+from reconciler.model.documents.group import ResourceGroupSpec
+from reconciler.model.documents.quota import AllocationSpec, GroupDiversitySpec
+from reconciler.model.documents.settings import SiteSpec
+from reconciler.model.documents.topology import Element, LoadTargetSpec
+from reconciler.model.layout import Layout
+
+NO_BUNDLE = "none"
+
+Holding = dict[str, tuple[int, ...]]
+"""Node to sorted GPU indexes. An index is repeated for each slice held on that GPU."""
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    """The commit that a config was read from."""
+
+    commit: str
+    dirty: bool = False
+    author: str = ""
+    subject: str = ""
+    committed_at: datetime | None = None
+
+
+class Node(NamedTuple):
+    name: str
+    model: str
+    topology: str
+    driver: DriverSpec
+    """As written: `{node}` is not yet replaced."""
+    parents: tuple[str, ...]
+    labels: Mapping[str, str]
+    mig: Mapping[str, int]
+    offline: bool
+
+    @property
+    def real(self) -> bool:
+        return self.driver.type in ("redfish", "nvml")
+
+    @property
+    def contacted(self) -> bool:
+        return not self.offline and self.driver.type != "none"
+
+
+class Group(NamedTuple):
+    name: str
+    spec: ResourceGroupSpec
+    members: Holding
+    """Empty for a group with a placement."""
+    labels: Mapping[str, str]
+    renamed_from: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Every mapping is ordered by name, except that `elements` has parents before their children."""
+
+    settings: SiteSpec
+    models: Mapping[str, DeviceModelSpec]
+    """With the built-in ones."""
+    bundles: Mapping[str, PolicyBundleSpec]
+    """With the built-in ones."""
+    topologies: Mapping[str, str | None]
+    """Each Topology document's bundle; None also where it says `none`."""
+    elements: Mapping[str, Element]
+    survive_loss_of: tuple[str, ...]
+    nodes: Mapping[str, Node]
+    groups: Mapping[str, Group]
+    targets: Mapping[str, LoadTargetSpec]
+    allocations: Mapping[str, AllocationSpec]
+    diversity: Mapping[str, GroupDiversitySpec]
+    documents: Mapping[str, str]
+    """`Kind/name` to normalised JSON, without the built-in ones."""
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    """`Kind/name` to where that document starts."""
+    warnings: tuple[Diagnostic, ...] = ()
+    revision: Revision | None = None
+
+    @cached_property
+    def layout(self) -> Layout:
+        gpus = {name: model.gpus.count for name, model in self.models.items()}
+        cpus = {name: model.cpu_count for name, model in self.models.items()}
+        models = [node.model for node in self.nodes.values()]
+        return Layout(tuple(self.nodes), tuple(gpus[name] for name in models), tuple(cpus[name] for name in models))
+
+    @cached_property
+    def has_real_drivers(self) -> bool:
+        return any(node.real for node in self.nodes.values())
+
+    @cached_property
+    def simulated(self) -> frozenset[str]:
+        return frozenset(name for name, node in self.nodes.items() if node.driver.type == "sim")

@@ -1,0 +1,1 @@
+"""The pure planner: no I/O, no clock, no randomness."""

@@ -1,0 +1,1 @@
+"""Plans and status become text, Markdown, JSON and HTML."""

@@ -1,0 +1,1 @@
+"""Keep the ledger and its history, and hold the lock."""

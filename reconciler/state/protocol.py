@@ -1,0 +1,42 @@
+"""What the engine asks of a store. Every failure is a Refusal that names the store and the cause."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from reconciler.model.history import PassRecord
+from reconciler.model.ledger import Ledger
+
+
+class Store(Protocol):
+    """Opening and reading create and change nothing, and never wait for the lock."""
+
+    @property
+    def location(self) -> str:
+        """For messages; holds no password."""
+
+    def load(self) -> Ledger:
+        """The last ledger committed, or an empty one. Parts that have not changed since the last call are reused."""
+
+    def lock(self, holder: str, timeout: float = 0) -> AbstractContextManager[None]:
+        """Hold the one lock, which dies with this process. A Refusal coded `locked` names who has it."""
+
+    def holds_lock(self) -> bool:
+        """Whether the lock is still this store's. It is asked before every write to a device, so it is cheap."""
+
+    def commit(self, ledger: Ledger, record: PassRecord | None = None) -> None:
+        """Store both, durably, or neither. Needs the lock. With nothing new, nothing is written."""
+
+    def prove_writable(self) -> None:
+        """Refuse now if a commit would fail, as on a full disk. Needs the lock."""
+
+    def history(self, limit: int | None = None) -> list[PassRecord]:
+        """Newest first."""
+
+    def read_beside(self, name: str) -> bytes | None:
+        """Something kept beside the ledger and not in it, such as the simulated GPUs' caps."""
+
+    def write_beside(self, name: str, content: bytes) -> None:
+        """Replace it atomically. Needs the lock."""
+
+    def close(self) -> None:
+        """Release the connection."""
