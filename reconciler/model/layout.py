@@ -17,7 +17,8 @@ UNKNOWN = -1
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """The ranges `start` to `start + length`, one after another."""
     ends = np.cumsum(lengths)
-    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + lengths, lengths)
+    indexes: Ints = np.repeat(starts - ends + lengths, lengths)
+    return indexes + np.arange(len(indexes))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ MAX_SECONDS = 10 * 366 * 86_400
 
 _QUANTITY = re.compile(r"\s*([+-]?(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][+-]?\d{1,2})?)\s*([a-zA-Z%]*)\s*", re.A)
 _WATTS = {"": 1, "w": 1, "kw": 10**3, "mw": 10**6, "gw": 10**9}
-_SECONDS = {"ms": Decimal("0.001"), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_SECONDS: dict[str, Decimal | int] = {"ms": Decimal("0.001"), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,9})?)\s*(ms|min|s|m|h|d)\s*", re.A)
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:T|\s+)(\d\d:\d\d(?::\d\d(?:\.\d+)?)?)\s*(Z|[+-]\d\d(?::?\d\d)?)?", re.A)
 

@@ -9,8 +9,9 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetPydanticSchema, PlainSerializer, WithJsonSchema
 from pydantic.alias_generators import to_camel
+from pydantic_core import core_schema
 
 from reconciler.model import names, units
 from reconciler.model.units import Percent
@@ -32,6 +33,11 @@ class Strict(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+
+def _parsed(parse: Callable[[object], Any]) -> GetPydanticSchema:
+    """Like PlainValidator, but the value is dumped as it is, with no call into Python and no cast to float."""
+    return GetPydanticSchema(lambda _type, _handler: core_schema.no_info_plain_validator_function(parse))
 
 
 def _cap(value: object) -> int:
@@ -80,34 +86,32 @@ def _scalar(*examples: str) -> WithJsonSchema:
 _POWER = _scalar("700W", "30kW")
 _TEXT = {"type": ["string", "number"]}
 
-Watts = Annotated[float, PlainValidator(units.parse_watts), _POWER]
+Watts = Annotated[float, _parsed(units.parse_watts), _POWER]
 Limit = Annotated[
     float,
-    PlainValidator(_above_zero(units.parse_watts, "expected a limit above zero; to lift a limit, delete it")),
+    _parsed(_above_zero(units.parse_watts, "expected a limit above zero; to lift a limit, delete it")),
     _POWER,
 ]
-Cap = Annotated[int, PlainValidator(_cap), _POWER]
+Cap = Annotated[int, _parsed(_cap), _POWER]
 CapOrPercent = Annotated[
     int | Percent,
-    PlainValidator(_cap_or_percent),
+    _parsed(_cap_or_percent),
     PlainSerializer(lambda value: value if isinstance(value, int) else str(value)),
     _scalar("600W", "70%"),
 ]
-Percentage = Annotated[float, PlainValidator(lambda value: units.parse_percent(value).value), _scalar("75", "75%")]
-Ratio = Annotated[float, PlainValidator(units.parse_ratio), _scalar("80%")]
-Duration = Annotated[float, PlainValidator(units.parse_duration), _scalar("2s", "5m")]
-Timeout = Annotated[
-    float, PlainValidator(_above_zero(units.parse_duration, "expected a duration above zero")), _scalar("30s")
-]
+Percentage = Annotated[float, _parsed(lambda value: units.parse_percent(value).value), _scalar("75", "75%")]
+Ratio = Annotated[float, _parsed(units.parse_ratio), _scalar("80%")]
+Duration = Annotated[float, _parsed(units.parse_duration), _scalar("2s", "5m")]
+Timeout = Annotated[float, _parsed(_above_zero(units.parse_duration, "expected a duration above zero")), _scalar("30s")]
 Time = Annotated[
     datetime,
-    PlainValidator(units.parse_time),
+    _parsed(units.parse_time),
     PlainSerializer(lambda time: time.isoformat().replace("+00:00", "Z")),
     WithJsonSchema({"type": "string", "examples": ["2027-01-05T15:00:00Z"]}),
 ]
 Name = Annotated[str, AfterValidator(names.check_name), WithJsonSchema(_TEXT)]
 Names = Annotated[
-    tuple[str, ...], PlainValidator(_names), WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]})
+    tuple[str, ...], _parsed(_names), WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]})
 ]
 Labels = dict[str, Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]]
 Count = Annotated[int, Field(ge=0, le=10_000_000)]
