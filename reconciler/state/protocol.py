@@ -1,10 +1,20 @@
 """What the engine asks of a store. Every failure is a Refusal that names the store and the cause."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from reconciler.model.history import PassRecord
 from reconciler.model.ledger import Ledger
+
+
+class Snapshot(NamedTuple):
+    """All that a store holds at one instant."""
+
+    ledger: Ledger
+    history: Sequence[PassRecord]
+    """Oldest first."""
+    beside: Mapping[str, bytes]
 
 
 class Store(Protocol):
@@ -37,6 +47,12 @@ class Store(Protocol):
 
     def write_beside(self, name: str, content: bytes) -> None:
         """Replace it atomically. Needs the lock."""
+
+    def snapshot(self) -> Snapshot:
+        """Everything, read in one transaction."""
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Replace everything atomically, also where it is damaged. Needs the lock."""
 
     def close(self) -> None:
         """Release the connection."""

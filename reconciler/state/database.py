@@ -1,0 +1,71 @@
+"""What the store asks of SQLite and of PostgreSQL, and the refusals that they share."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from reconciler.model.diagnostics import Refusal, refusal
+
+FORMAT = 1
+
+SCHEMA = {
+    "reconciler_manifest": "version INTEGER NOT NULL, digests TEXT NOT NULL",
+    "reconciler_sections": "name TEXT PRIMARY KEY, content BYTEA NOT NULL",
+    "reconciler_history": "number BIGINT PRIMARY KEY, digest BYTEA NOT NULL, content BYTEA NOT NULL",
+}
+
+Sql = Callable[[str, Sequence[object]], list[Any]]
+"""Run one statement, with `?` for each value, and give its rows."""
+
+
+class Database(Protocol):
+    """Each context is one transaction. Both kinds of database offer the SQL function `sha256`."""
+
+    location: str
+
+    def reading(self) -> AbstractContextManager[Sql | None]:
+        """None where nothing was ever written."""
+
+    def writing(self) -> AbstractContextManager[Sql]:
+        """Where nothing was ever written, the tables of an empty store are part of the transaction."""
+
+    def replacing(self) -> AbstractContextManager[Sql]:
+        """The tables of an empty store, which take the place of whatever is there."""
+
+    def prove_writable(self) -> None: ...
+
+    def lock(self, holder: str, timeout: float) -> AbstractContextManager[None]: ...
+
+    def holds_lock(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+def start_tables(sql: Sql) -> None:
+    for table, columns in SCHEMA.items():
+        sql(f"CREATE TABLE IF NOT EXISTS {table} ({columns})", ())
+        sql(f"DELETE FROM {table}", ())
+    sql("INSERT INTO reconciler_manifest VALUES (?, '{}')", (FORMAT,))
+
+
+def damaged(location: str, cause: object) -> Refusal:
+    return refusal(
+        "state-damaged",
+        f"the state at {location} is damaged: {cause}. Restore a backup with `reconciler state import --force`, "
+        "or move the state away and start again with `reconciler apply --adopt`",
+    )
+
+
+def too_new(what: str, version: int) -> Refusal:
+    return refusal(
+        "state-too-new", f"{what} has format {version}, and this reconciler reads format {FORMAT}; upgrade it"
+    )
+
+
+def locked(location: str, holder: str, timeout: float) -> Refusal:
+    advice = f"gave up after {timeout:g}s" if timeout > 0 else "--lock-timeout waits for it"
+    return refusal("locked", f"the state at {location} is locked by {holder or 'another process'}; {advice}")
+
+
+def lock_lost(location: str) -> Refusal:
+    return refusal("lock-lost", f"the lock on the state at {location} is no longer held, so nothing more is written")

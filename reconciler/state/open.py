@@ -1,0 +1,29 @@
+"""Choose the store that a `--state` value names."""
+
+import re
+
+from reconciler.model.diagnostics import refusal
+from reconciler.state.protocol import Store
+from reconciler.state.sqlite import SqliteDatabase
+from reconciler.state.store import SectionStore
+
+_EXPECTED = "expected a folder or a postgresql:// URL"
+
+
+def open_store(location: str) -> Store:
+    """Nothing is created or contacted until the store is used."""
+    if not location.strip() or "\0" in location:
+        raise refusal("bad-state", f"the state location is empty or not a path; {_EXPECTED}")
+    # A URL with a slash missing, taken as a folder, would start a second ledger and put a password in its name.
+    url = re.match(r"\s*([a-z][a-z0-9+.-]*):/", location, re.I)
+    if not url:
+        return SectionStore(SqliteDatabase(location))
+    if not location.startswith(("postgresql://", "postgres://")):
+        raise refusal("bad-state", f"the state cannot be kept at this {url[1]}: URL; {_EXPECTED}")
+    try:
+        from reconciler.state.postgres import PostgresDatabase
+    except ImportError:
+        raise refusal(
+            "missing-extra", "state in PostgreSQL needs psycopg: pip install 'gpu-reconciler[postgres]'"
+        ) from None
+    return SectionStore(PostgresDatabase(location))

@@ -1,0 +1,222 @@
+"""The store, on either database: a row for each section, and a manifest that holds every section's checksum."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reconciler.model.history import PassRecord
+from reconciler.model.ledger import Ledger
+from reconciler.state import codec
+from reconciler.state.database import FORMAT, Database, Sql, damaged, lock_lost, too_new
+from reconciler.state.protocol import Snapshot
+
+HISTORY_KEPT = 10_000
+BESIDE = "beside/"
+
+
+class _Known(NamedTuple):
+    """What a section with this digest decodes to."""
+
+    digest: str
+    value: Any
+
+
+class SectionStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known: dict[str, _Known] = {}
+
+    @property
+    def location(self) -> str:
+        return self._database.location
+
+    def lock(self, holder: str, timeout: float = 0) -> AbstractContextManager[None]:
+        printable = "".join(character if character.isprintable() else "?" for character in holder[:1000])
+        return self._database.lock(printable, timeout)
+
+    def holds_lock(self) -> bool:
+        return self._database.holds_lock()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def load(self) -> Ledger:
+        with self._database.reading() as sql:
+            if sql is None:
+                return Ledger()
+            manifest = self._verified_manifest(sql)
+            contents = self._contents(sql, self._unknown(manifest))
+        # Decoding is left until the transaction is over, because a reader delays a commit.
+        return self._ledger(manifest, contents)
+
+    def commit(self, ledger: Ledger, record: PassRecord | None = None) -> None:
+        self._need_lock()
+        sections = codec.split(ledger)
+        with self._database.writing() as sql:
+            manifest = self._manifest(sql)
+            changed = {
+                name: codec.encode(name, value)
+                for name, value in sections.items()
+                if not self._is_stored(name, value, manifest)
+            }
+            unread = [name for name in manifest if name not in sections and not name.startswith(BESIDE)]
+            manifest = _write_sections(sql, manifest, changed, unread)
+            if record:
+                number = sql("SELECT coalesce(max(number), 0) + 1 FROM reconciler_history", ())[0][0]
+                _write_record(sql, replace(record, number=number))
+                sql("DELETE FROM reconciler_history WHERE number <= ?", (number - HISTORY_KEPT,))
+        for name in changed:
+            value = codec.frozen(sections[name]) if name in codec.COLUMNS else sections[name]
+            self._known[name] = _Known(manifest[name], value)
+
+    def prove_writable(self) -> None:
+        self._need_lock()
+        self._database.prove_writable()
+
+    def history(self, limit: int | None = None) -> list[PassRecord]:
+        with self._database.reading() as sql:
+            if sql is None:
+                return []
+            self._manifest(sql)
+            rows = _history_rows(sql, HISTORY_KEPT if limit is None else max(0, min(limit, HISTORY_KEPT)))
+        return self._records(rows)
+
+    def read_beside(self, name: str) -> bytes | None:
+        section = BESIDE + name
+        with self._database.reading() as sql:
+            if sql is None:
+                return None
+            expected = self._manifest(sql).get(section)
+            content = self._contents(sql, [section]).get(section)
+        self._compare(section, expected, None if content is None else sha256(content).hexdigest())
+        return content
+
+    def write_beside(self, name: str, content: bytes) -> None:
+        self._need_lock()
+        with self._database.writing() as sql:
+            _write_sections(sql, self._manifest(sql), {BESIDE + name: content})
+
+    def snapshot(self) -> Snapshot:
+        with self._database.reading() as sql:
+            if sql is None:
+                return Snapshot(Ledger(), [], {})
+            manifest = self._verified_manifest(sql)
+            contents = self._contents(sql, self._unknown(manifest))
+            beside = self._contents(sql, [name for name in manifest if name.startswith(BESIDE)])
+            rows = _history_rows(sql, HISTORY_KEPT)
+        return Snapshot(
+            self._ledger(manifest, contents),
+            self._records(rows)[::-1],
+            {name.removeprefix(BESIDE): content for name, content in beside.items()},
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._need_lock()
+        contents = {name: codec.encode(name, value) for name, value in codec.split(snapshot.ledger).items()}
+        contents |= {BESIDE + name: content for name, content in snapshot.beside.items()}
+        with self._database.replacing() as sql:
+            _write_sections(sql, {}, contents)
+            for record in snapshot.history[-HISTORY_KEPT:]:
+                _write_record(sql, record)
+
+    def _need_lock(self) -> None:
+        if not self.holds_lock():
+            raise lock_lost(self.location)
+
+    def _manifest(self, sql: Sql) -> dict[str, str]:
+        # Every format keeps this table and column, so that an older reconciler can tell that it is too old.
+        match sql("SELECT version FROM reconciler_manifest", ()):
+            case [(int(version),)] if version > FORMAT:
+                raise too_new(f"the state at {self.location}", version)
+            case [(version,)] if version == FORMAT:
+                try:
+                    return dict(json.loads(sql("SELECT digests FROM reconciler_manifest", ())[0][0]))
+                except (ValueError, TypeError):
+                    pass
+        raise damaged(self.location, "its manifest is missing or cannot be read")
+
+    def _verified_manifest(self, sql: Sql) -> dict[str, str]:
+        """Sections that are already decoded are checked too, or a watcher would build on a damaged store."""
+        manifest = self._manifest(sql)
+        found = {
+            name: digest.hex() for name, digest in sql("SELECT name, sha256(content) FROM reconciler_sections", ())
+        }
+        for name in manifest | found:
+            self._compare(name, manifest.get(name), found.get(name))
+        return manifest
+
+    def _compare(self, name: str, expected: str | None, found: str | None) -> None:
+        if found != expected:
+            raise damaged(self.location, f"section {name} {'fails its checksum' if found else 'is missing'}")
+
+    def _contents(self, sql: Sql, names: Iterable[str]) -> dict[str, bytes]:
+        query = "SELECT content FROM reconciler_sections WHERE name = ?"
+        return {name: content for name in names for (content,) in sql(query, (name,))}
+
+    def _is_known(self, name: str, manifest: Mapping[str, str]) -> bool:
+        return name in self._known and self._known[name].digest == manifest.get(name)
+
+    def _unknown(self, manifest: Mapping[str, str]) -> list[str]:
+        return [name for name in codec.SECTIONS if name in manifest and not self._is_known(name, manifest)]
+
+    def _is_stored(self, name: str, value: Any, manifest: Mapping[str, str]) -> bool:
+        if not self._is_known(name, manifest):
+            return False
+        known = self._known[name].value
+        return value is known or bool(np.array_equal(value, known) if name in codec.COLUMNS else value == known)
+
+    def _ledger(self, manifest: Mapping[str, str], contents: Mapping[str, bytes]) -> Ledger:
+        try:
+            for name in self._unknown(manifest):
+                if name not in contents:
+                    raise ValueError(f"section {name} is missing")
+                self._known[name] = _Known(manifest[name], codec.decode(name, contents[name]))
+            return codec.join({name: known.value for name, known in self._known.items() if name in manifest})
+        except ValueError as problem:
+            raise damaged(self.location, problem) from None
+
+    def _records(self, rows: Iterable[tuple[int, bytes, bytes]]) -> list[PassRecord]:
+        records = []
+        for number, digest, content in rows:
+            if not isinstance(content, bytes) or sha256(content).digest() != digest:
+                raise damaged(self.location, f"pass {number} of its history fails its checksum")
+            try:
+                records.append(codec.decode(codec.RECORD, content))
+            except ValueError as problem:
+                raise damaged(self.location, problem) from None
+        return records
+
+
+def _write_sections(
+    sql: Sql, manifest: Mapping[str, str], contents: Mapping[str, bytes], dropped: Iterable[str] = ()
+) -> dict[str, str]:
+    """Write the sections that differ from the manifest, and give the new one."""
+    digests = dict(manifest)
+    for name in dropped:
+        del digests[name]
+        sql("DELETE FROM reconciler_sections WHERE name = ?", (name,))
+    for name, content in contents.items():
+        digests[name] = sha256(content).hexdigest()
+        if digests[name] != manifest.get(name):
+            sql(
+                "INSERT INTO reconciler_sections VALUES (?, ?) "
+                "ON CONFLICT (name) DO UPDATE SET content = excluded.content",
+                (name, content),
+            )
+    if digests != manifest:
+        sql("UPDATE reconciler_manifest SET digests = ?", (json.dumps(digests),))
+    return digests
+
+
+def _write_record(sql: Sql, record: PassRecord) -> None:
+    content = codec.encode(codec.RECORD, record)
+    sql("INSERT INTO reconciler_history VALUES (?, ?, ?)", (record.number, sha256(content).digest(), content))
+
+
+def _history_rows(sql: Sql, limit: int) -> list[tuple[int, bytes, bytes]]:
+    return sql("SELECT number, digest, content FROM reconciler_history ORDER BY number DESC LIMIT ?", (limit,))

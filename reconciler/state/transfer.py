@@ -1,0 +1,89 @@
+"""A whole store as one JSON text, for backups and for moving between stores."""
+
+import base64
+import json
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from reconciler.model.diagnostics import Refusal, refusal
+from reconciler.model.ledger import Ledger
+from reconciler.state import codec
+from reconciler.state.database import FORMAT, too_new
+from reconciler.state.protocol import Snapshot, Store
+
+_KIND = "reconciler-state"
+
+
+def export_state(store: Store) -> str:
+    ledger, history, beside = store.snapshot()
+    export = {
+        "kind": _KIND,
+        "format": FORMAT,
+        "ledger": {name: _to_json(name, value) for name, value in codec.split(ledger).items()},
+        "history": [_to_json(codec.RECORD, record) for record in history],
+        "beside": {name: base64.b64encode(content).decode() for name, content in beside.items()},
+    }
+    return json.dumps(export, separators=(",", ":")) + "\n"
+
+
+def import_state(store: Store, text: str, holder: str, *, force: bool = False, timeout: float = 0) -> None:
+    """`force` replaces state that is there, damaged or not, but never state in a newer format."""
+    try:
+        snapshot = _parse(text)
+    except (ValueError, OverflowError, RecursionError) as problem:
+        raise refusal("bad-export", f"this is not a usable export of the state: {problem}") from None
+    with store.lock(holder, timeout):
+        try:
+            occupied = store.load() != Ledger() or bool(store.history(1))
+        except Refusal as problem:
+            if not force or problem.diagnostics[0].code != "state-damaged":
+                raise
+        else:
+            if occupied and not force:
+                raise refusal("state-not-empty", f"the state at {store.location} is not empty; --force replaces it")
+        store.restore(snapshot)
+
+
+def _parse(text: str) -> Snapshot:
+    match json.loads(text):
+        case {"kind": kind, "format": int(version)} if kind == _KIND and version > FORMAT:
+            raise too_new("the export", version)
+        case {
+            "kind": kind,
+            "format": version,
+            "ledger": dict(sections),
+            "history": list(passes),
+            "beside": dict(beside),
+        } if (kind, version) == (_KIND, FORMAT):
+            history = [_from_json(codec.RECORD, record) for record in passes]
+            if any(a >= b for a, b in pairwise([0, *(record.number for record in history), 2**62])):
+                raise ValueError("history: expected pass numbers that rise, from 1 up")
+            if not all(name.isprintable() and isinstance(content, str) for name, content in beside.items()):
+                raise ValueError("beside: expected names with base64 text")
+            contents = {name: base64.b64decode(content, validate=True) for name, content in beside.items()}
+            return Snapshot(_ledger(sections), history, contents)
+    raise ValueError(f"expected an object with kind {_KIND}, format {FORMAT}, ledger, history and beside")
+
+
+def _ledger(sections: dict[str, Any]) -> Ledger:
+    if unknown := sections.keys() - codec.SECTIONS:
+        raise ValueError(f"the ledger has the unknown section {min(unknown)!r}")
+    if missing := {codec.LAYOUT, "caps.grant", "groups", "documents"} - sections.keys():
+        raise ValueError(f"the ledger lacks the section {min(missing)!r}")
+    return codec.join({name: _from_json(name, value) for name, value in sections.items()})
+
+
+def _to_json(name: str, value: Any) -> Any:
+    return value.tolist() if name in codec.COLUMNS else json.loads(codec.encode(name, value))
+
+
+def _from_json(name: str, value: Any) -> Any:
+    if name not in codec.COLUMNS:
+        decoded = codec.decode(name, json.dumps(value, allow_nan=False).encode())
+        # What is imported must load again, which a number such as "inf" would not.
+        return codec.decode(name, codec.encode(name, decoded))
+    if not isinstance(value, list) or not all(type(number) is int for number in value):
+        raise ValueError(f"{name}: expected a list of whole numbers")
+    return np.array(value, dtype=np.int64)
