@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import groupby, product
-from math import prod
 
 MAX_NAMES = 200_000
 MAX_NAME_LENGTH = 253
@@ -33,8 +32,7 @@ def expand(texts: Iterable[str]) -> list[str]:
             names.append(text)
             continue
         for pattern in _patterns(text):
-            size = prod(sum(len(span) for span, _ in part) for part in pattern if not isinstance(part, str))
-            if len(names) + size > MAX_NAMES:
+            if len(names) + _size(pattern) > MAX_NAMES:
                 raise ValueError(f"expected at most {MAX_NAMES:,} names; this range has more")
             choices = [
                 [part] if isinstance(part, str) else [f"{n:0{width}}" for span, width in part for n in span]
@@ -43,6 +41,22 @@ def expand(texts: Iterable[str]) -> list[str]:
             check_name("".join(max(choice, key=len) for choice in choices))
             names += map("".join, product(*choices))
     return names
+
+
+def count(text: str) -> int:
+    """How many names the ranges in a text stand for, without making them. One that `expand` refuses makes none."""
+    try:
+        return sum(size for size in map(_size, _patterns(text)) if size <= MAX_NAMES) if "[" in text else 0
+    except ValueError:
+        return 0
+
+
+def _size(pattern: _Pattern) -> int:
+    size = 1
+    for part in pattern:
+        if not isinstance(part, str):
+            size = min(size * sum(len(span) for span, _ in part), MAX_NAMES + 1)
+    return size
 
 
 def _patterns(text: str) -> list[_Pattern]:

@@ -1,0 +1,69 @@
+"""Make a Site of the documents that were read, or refuse with everything that is wrong."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from reconciler.config import catalogue
+from reconciler.config.checks.draft import Draft, draft_of
+from reconciler.config.checks.findings import Findings
+from reconciler.config.checks.graph import merge_topologies
+from reconciler.config.checks.members import resolve_groups
+from reconciler.config.reading.shape import Reading
+from reconciler.model.diagnostics import Refusal
+from reconciler.model.documents import envelope
+from reconciler.model.documents.envelope import key_of
+from reconciler.model.documents.settings import SiteSpec
+from reconciler.model.site import NO_BUNDLE, Site
+
+
+def assemble(reading: Reading, now: datetime) -> Site:
+    found = Findings(list(reading.problems), list(reading.lost))
+    draft = draft_of(reading.entries, found)
+    site = _resolve(draft, found)
+    # CHECKS
+    diagnostics = sorted(dict.fromkeys(found.diagnostics), key=lambda item: (item.file or "", item.line or 0))
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        raise Refusal(diagnostics)
+    return replace(site, warnings=tuple(diagnostics), documents=_documents(draft))
+
+
+def _resolve(draft: Draft, found: Findings) -> Site:
+    """A site that may not be valid: a node's model, for one, may be missing from it."""
+    model_names = dict.fromkeys(sorted({*catalogue.models(), *draft.entries["DeviceModel"]}))
+    models = {name: spec for name, spec in catalogue.models().items() if name not in draft.entries["DeviceModel"]}
+    models |= {name: document.spec for name, document in draft.named(envelope.DeviceModelDocument).items()}
+    bundles = {name: spec for name, spec in catalogue.bundles().items() if name not in draft.entries["PolicyBundle"]}
+    bundles |= {name: document.spec for name, document in draft.named(envelope.PolicyBundleDocument).items()}
+    settings = [document.spec for document in draft.named(envelope.SiteDocument).values()]
+    graph = merge_topologies(draft, model_names, found)
+    return Site(
+        settings=settings[0] if settings else SiteSpec.model_construct(),
+        models=dict(sorted(models.items())),
+        bundles=dict(sorted(bundles.items())),
+        topologies={
+            name: None if document.spec.policy_bundle == NO_BUNDLE else document.spec.policy_bundle
+            for name, document in draft.named(envelope.TopologyDocument).items()
+        },
+        elements=graph.elements,
+        survive_loss_of=graph.survive_loss_of,
+        nodes=graph.nodes,
+        groups=resolve_groups(draft, graph.nodes, models, found),
+        targets={name: document.spec for name, document in draft.named(envelope.LoadTargetDocument).items()},
+        allocations={name: document.spec for name, document in draft.named(envelope.AllocationDocument).items()},
+        diversity={name: document.spec for name, document in draft.named(envelope.GroupDiversityDocument).items()},
+        documents={},
+        origins={
+            key_of(kind, name): entry.position.start
+            for kind in sorted(draft.entries)
+            for name, entry in draft.entries[kind].items()
+            if entry.position
+        },
+    )
+
+
+def _documents(draft: Draft) -> dict[str, str]:
+    return {
+        key_of(kind, name): entry.normalised
+        for kind in sorted(draft.entries)
+        for name, entry in draft.entries[kind].items()
+    }

@@ -1,0 +1,45 @@
+"""The built-in device models and policy bundles. docs/configuration.md says which figures are estimates."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from reconciler.model.documents.bundle import ChipLimit, Dpm, Limits, PolicyBundleSpec, Steering
+from reconciler.model.documents.device import Chips, DeviceModelSpec, Gpus
+from reconciler.model.units import Percent
+
+# These are constructed and not validated, so that a config without such documents never builds their validators.
+
+
+def _model(flavor: str, gpus: tuple[int, int, int], cpus: tuple[int, int, int] | None, rest: int) -> DeviceModelSpec:
+    return DeviceModelSpec.model_construct(
+        flavor=flavor,
+        gpus=Gpus.model_construct(count=gpus[0], min=gpus[1], max=gpus[2]),
+        cpus=Chips.model_construct(count=cpus[0], min=cpus[1], max=cpus[2]) if cpus else None,
+        overhead=rest,
+    )
+
+
+def _bundle(percent: int, *, steering: bool = False) -> PolicyBundleSpec:
+    return PolicyBundleSpec.model_construct(
+        limits=Limits.model_construct(gpu=ChipLimit.model_construct(target=Percent(percent))),
+        dpm=Dpm.model_construct(strategy="proportional"),
+        steering=Steering.model_construct() if steering else None,
+    )
+
+
+@cache
+def models() -> Mapping[str, DeviceModelSpec]:
+    return {
+        "dgx-h100": _model("h100", (8, 200, 700), None, 4600),
+        "dgx-h200": _model("h200", (8, 200, 700), None, 4600),
+        "gb200": _model("gb200", (4, 200, 1200), (2, 50, 420), 1027),
+        "gb300": _model("gb300", (4, 200, 1400), (2, 50, 300), 1500),
+        "gh200": _model("gh200", (1, 100, 900), (1, 50, 300), 600),
+        "hgx-h100": _model("h100", (8, 200, 700), None, 5000),
+        "hgx-h200": _model("h200", (8, 200, 700), None, 5000),
+    }
+
+
+@cache
+def bundles() -> Mapping[str, PolicyBundleSpec]:
+    return {"MaxLPS": _bundle(80, steering=True), "MaxP": _bundle(100), "MaxQ": _bundle(70)}

@@ -1,0 +1,88 @@
+"""Gather what the checks find, and word it alike."""
+
+import re
+from bisect import bisect
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from reconciler.config.reading.entry import UNKNOWN, Entry
+from reconciler.config.reading.lines import FieldPath
+from reconciler.config.wording import did_you_mean, show_path, show_some, show_value
+from reconciler.model.diagnostics import Diagnostic, error, warning
+from reconciler.model.names import fold
+
+# Comparing spellings is slow. Past this many comparisons, a name is compared only with its neighbours in order.
+_COMPARISONS = 40_000
+
+
+@dataclass(eq=False)
+class Findings:
+    diagnostics: list[Diagnostic]
+    lost: list[str]
+    """Text that could not be understood. An empty one is a file that could not be read at all."""
+    _compared: int = 0
+    _hints: dict[tuple[str, str], str] = field(default_factory=dict)
+    _ordered: dict[str, list[str]] = field(default_factory=dict)
+
+    def error(self, entry: Entry, path: FieldPath, code: str, message: str, item: str | None = None) -> None:
+        """`path` starts at the document; `item` picks the line, where the value is a list of names."""
+        if not (path and entry.flawed(*path)):
+            origin = entry.origin((*path, item) if item else path)
+            self.diagnostics.append(error(code, _sentence(entry, path, message), origin))
+
+    def warning(self, entry: Entry, path: FieldPath, code: str, message: str) -> None:
+        if not entry.flawed(*path):
+            self.diagnostics.append(warning(code, _sentence(entry, path, message), entry.origin(path)))
+
+    def known(self, entry: Entry, path: FieldPath, name: str, what: str, valid: Collection[str]) -> bool:
+        """Whether the name is valid. If not, it is reported."""
+        if name not in valid:
+            self.dangling(entry, path, [name], what, valid)
+        return name in valid
+
+    def dangling(self, entry: Entry, path: FieldPath, names: Iterable[str], what: str, valid: Collection[str]) -> None:
+        """Report those of the names that are not valid: a few singly, a whole range as one."""
+        wrong = [name for name in names if name not in valid and not self._may_be_lost(name)]
+        for batch in [wrong] if len(wrong) > 4 else [[name] for name in wrong]:
+            shown = show_value(fold(batch))
+            allowed = f"expected one of {show_some(valid)}" if valid else "there is none"
+            message = f"names {shown}, which is no {what}{self._hint(batch[0], what, valid)}; {allowed}"
+            self.error(entry, path, "dangling-name", message, batch[0])
+
+    def may_have_lost(self, *kinds: str) -> bool:
+        """Whether a document of these kinds may be missing, in part or whole, because of an error."""
+        return any(not text or any(kind in text for kind in kinds) for text in self.lost)
+
+    def _may_be_lost(self, name: str) -> bool:
+        if name == UNKNOWN or not self.lost:
+            return name == UNKNOWN
+        words, stems = self._lost_names
+        return "" in self.lost or name.startswith(stems) or all(word in words for word in re.findall(r"[\w.-]+", name))
+
+    @cached_property
+    def _lost_names(self) -> tuple[set[str], tuple[str, ...]]:
+        words = set(re.findall(r"[\w.-]+\[?", "\n".join(self.lost)))
+        return words, tuple(word[:-1] for word in words if word.endswith("["))
+
+    def _hint(self, name: str, what: str, valid: Collection[str]) -> str:
+        if (what, name) not in self._hints:
+            if self._compared + len(valid) > _COMPARISONS:
+                if what not in self._ordered:
+                    self._ordered[what] = sorted(valid)
+                at = bisect(self._ordered[what], name)
+                valid = self._ordered[what][max(at - 2, 0) : at + 2]
+            self._compared += len(valid)
+            self._hints[what, name] = did_you_mean(name, valid)
+        return self._hints[what, name]
+
+
+def _sentence(entry: Entry, path: FieldPath, message: str) -> str:
+    title = entry.kind if entry.name == UNKNOWN else f"{entry.kind} {entry.name}"
+    return f"{title}: {show_path(path)} {message}" if path else f"{title} {message}"
+
+
+def where(entry: Entry, path: FieldPath = ()) -> str:
+    """For pointing at the other half of a clash."""
+    origin = entry.origin(path)
+    return f"{entry.kind} {entry.name}" + (f" ({origin.file}:{origin.line})" if origin else "")

@@ -1,0 +1,89 @@
+"""Resolve each group's members to GPUs, and check that no GPU is named twice."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from reconciler.config.checks.draft import Draft
+from reconciler.config.checks.findings import Findings, where
+from reconciler.config.reading.entry import Entry
+from reconciler.config.wording import show_value
+from reconciler.model.documents.device import DeviceModelSpec
+from reconciler.model.documents.envelope import ResourceGroupDocument
+from reconciler.model.documents.group import ResourceGroupSpec
+from reconciler.model.names import fold, fold_numbers
+from reconciler.model.site import Group, Holding, Node
+
+
+def resolve_groups(
+    draft: Draft, nodes: Mapping[str, Node], models: Mapping[str, DeviceModelSpec], found: Findings
+) -> dict[str, Group]:
+    whole = {name: tuple(range(model.gpus.count)) for name, model in models.items()}
+    groups: dict[str, Group] = {}
+    holders: dict[str, list[str]] = {}
+    for entry, document in draft.each(ResourceGroupDocument):
+        spec, metadata = document.spec, document.metadata
+        members = _holding(entry, spec, nodes, whole, found)
+        if draft.counts(entry):
+            groups[entry.name] = Group(entry.name, spec, members, metadata.labels, metadata.renamed_from)
+            if spec.active and not entry.flawed("spec", "members"):
+                _claim(draft, groups, entry, holders, found)
+    return groups
+
+
+def _holding(
+    entry: Entry,
+    spec: ResourceGroupSpec,
+    nodes: Mapping[str, Node],
+    whole: Mapping[str, tuple[int, ...]],
+    found: Findings,
+) -> Holding:
+    holding: Holding = {}
+    for index, member in enumerate(spec.members or ()):
+        path = ("spec", "members", index)
+        dangling, beyond, twice = [], [], []
+        for name in member.node:
+            if name not in nodes:
+                dangling.append(name)
+            elif (gpus := whole.get(nodes[name].model)) is None:
+                continue
+            elif member.gpus and member.gpus[-1] >= len(gpus):
+                beyond.append(name)
+            elif name not in holding:
+                holding[name] = member.gpus or gpus
+            elif set(holding[name]).isdisjoint(member.gpus or gpus):
+                holding[name] = tuple(sorted(holding[name] + (member.gpus or gpus)))
+            else:
+                twice.append(name)
+        if dangling:
+            found.dangling(entry, path, dangling, "node", nodes)
+        if beyond and member.gpus:
+            count = len(whole[nodes[beyond[0]].model])
+            allowed = f"expected 0 to {count - 1}" if count else "expected no index"
+            message = f"has {member.gpus[-1]}, but {beyond[0]} has {count} GPUs; {allowed}"
+            found.error(entry, (*path, "gpus"), "invalid-value", message)
+        if twice and not entry.flawed("spec", "members"):
+            message = f"lists GPUs of {show_value(fold(twice))} twice in this group; expected each GPU once"
+            found.error(entry, path, "duplicate", message)
+    return dict(sorted(holding.items())) if len(spec.members or ()) > 1 else holding
+
+
+def _claim(
+    draft: Draft, groups: Mapping[str, Group], entry: Entry, holders: dict[str, list[str]], found: Findings
+) -> None:
+    group = groups[entry.name]
+    clashes: dict[str, list[str]] = defaultdict(list)
+    for node, gpus in group.members.items():
+        if node not in holders:
+            holders[node] = [group.name]
+        elif rivals := [other for other in holders[node] if not set(gpus).isdisjoint(groups[other].members[node])]:
+            for rival in rivals:
+                clashes[rival].append(node)
+        else:
+            holders[node].append(group.name)
+    for rival, nodes in clashes.items():
+        shared = fold_numbers(set(group.members[nodes[0]]) & set(groups[rival].members[nodes[0]]))
+        more = f" (and GPUs of {show_value(fold(nodes[1:]))})" if nodes[1:] else ""
+        index = next(index for index, member in enumerate(group.spec.members or ()) if nodes[0] in member.node)
+        other = where(draft.entries["ResourceGroup"][rival])
+        message = f"names GPU {shared} of {nodes[0]}{more}, as does {other}; expected one active group on a GPU"
+        found.error(entry, ("spec", "members", index), "overlap", message)

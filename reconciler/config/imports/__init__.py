@@ -1,0 +1,1 @@
+"""Turn other tools' inventories into documents."""

@@ -1,0 +1,106 @@
+"""Load a Site from a folder, or from documents that are already parsed.
+
+Every function raises Refusal with all that is wrong. `now` decides which allocations have expired.
+"""
+
+import gc
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from reconciler.config.assemble import assemble
+from reconciler.config.reading.entry import Position
+from reconciler.config.reading.files import Disk, Files, collect
+from reconciler.config.reading.lines import Lines
+from reconciler.config.reading.shape import FOREIGN, Reading, read_document
+from reconciler.config.reading.text import decode
+from reconciler.config.reading.values import Expansion, parse
+from reconciler.model.diagnostics import Origin, Refusal, error, refusal
+from reconciler.model.site import Site
+
+
+@dataclass(slots=True)
+class Cache:
+    """Pass one to every load of a long-lived process, and a file whose bytes did not change is not read again."""
+
+    files: dict[str, tuple[bytes, Reading, Expansion]] = field(default_factory=dict)
+
+
+def load_folder(path: Path, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
+    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where a parent may not be searched
+        problem = "is not a folder" if os.path.exists(path) else "does not exist"  # noqa: PTH110
+        raise refusal("empty-config", f"the config folder {path} {problem}")
+    return load_files(collect(Disk(), os.path.realpath(path)), f"the config folder {path}", now=now, cache=cache)
+
+
+def load_files(files: Files, title: str, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
+    """`title` says what the files are, for when they hold nothing."""
+    known, kept = cache.files if cache else {}, {}
+    whole, spent = Reading(problems=list(files.problems), lost=[""] if files.problems else []), Expansion()
+    with _collector_off():
+        for file, content in files.contents.items():
+            if file in known and known[file][0] == content:
+                _, reading, expansion = known[file]
+                spent.plus(expansion).check(Origin(file, 1))
+            else:
+                reading, expansion = _read_file(file, content, spent)
+            kept[file], spent = (content, reading, expansion), spent.plus(expansion)
+            whole.entries += reading.entries
+            whole.problems += reading.problems
+            whole.lost += reading.lost
+        if cache:
+            cache.files = kept
+        if not whole.entries and not whole.problems:
+            raise refusal("empty-config", f"{title} is empty: it has no documents in *.yaml or *.yml files")
+        return assemble(whole, now or datetime.now(UTC))
+
+
+def load_documents(documents: Iterable[Mapping[str, Any]], *, now: datetime | None = None) -> Site:
+    reading = Reading()
+    with _collector_off():
+        for document in documents:
+            read_document(document, None, reading)
+        return assemble(reading, now or datetime.now(UTC))
+
+
+def load_stored(documents: Mapping[str, str], *, now: datetime | None = None) -> Site:
+    """The site whose `documents` these are."""
+    try:
+        return load_documents(map(json.loads, documents.values()), now=now)
+    except json.JSONDecodeError as problem:
+        raise refusal("stored-config", f"the config stored with the ledger is damaged: {problem}") from None
+
+
+def _read_file(file: str, content: bytes, spent: Expansion) -> tuple[Reading, Expansion]:
+    text = ""
+    try:
+        text = decode(content, file)
+        parsed = parse(text, file)
+    except Refusal as refused:
+        problem, text = refused.diagnostics[0], text or content.decode(errors="replace").replace("\0", "")
+        hint = "" if "kind" in text or problem.code == "too-large" else f"; {FOREIGN}"
+        problem = error(problem.code, problem.message + hint, Origin(file, problem.line))
+        return Reading(problems=[problem], lost=["" if problem.code == "too-large" else text]), Expansion()
+    spent.plus(parsed.expansion).check(Origin(file, 1))
+    reading, lines = Reading(problems=parsed.problems, lost=[text] if parsed.problems else []), Lines(file, text)
+    for index, (data, line) in enumerate(parsed.documents):
+        if data is not None:
+            read_document(data, Position(lines, index, Origin(file, line)), reading)
+    return reading, parsed.expansion
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    """Loading makes a million objects and no garbage, so looking for some would take half of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

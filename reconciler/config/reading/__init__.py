@@ -1,0 +1,1 @@
+"""Turn files into documents, one file at a time."""
