@@ -1,0 +1,72 @@
+"""An explanation as text."""
+
+from collections.abc import Sequence
+
+from reconciler.model.explanation import CapStory, Explanation, Standing
+from reconciler.model.names import fold
+from reconciler.model.units import format_watts
+from reconciler.render.fold import chips_text
+from reconciler.render.phrases import NO_GROUP, count, margin_text
+from reconciler.render.tables import budget_table, group_table
+from reconciler.render.terminal import Row, Terminal, page
+
+_MOST_AHEAD = 10
+_MOST_STANDINGS = 40
+_MOST_BUDGETS = 12
+
+
+def explanation_text(explanation: Explanation, *, colour: bool) -> str:
+    terminal = Terminal(colour)
+    telling = [budget for budget in explanation.budgets if not (budget.implied and budget.compliant)]
+    budgets = [budget for rank, budget in enumerate(telling) if rank < _MOST_BUDGETS or not budget.compliant]
+    return page(
+        [
+            [
+                terminal.line(f"{explanation.kind.capitalize()} {explanation.name}", "bold"),
+                *(terminal.line(f"  {fact}") for fact in explanation.facts),
+            ],
+            group_table(terminal, [(explanation.name, explanation.group)] if explanation.group else []),
+            *(_story(terminal, story) for story in explanation.caps),
+            terminal.section("Budgets, tightest first", budget_table(terminal, budgets)),
+            terminal.section("Who is under it", _standings(terminal, explanation.standings, _MOST_STANDINGS, "  ")),
+        ]
+    )
+
+
+def _story(terminal: Terminal, story: CapStory) -> list[str]:
+    title = f"{fold(story.nodes)} {chips_text(story.indexes, cpu=story.cpu)}: {format_watts(story.grant)}"
+    rows = [
+        Row(("group", story.group or NO_GROUP)),
+        Row(("request", format_watts(story.request))),
+        Row(("floor", format_watts(story.floor))),
+    ]
+    if story.present != story.grant:
+        rows.append(Row(("device has", "unread" if story.present is None else format_watts(story.present)), "yellow"))
+    rows += (Row((source.policy, f"{source.value}, from {source.origin}")) for source in story.sources)
+    if budget := story.binding:
+        limit = format_watts(budget.limit) + (f" (set by {budget.target})" if budget.target else "")
+        standing = f"{budget.name}: {format_watts(budget.load)} of {limit}, {margin_text(budget)}"
+        rows.append(Row(("bound by", standing), "yellow"))
+    lines = [terminal.line(title, "bold"), terminal.line(f"  {story.why}"), *terminal.table(rows, "<<")]
+    if story.ahead:
+        lines += ["  ahead of it:", *_standings(terminal, story.ahead, _MOST_AHEAD, "    ")]
+    return lines
+
+
+def _standings(terminal: Terminal, standings: Sequence[Standing], most: int, indent: str) -> list[str]:
+    rows = [
+        Row(
+            (
+                standing.group or NO_GROUP,
+                "" if standing.priority is None else str(standing.priority),
+                format_watts(standing.requested_watts),
+                format_watts(standing.granted_watts),
+                "" if standing.eligible else "not eligible: cannot be lowered",
+            )
+        )
+        for standing in standings[:most]
+    ]
+    lines = terminal.table(rows, "<>>><", ("group", "priority", "requested", "granted", ""), indent)
+    if len(standings) > most:
+        lines.append(terminal.line(f"{indent}and {count(len(standings) - most, 'more group')}", "dim"))
+    return lines

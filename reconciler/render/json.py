@@ -1,0 +1,252 @@
+"""The public JSON: a versioned shape of its own, so that the model can change without breaking scripts."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from math import isfinite
+from typing import Any
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.explanation import CapStory, Explanation, Standing
+from reconciler.model.history import PassRecord
+from reconciler.model.ledger import Ledger
+from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
+from reconciler.model.site import Revision, Site
+from reconciler.model.units import format_time
+
+FORMAT = 1
+
+_Object = dict[str, Any]
+
+
+def plan_json(plan: Plan) -> str:
+    layout = plan.site.layout
+    return _dump(
+        _envelope(plan.site.revision, plan.diagnostics, compliant=plan.compliant)
+        | {
+            "changes": [{"kind": c.kind, "name": c.name, "op": c.op, "patch": c.patch} for c in plan.changes],
+            "actions": [
+                {
+                    "verb": verb,
+                    "group": group,
+                    "node": node,
+                    "cpus" if cpu else "gpus": indexes,
+                    "before": before,
+                    "after": after,
+                    "reason": reason,
+                }
+                for verb, group, node, cpu, indexes, before, after, reason in plan.actions
+            ],
+            "results": dict(plan.results),
+            "caps": layout.by_node(plan.caps),
+            "groups": {name: _group(group) for name, group in plan.groups.items()},
+            "budgets": [_budget(budget) for budget in plan.budgets],
+            "quotas": [_quota(quota) for quota in plan.quotas],
+            "diversity": [{"name": rule.name, "violation": rule.violation} for rule in plan.diversity],
+            "at": format_time(plan.now),
+            "cpuCaps": layout.by_node(plan.caps, cpus=True) if any(layout.cpus) else {},
+            "simulated": [name for name in layout.nodes if name in plan.site.simulated],
+            "draw": dict(plan.draw),
+            "moves": [
+                {"kind": m.kind, "group": m.group, "gained": m.gained, "lost": m.lost, "reason": m.reason}
+                for m in plan.moves
+            ],
+            "profileChanges": [
+                {"group": c.group, "node": c.node, "gpus": c.indexes, "profiles": c.profiles}
+                for c in plan.profile_changes
+            ],
+            "upcoming": [
+                {"at": format_time(e.at), "kind": e.kind, "name": e.name, "description": e.description}
+                for e in plan.upcoming
+            ],
+            **_overrides(plan.ledger),
+        }
+    )
+
+
+def failure_json(diagnostics: Iterable[Diagnostic]) -> str:
+    # A script that reads only `compliant` must not take a failure for good news.
+    return _dump(_envelope(None, diagnostics, compliant=False))
+
+
+def validation_json(site: Site, diagnostics: Iterable[Diagnostic]) -> str:
+    counts = {
+        "documents": len(site.documents),
+        "elements": len(site.elements),
+        "nodes": len(site.nodes),
+        "gpus": sum(site.layout.gpus),
+        "groups": len(site.groups),
+    }
+    return _dump(_envelope(site.revision, diagnostics, compliant=True) | {"counts": counts})
+
+
+def quota_json(plan: Plan) -> str:
+    return _dump(
+        _envelope(plan.site.revision, plan.diagnostics, compliant=plan.compliant)
+        | {
+            "groups": {name: _group(group) for name, group in plan.groups.items() if group.tenant},
+            "quotas": [_quota(quota) for quota in plan.quotas],
+        }
+    )
+
+
+def explanation_json(explanation: Explanation) -> str:
+    return _dump(
+        {
+            "format": FORMAT,
+            "kind": explanation.kind,
+            "name": explanation.name,
+            "facts": explanation.facts,
+            "group": explanation.group and _group(explanation.group),
+            "caps": [_story(story) for story in explanation.caps],
+            "budgets": [_budget(budget) for budget in explanation.budgets],
+            "standings": [_standing(standing) for standing in explanation.standings],
+            "diagnostics": [],
+        }
+    )
+
+
+def history_json(records: Iterable[PassRecord]) -> str:
+    return _dump({"format": FORMAT, "passes": [_pass(record) for record in records], "diagnostics": []})
+
+
+def _dump(value: _Object) -> str:
+    # No indent, which would give up the C encoder; ASCII only, so that no control character reaches a terminal.
+    return json.dumps(value, check_circular=False) + "\n"
+
+
+def _envelope(revision: Revision | None, diagnostics: Iterable[Diagnostic], *, compliant: bool) -> _Object:
+    return {
+        "format": FORMAT,
+        **_revision(revision),
+        "compliant": compliant,
+        "changes": [],
+        "actions": [],
+        "results": {},
+        "caps": {},
+        "groups": {},
+        "budgets": [],
+        "quotas": [],
+        "diversity": [],
+        "diagnostics": _diagnostics(diagnostics),
+    }
+
+
+def _revision(revision: Revision | None) -> _Object:
+    return {"revision": revision and revision.commit, "dirty": revision is not None and revision.dirty}
+
+
+def _watts(watts: float | None) -> float | None:
+    if watts is None or not isfinite(watts):
+        return None
+    whole = int(watts)
+    return whole if whole == watts else float(watts)
+
+
+def _time(time: datetime | None) -> str | None:
+    return format_time(time) if time else None
+
+
+def _diagnostics(diagnostics: Iterable[Diagnostic]) -> list[_Object]:
+    return [
+        {"severity": d.severity, "code": d.code, "message": d.message, "file": d.file, "line": d.line}
+        for d in diagnostics
+    ]
+
+
+def _group(group: GroupReport) -> _Object:
+    return {
+        "status": group.status,
+        "bundle": group.bundle,
+        "priority": group.priority,
+        "gpus": group.gpus,
+        "requestedWatts": group.requested_watts,
+        "grantedWatts": group.granted_watts,
+        "measuredWatts": _watts(group.measured_watts),
+        "tenant": group.tenant,
+        "reason": group.reason,
+    }
+
+
+def _budget(budget: BudgetReport) -> _Object:
+    return {
+        "name": budget.name,
+        "limit": _watts(budget.limit),
+        "load": _watts(budget.load),
+        "uncappedLoad": _watts(budget.uncapped_load),
+        "target": budget.target,
+        "compliant": bool(budget.compliant),
+        "kind": budget.kind,
+        "loadBefore": _watts(budget.load_before),
+        "measured": _watts(budget.measured),
+    }
+
+
+def _quota(quota: QuotaReport) -> _Object:
+    return {
+        "tenant": quota.tenant,
+        "resource": quota.resource,
+        "flavor": quota.flavor,
+        "guaranteed": quota.guaranteed,
+        "used": quota.used,
+        "borrowed": quota.borrowed,
+        "waiting": quota.waiting,
+        "nextExpiry": _time(quota.next_expiry),
+    }
+
+
+def _overrides(ledger: Ledger) -> _Object:
+    pause = ledger.pause
+    return {
+        "holds": [
+            {"element": name, "limit": _watts(h.limit), "until": format_time(h.until), "reason": h.reason, "by": h.by}
+            for name, h in ledger.holds.items()
+        ],
+        "pause": pause and {"since": format_time(pause.since), "reason": pause.reason, "by": pause.by},
+    }
+
+
+def _standing(standing: Standing) -> _Object:
+    return {
+        "group": standing.group,
+        "priority": standing.priority,
+        "requestedWatts": standing.requested_watts,
+        "grantedWatts": standing.granted_watts,
+        "eligible": standing.eligible,
+    }
+
+
+def _story(story: CapStory) -> _Object:
+    return {
+        "nodes": story.nodes,
+        "cpus" if story.cpu else "gpus": story.indexes,
+        "group": story.group,
+        "present": story.present,
+        "grant": story.grant,
+        "request": story.request,
+        "floor": story.floor,
+        "sources": [{"policy": s.policy, "value": s.value, "origin": s.origin} for s in story.sources],
+        "why": story.why,
+        "binding": story.binding and _budget(story.binding),
+        "ahead": [_standing(standing) for standing in story.ahead],
+    }
+
+
+def _pass(record: PassRecord) -> _Object:
+    return {
+        "number": record.number,
+        "at": format_time(record.at),
+        "trigger": record.trigger,
+        "by": record.by,
+        **_revision(record.revision),
+        "author": record.revision and record.revision.author,
+        "subject": record.revision and record.revision.subject,
+        "compliant": record.compliant,
+        "changes": record.changes,
+        "actions": [
+            {"verb": s.verb, "group": s.group, "nodes": s.nodes, "chips": s.chips, "watts": s.watts, "reason": s.reason}
+            for s in record.steps
+        ],
+        "results": dict(record.results),
+        "diagnostics": _diagnostics(record.diagnostics),
+    }

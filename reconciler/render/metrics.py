@@ -1,0 +1,108 @@
+"""Prometheus metrics. There is no series for a GPU or a node, so their number stays modest on any site."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from reconciler.model.diagnostics import Severity
+from reconciler.model.health import Health
+from reconciler.model.plan import Plan
+from reconciler.render.phrases import size_of, visible
+
+
+@dataclass(frozen=True, eq=False)
+class _Snapshot:
+    plan: Plan | None
+    health: Health
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _health(self.health)
+        if self.plan:
+            for part in (_site, _budgets, _groups, _quotas):
+                yield from part(self.plan)
+
+
+def metrics_text(plan: Plan | None, health: Health) -> bytes:
+    """Before the first plan there is only health: what is unknown is absent, never zero."""
+    registry = CollectorRegistry()
+    registry.register(_Snapshot(plan, health))
+    return generate_latest(registry)
+
+
+def _gauge(name: str, about: str, labels: Sequence[str], rows: Iterable[tuple[Sequence[str], float | None]]) -> Metric:
+    family = GaugeMetricFamily(f"reconciler_{name}", about, labels=labels)
+    for values, number in rows:
+        if number is not None:
+            family.add_metric([visible(value) for value in values], number)
+    return family
+
+
+def _single(name: str, about: str, number: float | None) -> Metric:
+    return _gauge(name, about, (), [((), number)])
+
+
+def _health(health: Health) -> Iterator[Metric]:
+    yield CounterMetricFamily("reconciler_passes", "Passes run.", health.passes)
+    yield CounterMetricFamily("reconciler_failed_passes", "Passes that could not finish.", health.failed_passes)
+    yield CounterMetricFamily("reconciler_writes", "Writes sent to devices.", health.writes)
+    yield CounterMetricFamily("reconciler_failed_writes", "Writes refused or not confirmed.", health.failed_writes)
+    if health.last_pass_at:
+        yield _single("last_pass_timestamp_seconds", "When the last pass ran.", health.last_pass_at.timestamp())
+        yield _single("last_pass_duration_seconds", "How long the last pass took.", health.last_pass_seconds)
+    yield _single("config_ok", "1 if the newest config is the one enforced.", health.config_ok)
+    yield _single("unreachable_nodes", "Nodes that could not be read.", health.unreachable_nodes)
+
+
+def _site(plan: Plan) -> Iterator[Metric]:
+    yield _single("compliant", "1 if every budget is within its limit.", plan.compliant)
+    yield _single("paused", "1 while raises are paused.", plan.ledger.pause is not None)
+    yield _single("holds", "Load targets held with `reconciler limit`.", len(plan.ledger.holds))
+    yield _single("nodes", "Nodes in the topology.", len(plan.site.nodes))
+    yield _single("gpus", "GPUs in the topology.", sum(plan.site.layout.gpus))
+    severities = Counter(diagnostic.severity for diagnostic in plan.diagnostics)
+    counts = (((severity,), severities[severity]) for severity in get_args(Severity))
+    yield _gauge("diagnostics", "Diagnostics of the last pass.", ("severity",), counts)
+    violations = (((rule.name,), rule.violation) for rule in plan.diversity)
+    yield _gauge("diversity_violation", "How far a diversity rule is from being met.", ("rule",), violations)
+    if revision := plan.site.revision:
+        values = (revision.commit, str(revision.dirty).lower())
+        yield _gauge("revision_info", "The commit enforced.", ("revision", "dirty"), [(values, 1)])
+
+
+def _budgets(plan: Plan) -> Iterator[Metric]:
+    budgets = [((b.name, b.kind), b) for b in plan.budgets if not (b.implied and b.compliant)]
+    for name, about, field in (
+        ("limit_watts", "The limit in force.", "limit"),
+        ("load_watts", "The load with every chip at its cap.", "load"),
+        ("uncapped_load_watts", "The load with every chip at its request.", "uncapped_load"),
+        ("measured_watts", "The measured draw.", "measured"),
+        ("compliant", "1 if the load is within the limit.", "compliant"),
+    ):
+        yield _gauge(f"budget_{name}", about, ("budget", "kind"), ((key, getattr(b, field)) for key, b in budgets))
+
+
+def _groups(plan: Plan) -> Iterator[Metric]:
+    groups = plan.groups.items()
+    for field, about in (
+        ("requested_watts", "The sum of the group's requests."),
+        ("granted_watts", "The sum of the group's grants."),
+        ("measured_watts", "The measured draw of the group's GPUs."),
+        ("priority", "Lower is more important."),
+    ):
+        yield _gauge(f"group_{field}", about, ("group",), (((name,), getattr(g, field)) for name, g in groups))
+    yield _gauge("group_gpus", "GPUs or slices held.", ("group",), (((name,), size_of(g.gpus)) for name, g in groups))
+    statuses = (((name, g.tenant or "", g.status), 1) for name, g in groups)
+    yield _gauge("group_status", "1 for the status that the group has.", ("group", "tenant", "status"), statuses)
+
+
+def _quotas(plan: Plan) -> Iterator[Metric]:
+    labels = ("tenant", "resource", "flavor")
+    quotas = [((quota.tenant, quota.resource, quota.flavor), quota) for quota in plan.quotas]
+    for field in ("guaranteed", "used", "borrowed"):
+        yield _gauge(f"quota_{field}", f"GPUs or slices {field}.", labels, ((k, getattr(q, field)) for k, q in quotas))
+    expiries = ((key, quota.next_expiry.timestamp() if quota.next_expiry else None) for key, quota in quotas)
+    yield _gauge("quota_next_expiry_timestamp_seconds", "When an allocation next expires.", labels, expiries)
