@@ -10,8 +10,8 @@ class KueueTenant(Strict):
 
     namespaces: Names | None = None
     """The namespaces that get its LocalQueue. Default: the one named after the tenant."""
-    weight: float | None = Field(default=None, ge=0)
-    """Its fair-share weight."""
+    weight: float | None = Field(default=None, ge=0, le=1_000_000)
+    """Its fair-share weight. Default: 1."""
 
 
 class KueueSettings(Strict):
@@ -22,10 +22,14 @@ class KueueSettings(Strict):
     context: Name | None = None
     """The kubeconfig context to keep in step. Without one, no cluster is contacted."""
     kubeconfig: str | None = None
-    """The file that holds the context. Default: KUBECONFIG, else ~/.kube/config."""
+    """The absolute path of the file that holds the context. Default: KUBECONFIG, else ~/.kube/config."""
     cohort: Name = "reconciler"
     """The Cohort that the tenants' queues share."""
+    owner: Name | None = None
+    """Labels this site's objects; no others are changed or pruned. Default: the cohort's name."""
+    local_queue: Name = "default"
+    """The name of the LocalQueue in each namespace. Kueue sends jobs that name no queue to `default`."""
     node_labels: dict[Name, Labels] = Field(default_factory=dict)
-    """For each flavor, the labels of its Kubernetes nodes."""
+    """For each flavor, the labels of its Kubernetes nodes. Default, on a site of several: `gpu-reconciler/flavor`."""
     tenants: dict[Name, KueueTenant] = Field(default_factory=dict)
     """Settings for single tenants."""

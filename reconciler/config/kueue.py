@@ -1,0 +1,165 @@
+"""Refuse a site whose Kueue objects the Kubernetes API or Kueue's webhook would refuse."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import combinations
+
+from reconciler.model import kueue
+from reconciler.model.diagnostics import Diagnostic, Origin, error
+from reconciler.model.documents.kueue import KueueSettings
+from reconciler.model.names import nearest
+from reconciler.model.site import Site
+
+_MAX_NODE_LABELS = 8
+_MAX_IN_GROUP = 64
+_MAX_PAIRS = 512
+_LEAST_WEIGHT = 2e-9
+
+_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = rf"{_PART}(?:\.{_PART})*"
+_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_ENDS = "starting and ending with a letter or digit"
+_SYNTAX = {
+    "name": (rf"(?=.{{1,253}}\Z){_SUBDOMAIN}", f"at most 253 lower-case letters, digits, '-' and '.', {_ENDS}"),
+    "namespace": (rf"(?=.{{1,63}}\Z){_PART}", f"at most 63 lower-case letters, digits and '-', {_ENDS}"),
+    "key": (
+        rf"(?:(?=[^/]{{1,253}}/){_SUBDOMAIN}/)?{_WORD}",
+        f"an optional DNS name and '/', then at most 63 letters, digits, '-', '_' and '.', {_ENDS}",
+    ),
+    "value": (rf"(?:{_WORD})?", f"at most 63 letters, digits, '-', '_' and '.', {_ENDS}"),
+}
+
+
+def check(site: Site) -> list[Diagnostic]:
+    """A site without `Site.kueue` is free to use names that Kubernetes would not take."""
+    return check_objects(site) if site.settings.kueue else []
+
+
+def check_objects(site: Site) -> list[Diagnostic]:
+    settings = kueue.settings_of(site)
+    origin = next((origin for key, origin in site.origins.items() if key.startswith("Site/")), None)
+    return [
+        *_settings(settings, origin),
+        *_flavors(site, settings, origin),
+        *_node_labels(site, settings, origin),
+        *_resources(site, settings, origin),
+        *_tenants(site, settings, origin),
+    ]
+
+
+def _syntax(kind: str, field: str, value: str, origin: Origin | None, advice: str = "") -> Iterator[Diagnostic]:
+    pattern, allowed = _SYNTAX[kind]
+    if not re.fullmatch(pattern, value):
+        yield error("kueue-name", f"{field}: Kubernetes does not accept {value!r}; expected {allowed}{advice}", origin)
+
+
+def _unknown(field: str, name: str, what: str, valid: Collection[str], origin: Origin | None) -> Diagnostic:
+    close = nearest(name, valid)
+    advice = f"did you mean {close!r}?" if close else f"expected one of: {', '.join(sorted(valid)[:20]) or '(none)'}"
+    return error("unknown-name", f"{field}: {name!r} is not {what}; {advice}", origin)
+
+
+def _settings(settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+    yield from _syntax("name", "spec.kueue.localQueue", settings.local_queue, origin)
+    if settings.owner:
+        yield from _syntax("value", "spec.kueue.owner", settings.owner, origin)
+    if problems := list(_syntax("name", "spec.kueue.cohort", settings.cohort, origin)):
+        yield from problems
+    elif settings.owner:
+        yield from _syntax("name", "spec.kueue.cohort, in the host flavor's name", kueue.host_flavor(settings), origin)
+    else:
+        yield from _syntax("value", "spec.kueue.cohort", settings.cohort, origin, ", or a shorter spec.kueue.owner")
+    if settings.kubeconfig is not None and not settings.kubeconfig.startswith(("/", "~/")):
+        message = (
+            f"spec.kueue.kubeconfig: {settings.kubeconfig!r} is relative; expected a path that starts with / or ~/"
+        )
+        yield error("kueue-settings", message, origin)
+
+
+def _flavors(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+    models = {model.flavor: name for name, model in site.models.items()}
+    if site.settings.kueue and not settings.flavors:
+        yield error("kueue-settings", "spec.kueue.flavors: the list is empty; expected at least one flavor", origin)
+    if len(settings.flavors) > _MAX_IN_GROUP:
+        message = f"spec.kueue.flavors: there are {len(settings.flavors)} flavors; Kueue takes at most {_MAX_IN_GROUP}"
+        yield error("kueue-limit", message, origin)
+    for flavor in settings.flavors:
+        if flavor not in models:
+            yield _unknown("spec.kueue.flavors", flavor, "the flavor of any DeviceModel", models, origin)
+        elif flavor == kueue.host_flavor(settings):
+            message = (
+                f"spec.kueue.flavors: {flavor!r} names the flavor for CPU and memory; expected another cohort name"
+            )
+            yield error("kueue-name", message, origin)
+        else:
+            yield from _syntax("name", "spec.flavor", flavor, site.origins.get(f"DeviceModel/{models[flavor]}", origin))
+
+
+def _node_labels(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+    for flavor in sorted(settings.node_labels.keys() - settings.flavors):
+        yield _unknown("spec.kueue.nodeLabels", flavor, "in spec.kueue.flavors", settings.flavors, origin)
+    by_flavor = kueue.node_labels_of(site, settings)
+    for flavor, labels in by_flavor.items():
+        field = f"spec.kueue.nodeLabels.{flavor}"
+        if len(labels) > _MAX_NODE_LABELS:
+            message = f"{field}: there are {len(labels)} labels; Kueue takes at most {_MAX_NODE_LABELS}"
+            yield error("kueue-limit", message, origin)
+        for key, value in labels.items():
+            yield from _syntax("key", field, key, origin)
+            yield from _syntax("value", f"{field}.{key}", value, origin)
+    for pair in combinations(by_flavor, 2):
+        wide, narrow = sorted(pair, key=lambda flavor: len(by_flavor[flavor]))
+        if by_flavor[wide].items() <= by_flavor[narrow].items():
+            message = (
+                f"spec.kueue.nodeLabels.{wide}: these labels also match every {narrow} node; "
+                "expected a label that tells the two flavors apart"
+            )
+            yield error("kueue-settings", message, origin)
+
+
+def _resources(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+    resources = kueue.resources_of(site, settings)
+    if len(resources) > _MAX_IN_GROUP or len(resources) * len(settings.flavors) > _MAX_PAIRS:
+        message = (
+            f"spec.kueue.flavors: there are {len(resources)} GPU resources on {len(settings.flavors)} flavors; "
+            f"Kueue takes at most {_MAX_IN_GROUP} resources and {_MAX_PAIRS} pairs of resource and flavor"
+        )
+        yield error("kueue-limit", message, origin)
+    for resource in resources:
+        if not re.fullmatch(_SYNTAX["key"][0], resource):
+            profile = resource.removeprefix("nvidia.com/mig-")
+            users = [f"Topology/{node.topology}" for node in site.nodes.values() if profile in node.mig]
+            users += [f"Allocation/{name}" for name, spec in site.allocations.items() if resource in spec.resources]
+            yield from _syntax("key", "resource", resource, site.origins.get(users[0], origin))
+
+
+def _tenants(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+    tenants = kueue.allocations_of(site, settings)
+    for tenant, own in sorted(settings.tenants.items()):
+        field = f"spec.kueue.tenants.{tenant}"
+        if tenant not in tenants:
+            yield _unknown(
+                "spec.kueue.tenants", tenant, "a tenant with an Allocation of a Kueue flavor", tenants, origin
+            )
+        if own.namespaces == ():
+            yield error("kueue-settings", f"{field}.namespaces: the list is empty; expected at least one", origin)
+        if own.weight and own.weight < _LEAST_WEIGHT:
+            message = f"{field}.weight: Kueue does not accept {own.weight:g}; expected 0, or at least {_LEAST_WEIGHT:g}"
+            yield error("kueue-limit", message, origin)
+        for namespace in own.namespaces or ():
+            yield from _syntax("namespace", f"{field}.namespaces", namespace, origin)
+    claims: dict[str, str] = {}
+    for tenant, allocations in tenants.items():
+        written = site.origins.get(f"Allocation/{allocations[0]}", origin)
+        if problems := list(_syntax("name", "spec.group", tenant, written)):
+            yield from problems
+        elif tenant not in settings.tenants or settings.tenants[tenant].namespaces is None:
+            advice = f", or its namespaces in the Site's spec.kueue.tenants.{tenant}"
+            yield from _syntax("namespace", "spec.group, as a namespace", tenant, written, advice)
+        for namespace in kueue.namespaces_of(settings, tenant):
+            if claims.setdefault(namespace, tenant) != tenant:
+                message = (
+                    f"spec.kueue.tenants: namespace {namespace!r} belongs to both {claims[namespace]} and {tenant}; "
+                    "expected one tenant for each namespace"
+                )
+                yield error("kueue-settings", message, origin)
