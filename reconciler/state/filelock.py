@@ -33,7 +33,7 @@ class FileLock:
                     os.ftruncate(descriptor, 0)
                     os.pwrite(
                         descriptor,
-                        f"{holder} since {format_time(datetime.now(UTC).replace(microsecond=0))}".encode(),
+                        f"{holder} since {format_time(datetime.now(UTC))}".encode(),
                         0,
                     )
                 return True

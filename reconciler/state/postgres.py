@@ -22,7 +22,7 @@ _DAMAGE = (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn, psycop
 
 
 class PostgresDatabase:
-    """A holder that gets no answer for `patience` seconds gives up the lock; the server frees it at three times that."""
+    """A holder with no answer for `patience` seconds gives up the lock; the server frees it at three times that."""
 
     def __init__(self, url: str, patience: float = 10) -> None:
         self.location = describe(url)
@@ -105,7 +105,7 @@ class PostgresDatabase:
         if self._locked:
             if not session or not self.holds_lock():
                 raise lock_lost(self.location)
-        elif not session or not session.open or session.disturbed:
+        elif not session or not session.reusable:
             self.close()
             session = self._session = Session(self._url, self._patience, queue_seconds)
         return session
@@ -178,8 +178,7 @@ def _sign(session: Session, holder: str) -> None:
     if not _has_tables(session.sql, ("reconciler_holder",)):
         session.sql("CREATE TABLE reconciler_holder (pid INTEGER, holder TEXT, since TIMESTAMPTZ)")
     session.sql(
-        "WITH old AS (DELETE FROM reconciler_holder) "
-        "INSERT INTO reconciler_holder VALUES (pg_backend_pid(), ?, date_trunc('second', now()))",
+        "WITH old AS (DELETE FROM reconciler_holder) INSERT INTO reconciler_holder VALUES (pg_backend_pid(), ?, now())",
         (holder,),
     )
 

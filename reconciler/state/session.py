@@ -47,6 +47,7 @@ class Session:
             forks.withhold(descriptor)
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
+        self._patience = patience
         with self.within(patience):
             self._configure(patience)
 
@@ -59,7 +60,13 @@ class Session:
         """The server has spoken unasked, which is how it says that it is ending the session."""
         return bool(self._poll.poll(0))
 
+    @property
+    def reusable(self) -> bool:
+        """False well before the server would end it for idling, so that a use never races with that."""
+        return self.open and not self.disturbed and time.monotonic() - self._used_at < 2 * self._patience
+
     def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        self._used_at = time.monotonic()
         cursor = self._connection.execute(statement.replace("?", "%s").encode(), values or None, binary=bool(values))
         return cursor.fetchall() if cursor.description else []
 
