@@ -47,6 +47,7 @@ class CapFold(NamedTuple):
     """Nodes that have the same caps."""
 
     nodes: str
+    size: int
     gpus: tuple[int | None, ...]
     cpus: tuple[int | None, ...]
     simulated: bool
@@ -112,7 +113,7 @@ def fold_caps(plan: Plan) -> list[CapFold]:
     for node, gpus in layout.by_node(plan.caps).items():
         if not plan.site.nodes[node].offline:
             found[tuple(gpus), tuple(cpus.get(node, ())), node in simulated].append(node)
-    return [CapFold(fold(nodes), *key, _mean_draw(plan, nodes)) for key, nodes in found.items()]
+    return [CapFold(fold(nodes), len(nodes), *key, _mean_draw(plan, nodes)) for key, nodes in found.items()]
 
 
 def _mean_draw(plan: Plan, nodes: Iterable[str]) -> float | None:

@@ -159,7 +159,7 @@ def _caps(terminal: Terminal, plan: Plan) -> list[str]:
     mixed = _mixed(plan)
     rows = [
         Row((nodes, watts(gpus), phrases.measured_text(draw), watts(cpus), "(simulated)" if mixed and sim else ""))
-        for nodes, gpus, cpus, sim, draw in fold_caps(plan)
+        for nodes, _, gpus, cpus, sim, draw in fold_caps(plan)
     ]
     if offline := [name for name, node in plan.site.nodes.items() if node.offline]:
         rows.append(Row((fold(offline), "offline", "", "", ""), "dim"))

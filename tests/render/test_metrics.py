@@ -1,0 +1,58 @@
+from prometheus_client.parser import text_string_to_metric_families
+
+from reconciler.model.health import Health
+from reconciler.render.metrics import metrics_text
+from tests.support.needs import ROOT
+from tests.support.plans import NOW, budget, group, plan, saying
+
+HEALTH = Health(9, 1, 80, 2, NOW, 0.5, False, 3)
+
+
+def families(*arguments):
+    return list(text_string_to_metric_families(metrics_text(*arguments).decode()))
+
+
+def samples(*arguments):
+    found = [sample for family in families(*arguments) for sample in family.samples]
+    return {(sample.name.removeprefix("reconciler_"), *sample.labels.values()): sample.value for sample in found}
+
+
+def test_before_the_first_plan_nothing_is_claimed_of_the_site():
+    assert samples(None, HEALTH) == {
+        ("passes_total",): 9,
+        ("failed_passes_total",): 1,
+        ("writes_total",): 80,
+        ("failed_writes_total",): 2,
+        ("last_pass_timestamp_seconds",): NOW.timestamp(),
+        ("last_pass_duration_seconds",): 0.5,
+        ("config_ok",): 0,
+        ("unreachable_nodes",): 3,
+    }
+
+
+def test_budgets_and_groups_with_unknown_draw_absent():
+    given = plan(budgets=[budget(load=1100, measured=950.5)], groups={"batch": group(granted=4000)})
+    got = samples(given, Health())
+    assert {
+        ("compliant",): 0,
+        ("budget_load_watts", "rack", "element"): 1100,
+        ("budget_measured_watts", "rack", "element"): 950.5,
+        ("group_requested_watts", "batch"): 5600,
+        ("group_granted_watts", "batch"): 4000,
+        ("group_status", "batch", "active", ""): 1,
+        ("diagnostics", "error"): 0,
+    }.items() <= got.items()
+    assert ("group_measured_watts", "batch") not in got
+
+
+def test_a_name_cannot_add_a_series():
+    got = samples(saying('a"} 1\nforged{b="\\')[0], HEALTH)
+    assert [key[0] for key in got].count("group_gpus") == 1
+    assert len(got) == len(samples(saying("x")[0], HEALTH))
+    assert got["group_gpus", 'a"} 1\\nforged{b="\\'] == 8
+
+
+def test_every_metric_is_documented():
+    manual = (ROOT / "docs/output.md").read_text()
+    names = [family.name.removeprefix("reconciler_") for family in families(saying("x")[0], HEALTH)]
+    assert [name for name in names if f"`{name}`" not in manual and f"`{name}_total`" not in manual] == []

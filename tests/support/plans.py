@@ -1,0 +1,130 @@
+"""Build plans by hand, to test what renders them."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.documents.device import DeviceModelSpec
+from reconciler.model.documents.drivers import NoDriver, SimDriver
+from reconciler.model.documents.settings import SiteSpec
+from reconciler.model.documents.topology import Element
+from reconciler.model.history import PassRecord, Step
+from reconciler.model.ledger import Hold, Ledger, Pause
+from reconciler.model.plan import (
+    Action,
+    BudgetReport,
+    Change,
+    DiversityReport,
+    Event,
+    GroupReport,
+    Move,
+    Plan,
+    ProfileChange,
+    QuotaReport,
+)
+from reconciler.model.site import Node, Revision, Site
+
+NOW = datetime(2026, 6, 1, tzinfo=UTC)
+ALL = tuple(range(8))
+REVISION = Revision("3f2a" * 10, author="ops", subject="Raise prod")
+
+_BOX = DeviceModelSpec.model_validate({"flavor": "h100", "gpus": {"count": 8, "min": 200, "max": 700}})
+_SIM, _NONE = SimDriver(type="sim"), NoDriver(type="none")
+
+
+def site(nodes=None, elements=None, *, simulated=(), survive=(), documents=None, revision=None):
+    """`nodes` and `elements` map each name to its parents."""
+    nodes = {f"node{n}": ("rack",) for n in range(1, 5)} if nodes is None else nodes
+    elements = {"rack": ()} if elements is None else elements
+    return Site(
+        settings=SiteSpec(),
+        models={"box": _BOX},
+        bundles={},
+        topologies={"hall": None},
+        elements={name: Element.model_construct(name=name, limit=1, parents=up) for name, up in elements.items()},
+        survive_loss_of=tuple(survive),
+        nodes={
+            name: Node(name, "box", "hall", _SIM if name in simulated else _NONE, up, {}, {}, False)
+            for name, up in sorted(nodes.items())
+        },
+        groups={},
+        targets={},
+        allocations={},
+        diversity={},
+        documents=documents or {},
+        revision=revision,
+    )
+
+
+def plan(where=None, **fields):
+    where = where or site()
+    defaults = {"ledger": Ledger(), "caps": np.full(where.layout.size, 700), "groups": {}, "budgets": ()}
+    return Plan(site=where, now=NOW, **(defaults | fields))
+
+
+def action(node, verb="steal", group="batch", before=700, after=500, reason="rack is full", indexes=ALL, cpu=False):
+    return Action(verb, group, node, cpu, indexes, (before,) * len(indexes), (after,) * len(indexes), reason)
+
+
+def budget(name="rack", load=900, limit=1000, kind="element", before=None, **fields):
+    return BudgetReport(name, kind, limit, load, load if before is None else before, load, load <= limit, **fields)
+
+
+def group(status="active", nodes=("node1",), priority=0, requested=5600, granted=5600, **fields):
+    return GroupReport(status, "flex", priority, dict.fromkeys(nodes, ALL), requested, granted, **fields)
+
+
+def saying(text):
+    """A plan and a history with this text wherever a user or a device can put text."""
+    revision = Revision("3f2a" * 10, True, text, text)
+    diagnostics = (Diagnostic("error", "rejected", text, text, 3),)
+    elements = {text: (), "other": (), "rack": (text, "other")}
+    loud = plan(
+        site({text: ("rack",)}, elements, survive=[text], revision=revision),
+        ledger=Ledger(holds={text: Hold(500, NOW, text, text)}, pause=Pause(NOW, text, text)),
+        groups={text: group("waiting", [text], reason=f"{text}!", tenant=text)._replace(bundle=text)},
+        budgets=[budget(text, 1100, target=text), budget(), budget(f"rack without {text}", 1200, kind="loss")],
+        changes=[Change(text, text, "update", [{"op": "replace", "path": f"/{text}", "value": text}])],
+        actions=[action(text, group=text, reason=text)],
+        profile_changes=[ProfileChange(text, text, ALL, (text,))],
+        moves=[Move("move", text, {text: ALL}, {text: (0,)}, text)],
+        quotas=[QuotaReport(text, text, text, 1, 2, 1, (text,), NOW)],
+        diversity=[DiversityReport(text, 1)],
+        upcoming=[Event(NOW, "target-start", text, text)],
+        diagnostics=diagnostics,
+        results={text: "refused"},
+    )
+    step = Step("steal", text, text, 8, -1600, text)
+    return loud, [PassRecord(NOW, text, text, revision, False, (text,), (step,), {"refused": text}, diagnostics, 1)]
+
+
+def fleet(racks=1250, over=()):
+    """Eight nodes a rack and 25 racks a row, on two feeds. Each group of four nodes has a cap of its own."""
+    rows = {f"row{r:02}": ("feed-a", "feed-b") for r in range(-(-racks // 25))}
+    shelves = {f"rack{r:04}": (f"row{r // 25:02}",) for r in range(racks)}
+    nodes = {f"node{n:05}": (f"rack{n // 8:04}",) for n in range(racks * 8)}
+    where = site(nodes, {"feed-a": (), "feed-b": ()} | rows | shelves, survive=("feed-a", "feed-b"), revision=REVISION)
+    names = list(nodes)
+    members = {f"job{g:04}": names[g * 4 : g * 4 + 4] for g in range(racks * 2)}
+    caps = {name: 400 + g * 7 % 30 * 10 for g, name in enumerate(members)}
+    budgets = [budget(feed, racks * 21_000, racks * 50_000) for feed in ("feed-a", "feed-b")]
+    for pair in ("feed-a without feed-b", "feed-b without feed-a"):
+        budgets.append(budget(pair, racks * 42_000, racks * 50_000, "loss"))
+    budgets += [budget(row, 900_000 + r * 7919 % 200_000, 1_200_000, measured=800_000.5) for r, row in enumerate(rows)]
+    for r, rack in enumerate(shelves):
+        load = 50_400 if rack in over else 35_000 + r * 7919 % 15_000
+        budgets.append(budget(rack, load, 50_000, before=52_800))
+    return plan(
+        where,
+        caps=np.repeat(list(caps.values()), 32),
+        groups={name: group("active", own, caps[name] % 3, 22_400, caps[name] * 32) for name, own in members.items()},
+        budgets=budgets,
+        changes=[Change("ResourceGroup", name, "create", []) for name in members],
+        actions=[
+            action(node, group=name, after=caps[name], reason=f"{nodes[node][0]} is full, so {name} gives way")
+            for name, own in members.items()
+            for node in own
+        ],
+        upcoming=[Event(NOW + timedelta(hours=5), "target-start", "peak", "limits feed-a to 20,000,000 W")],
+    )
