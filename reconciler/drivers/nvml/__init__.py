@@ -1,0 +1,1 @@
+"""Cap GPUs through NVML, on this machine or over SSH."""

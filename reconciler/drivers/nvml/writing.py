@@ -1,0 +1,120 @@
+"""Write to GPUs by UUID, read back, and judge what came of it."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+
+from reconciler.drivers.nvml.agent import FUNCTION_NOT_FOUND
+from reconciler.drivers.nvml.crew import Crew
+from reconciler.drivers.nvml.problems import Problem
+from reconciler.drivers.nvml.reading import watts_up
+from reconciler.drivers.nvml.session import Session
+from reconciler.model.observed import Write, WriteResult
+
+# The binding silently wraps what does not fit 32 bits: 2^32 + 300000 mW would set 300 W.
+_MAX_WATTS = (2**32 - 1) // 1000
+_MAX_MASK = 2**255 - 1
+
+
+def never_sent(write: Write, why: str) -> WriteResult:
+    return WriteResult(write, "refused", detail=why)
+
+
+async def write_node(crew: Crew, writes: Sequence[Write], may_write: Callable[[], bool]) -> list[WriteResult]:
+    stopped = False
+
+    def permitted() -> bool:
+        nonlocal stopped
+        stopped = stopped or not may_write()
+        return not stopped
+
+    return await crew.each(writes, lambda session, write: _Attempt(session, write, permitted).run(), never_sent)
+
+
+def _check(write: Write) -> None:
+    if write.chip.cpu:
+        raise Problem("NVML cannot cap a CPU: use the redfish driver")
+    if not write.id:
+        raise Problem("the GPU's UUID could not be read, and a write never goes by index")
+    if write.watts is not None and not write.reset and not _whole(write.watts, 1, _MAX_WATTS):
+        raise Problem(f"{write.watts} is not a whole number of watts that NVML can take")
+    if write.profiles is not None and not _whole(write.profiles, 0, _MAX_MASK):
+        raise Problem(f"{write.profiles} is not a mask of workload profiles")
+
+
+def _whole(value: object, lowest: int, highest: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and lowest <= int(value) <= highest
+
+
+class _Attempt:
+    """One write. It is refused only while nothing that was sent for it can have changed the GPU."""
+
+    def __init__(self, session: Session, write: Write, permitted: Callable[[], bool]) -> None:
+        self._session = session
+        self._write = write
+        self._permitted = permitted
+        self._touched = False
+        self._cap: int | None = None
+
+    async def run(self) -> WriteResult:
+        write = self._write
+        try:
+            _check(write)
+            await self._session.call("find", write.id, int(write.chip.number))
+            if write.reset or write.watts is not None:
+                await self._set_cap()
+            else:
+                self._cap = watts_up(await self._session.call("limit"))
+            if write.profiles is not None:
+                await self._set_profiles(int(write.profiles))
+        except Problem as problem:
+            return WriteResult(write, "unconfirmed" if self._touched else "refused", self._cap, str(problem))
+        return WriteResult(write, "confirmed", self._cap)
+
+    async def _set_cap(self) -> None:
+        bounds = await self._session.call("bounds")
+        wanted = bounds["default"] if self._write.reset else int(self._write.watts or 0) * 1000
+        lowest, highest = bounds["minimum"], bounds["maximum"]
+        if not wanted:
+            raise Problem("the GPU does not report its default limit")
+        if lowest and highest and not lowest <= wanted <= highest:
+            raise Problem(
+                f"{wanted / 1000:g} W is outside the GPU's range of {lowest / 1000:g} to {highest / 1000:g} W"
+            )
+        doubt = await self._send("set_limit", wanted)
+        found = await self._session.call("limit")
+        self._cap = watts_up(found)
+        if found != wanted:
+            raise doubt or Problem(f"NVML accepted {wanted / 1000:g} W, but the limit reads {found / 1000:g} W")
+
+    async def _set_profiles(self, wanted: int) -> None:
+        before = (await self._session.call("profiles"))["requested"]
+        if before == wanted:
+            return
+        try:
+            doubt = await self._send("update_profiles", wanted or before, not wanted)
+        except Problem as problem:
+            if problem.code != FUNCTION_NOT_FOUND:
+                raise
+            doubt = None
+            for mask, clear in ((before & ~wanted, True), (wanted & ~before, False)):
+                if mask and not doubt:
+                    doubt = await self._send("request_profiles", mask, clear)
+        if (await self._session.call("profiles"))["requested"] != wanted:
+            raise doubt or Problem("NVML accepted the workload profiles, but others read back")
+
+    async def _send(self, name: str, *arguments: object) -> Problem | None:
+        """Make one NVML write. An error that leaves it in doubt is returned, for the read back to settle."""
+        if not self._permitted():
+            raise Problem("not sent, because the pass stopped writing")
+        if self._session.seconds_left <= 0:
+            raise Problem("not sent, because the timeout had passed")
+        touched, self._touched = self._touched, True
+        try:
+            await self._session.call(name, *arguments)
+        except Problem as problem:
+            if problem.turned_down:
+                self._touched = touched
+            if problem.turned_down or not self._session.usable:
+                raise
+            return problem
+        return None

@@ -1,0 +1,10 @@
+"""No test may reach a real GPU, so the guard goes up before any test is even imported."""
+
+import shutil
+
+from tests.support import nvml_guard
+
+
+def pytest_configure(config):
+    if folder := nvml_guard.install():
+        config.add_cleanup(lambda: shutil.rmtree(folder))
