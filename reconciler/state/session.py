@@ -123,7 +123,7 @@ class Session:
 
 
 def _connect(url: str, patience: float, deadline: float) -> psycopg.Connection[Any]:
-    defaults = {
+    defaults: dict[str, str | int | None] = {
         "application_name": "reconciler",
         "connect_timeout": max(2, round(patience)),
         "keepalives_idle": max(1, round(patience / 2)),

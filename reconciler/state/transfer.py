@@ -36,7 +36,7 @@ def import_state(store: Store, text: str, holder: str, *, force: bool = False, t
         raise refusal("bad-export", f"this is not a usable export of the state: {problem}") from None
     with store.lock(holder, timeout):
         try:
-            occupied = bool(store.history(1)) or store.load() != Ledger()
+            occupied = store.snapshot() != Snapshot(Ledger(), [], {})
         except Refusal as problem:
             if not force or problem.diagnostics[0].code != "state-damaged":
                 raise
