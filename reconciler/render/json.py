@@ -59,7 +59,7 @@ def plan_json(plan: Plan) -> str:
                 {"at": format_time(e.at), "kind": e.kind, "name": e.name, "description": e.description}
                 for e in plan.upcoming
             ],
-            **_overrides(plan.ledger),
+            **_overrides(plan.ledger, plan.now),
         }
     )
 
@@ -195,12 +195,13 @@ def _quota(quota: QuotaReport) -> _Object:
     }
 
 
-def _overrides(ledger: Ledger) -> _Object:
+def _overrides(ledger: Ledger, now: datetime) -> _Object:
     pause = ledger.pause
     return {
         "holds": [
             {"element": name, "limit": _watts(h.limit), "until": format_time(h.until), "reason": h.reason, "by": h.by}
             for name, h in ledger.holds.items()
+            if now < h.until
         ],
         "pause": pause and {"since": format_time(pause.since), "reason": pause.reason, "by": pause.by},
     }

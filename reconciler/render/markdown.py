@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.explanation import Explanation
@@ -11,7 +11,7 @@ from reconciler.model.names import fold
 from reconciler.model.plan import BudgetReport, Plan
 from reconciler.model.units import format_time, format_watts
 from reconciler.render import phrases
-from reconciler.render.changes import change_lines
+from reconciler.render.changes import ChangeLine, change_lines
 from reconciler.render.comment import Section, fenced, fit, header, name, prose, row
 from reconciler.render.explain import explanation_text
 from reconciler.render.fold import chips_text, fold_actions, fold_profiles, fold_results
@@ -26,7 +26,8 @@ _LONGEST_MESSAGE = 1_000
 _COMMANDS = {"error": "error", "warning": "warning", "info": "notice"}
 
 
-def plan_markdown(plan: Plan, *, done: bool = False) -> str:
+def plan_markdown(plan: Plan, *, done: bool = False, applied: Mapping[str, str] | None = None) -> str:
+    """`applied` is `Ledger.documents` from before the plan."""
     return fit(
         _opening(plan, plan_summary(plan, done=done)),
         [
@@ -35,7 +36,7 @@ def plan_markdown(plan: Plan, *, done: bool = False) -> str:
             _moves(plan, done=done),
             _held_up(plan),
             _budgets(tightest(budgets_concerned(plan), _BUDGETS_IN_A_PLAN), before=True),
-            _changes(plan, done=done),
+            _changes(change_lines(plan, applied), done=done),
             _actions(plan),
             _profiles(plan),
             _results(plan),
@@ -166,8 +167,7 @@ def _budgets(budgets: Sequence[BudgetReport], *, before: bool) -> Section:
     return Section("Tightest budgets", "budget", 0, len(budgets), map(line, budgets), titles)
 
 
-def _changes(plan: Plan, *, done: bool) -> Section:
-    changes = change_lines(plan)
+def _changes(changes: Sequence[ChangeLine], *, done: bool) -> Section:
     lines = (
         f"- {op}{'d' * done} {name(subject)}{f': {prose(detail)}' if detail else ''}" for op, subject, detail in changes
     )

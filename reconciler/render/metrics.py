@@ -60,7 +60,8 @@ def _health(health: Health) -> Iterator[Metric]:
 def _site(plan: Plan) -> Iterator[Metric]:
     yield _single("compliant", "1 if every budget is within its limit.", plan.compliant)
     yield _single("paused", "1 while raises are paused.", plan.ledger.pause is not None)
-    yield _single("holds", "Load targets held with `reconciler limit`.", len(plan.ledger.holds))
+    holds = sum(plan.now < hold.until for hold in plan.ledger.holds.values())
+    yield _single("holds", "Load targets held with `reconciler limit`.", holds)
     yield _single("nodes", "Nodes in the topology.", len(plan.site.nodes))
     yield _single("gpus", "GPUs in the topology.", sum(plan.site.layout.gpus))
     severities = Counter(diagnostic.severity for diagnostic in plan.diagnostics)
@@ -78,7 +79,7 @@ def _budgets(plan: Plan) -> Iterator[Metric]:
     for name, about, field in (
         ("limit_watts", "The limit in force.", "limit"),
         ("load_watts", "The load with every chip at its cap.", "load"),
-        ("uncapped_load_watts", "The load with every chip at its request.", "uncapped_load"),
+        ("uncapped_load_watts", "The load with every chip at its hardware maximum.", "uncapped_load"),
         ("measured_watts", "The measured draw.", "measured"),
         ("compliant", "1 if the load is within the limit.", "compliant"),
     ):

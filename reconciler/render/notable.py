@@ -73,4 +73,5 @@ def held_up(plan: Plan) -> list[tuple[str, GroupReport]]:
 
 
 def gravest_first(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    return sorted(diagnostics, key=lambda diagnostic: _SEVERITY_ORDER[diagnostic.severity])
+    """But a pause and holds before all else: they are few, and explain what follows."""
+    return sorted(diagnostics, key=lambda d: (d.code not in ("paused", "hold"), _SEVERITY_ORDER[d.severity]))

@@ -1,6 +1,6 @@
 """Plans, status, quotas and history as text for a terminal or a pipe."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 
 from reconciler.model.diagnostics import Diagnostic
@@ -9,7 +9,7 @@ from reconciler.model.names import fold
 from reconciler.model.plan import Plan
 from reconciler.model.units import format_time
 from reconciler.render import phrases, tables
-from reconciler.render.changes import change_lines
+from reconciler.render.changes import ChangeLine, change_lines
 from reconciler.render.fold import chips_text, fold_actions, fold_caps, fold_profiles, fold_results
 from reconciler.render.notable import budgets_concerned, by_priority, gravest_first, held_up, tightest
 from reconciler.render.phrases import NO_GROUP, count
@@ -25,14 +25,14 @@ _OP_TONES: dict[str, Tone] = {"create": "green", "update": "yellow", "delete": "
 _SEVERITY_TONES: dict[str, Tone] = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
-def plan_text(plan: Plan, *, colour: bool, done: bool = False) -> str:
-    """What a plan would do or, with `done`, what a pass did."""
+def plan_text(plan: Plan, *, colour: bool, done: bool = False, applied: Mapping[str, str] | None = None) -> str:
+    """What a plan would do or, with `done`, what a pass did. `applied` is `Ledger.documents` from before it."""
     terminal = Terminal(colour)
     budgets = tightest(budgets_concerned(plan), _BUDGETS_IN_A_PLAN)
     return page(
         [
             _preamble(terminal, plan),
-            terminal.section("Documents", _changes(terminal, plan, done=done)),
+            terminal.section("Documents", _changes(terminal, change_lines(plan, applied), done=done)),
             terminal.section("Placement", _moves(terminal, plan, done=done)),
             terminal.section("Power", _actions(terminal, plan)),
             terminal.section("Workload profiles", _profiles(terminal, plan)),
@@ -71,7 +71,7 @@ def diagnostics_text(diagnostics: Iterable[Diagnostic], *, colour: bool) -> str:
 
 def quota_text(plan: Plan, *, colour: bool) -> str:
     terminal = Terminal(colour)
-    stopped = [(name, g) for name, g in by_priority(plan) if g.tenant and g.status in ("waiting", "denied")]
+    stopped = [(name, group) for name, group in held_up(plan) if group.tenant]
     return page(
         [
             tables.quota_table(terminal, plan, indent="") or ["No allocation is in force."],
@@ -96,8 +96,8 @@ def _summary(terminal: Terminal, plan: Plan, summary: str) -> list[str]:
     return [terminal.line(summary, "red" if plan.fell_short or not plan.compliant else "bold")]
 
 
-def _changes(terminal: Terminal, plan: Plan, *, done: bool) -> list[str]:
-    rows = [Row((op + "d" * done, subject, detail), _OP_TONES[op]) for op, subject, detail in change_lines(plan)]
+def _changes(terminal: Terminal, changes: list[ChangeLine], *, done: bool) -> list[str]:
+    rows = [Row((op + "d" * done, subject, detail), _OP_TONES[op]) for op, subject, detail in changes]
     return terminal.table(rows, "<<<")
 
 

@@ -82,7 +82,7 @@ def saying(text):
     elements = {text: (), "other": (), "rack": (text, "other")}
     loud = plan(
         site({text: ("rack",)}, elements, survive=[text], revision=revision),
-        ledger=Ledger(holds={text: Hold(500, NOW, text, text)}, pause=Pause(NOW, text, text)),
+        ledger=Ledger(holds={text: Hold(500, NOW + timedelta(hours=1), text, text)}, pause=Pause(NOW, text, text)),
         groups={text: group("waiting", [text], reason=f"{text}!", tenant=text)._replace(bundle=text)},
         budgets=[budget(text, 1100, target=text), budget(), budget(f"rack without {text}", 1200, kind="loss")],
         changes=[Change(text, text, "update", [{"op": "replace", "path": f"/{text}", "value": text}])],
