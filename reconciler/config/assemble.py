@@ -3,11 +3,18 @@
 from dataclasses import replace
 from datetime import datetime
 
-from reconciler.config import catalogue
+from reconciler.config import catalogue, kueue
+from reconciler.config.checks.diversity import check_diversity
 from reconciler.config.checks.draft import Draft, draft_of
+from reconciler.config.checks.endpoints import check_endpoints
 from reconciler.config.checks.findings import Findings
 from reconciler.config.checks.graph import merge_topologies
 from reconciler.config.checks.members import resolve_groups
+from reconciler.config.checks.offers import Offers
+from reconciler.config.checks.power import check_power
+from reconciler.config.checks.quota import check_flavors, check_groups, check_guarantees
+from reconciler.config.checks.references import check_references
+from reconciler.config.reading.entry import UNKNOWN, Entry
 from reconciler.config.reading.shape import Reading
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.documents import envelope
@@ -20,7 +27,7 @@ def assemble(reading: Reading, now: datetime) -> Site:
     found = Findings(list(reading.problems), list(reading.lost))
     draft = draft_of(reading.entries, found)
     site = _resolve(draft, found)
-    # CHECKS
+    _check(site, draft, found, now)
     diagnostics = sorted(dict.fromkeys(found.diagnostics), key=lambda item: (item.file or "", item.line or 0))
     if any(diagnostic.severity == "error" for diagnostic in diagnostics):
         raise Refusal(diagnostics)
@@ -58,6 +65,38 @@ def _resolve(draft: Draft, found: Findings) -> Site:
             for name, entry in draft.entries[kind].items()
             if entry.position
         },
+    )
+
+
+def _check(site: Site, draft: Draft, found: Findings, now: datetime) -> None:
+    offers, whole = Offers(site), _knows_every_node(site, draft, found)
+    check_references(site, draft, found)
+    check_endpoints(draft, found)
+    check_power(site, draft, offers, found)
+    check_groups(site, draft, offers, found, whole=whole)
+    check_flavors(draft, offers, found)
+    if whole:
+        check_guarantees(site, draft, offers, found, now)
+    check_diversity(site, draft, offers, found, whole=whole)
+    if site.settings.kueue and whole and not any(entry.flaws or not entry.document for entry in _for_kueue(draft)):
+        found.diagnostics += kueue.check(site)
+
+
+def _for_kueue(draft: Draft) -> list[Entry]:
+    return [*draft.entries["Site"].values(), *draft.entries["Allocation"].values()]
+
+
+def _knows_every_node(site: Site, draft: Draft, found: Findings) -> bool:
+    """False where an error hides a node, or its flavor, labels or slices."""
+    if not found.diagnostics:
+        return True
+    flaws = (flaw for entry in draft.entries["Topology"].values() for flaw in entry.flaws)
+    models = (site.models.get(name) for name in {node.model for node in site.nodes.values()})
+    return (
+        not found.may_have_lost("Topology", "DeviceModel")
+        and all(entry.document for entry in draft.entries["Topology"].values())
+        and not any("labels" in flaw or "mig" in flaw for flaw in flaws)
+        and all(model and model.flavor != UNKNOWN for model in models)
     )
 
 

@@ -10,7 +10,7 @@ from reconciler.model.documents.envelope import KINDS, Document
 
 D = TypeVar("D", bound=Document)
 
-_KIND_OF = {model: kind for kind, model in KINDS.items()}
+_KIND_OF: dict[type, str] = {model: kind for kind, model in KINDS.items()}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ def draft_of(entries: Iterable[Entry], found: Findings) -> Draft:
             extra.append(entry)
         elif entry.kind == "Site" and named:
             found.error(
-                entry, (), "duplicate", f"is a second Site, after {where(*named.values())}; expected at most one"
+                entry,
+                (),
+                "duplicate",
+                f"is a second Site, after {where(next(iter(named.values())))}; expected at most one",
             )
             extra.append(entry)
         else:

@@ -35,12 +35,6 @@ class Findings:
         if not entry.flawed(*path):
             self.diagnostics.append(warning(code, _sentence(entry, path, message), entry.origin(path)))
 
-    def known(self, entry: Entry, path: FieldPath, name: str, what: str, valid: Collection[str]) -> bool:
-        """Whether the name is valid. If not, it is reported."""
-        if name not in valid:
-            self.dangling(entry, path, [name], what, valid)
-        return name in valid
-
     def dangling(self, entry: Entry, path: FieldPath, names: Iterable[str], what: str, valid: Collection[str]) -> None:
         """Report those of the names that are not valid: a few singly, a whole range as one."""
         wrong = [name for name in names if name not in valid and not self._may_be_lost(name)]

@@ -126,7 +126,8 @@ def _expected(fault: Fault, key: str) -> str:
         hint = did_you_mean(str(context.get("tag", fault.details["input"])), valid.replace(" or", ",").split(", "))
         return f"expected {valid}{hint}"
     if kind in ("greater_than_equal", "less_than_equal"):
-        return f"expected {_bounds(fault, key) or ('at least {ge}' if 'ge' in context else 'at most {le}').format(**context)}"
+        side = f"at least {context['ge']}" if "ge" in context else f"at most {context['le']}"
+        return f"expected {_bounds(fault, key) or side}"
     if kind == "string_pattern_mismatch":
         return f"expected {_PATTERNS.get(key, 'text that matches ' + context['pattern'])}"
     if kind in ("model_type", "model_attributes_type"):

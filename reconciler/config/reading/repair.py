@@ -15,7 +15,7 @@ from reconciler.config.reading.lines import FieldPath
 from reconciler.config.wording import looks_secret
 from reconciler.model.documents.envelope import API_VERSION
 
-# Each is the value that leads to no further error. A key that is not here is dropped, and so is a mapping that needs it.
+# Each is the value that leads to no further error. Any other key is dropped, as is a mapping that needs it.
 _STAND_INS: dict[str, Any] = {
     **dict.fromkeys(("name", "model", "element", "flavor", "group", "scope", "partition", "dimension"), UNKNOWN),
     **dict.fromkeys(("metadata", "spec", "placement", "resources"), {}),  # noqa: RUF024

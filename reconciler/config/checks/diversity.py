@@ -1,0 +1,34 @@
+"""Check that a diversity rule's scope, items and dimension exist."""
+
+from collections.abc import Collection
+
+from reconciler.config.checks.draft import Draft
+from reconciler.config.checks.findings import Findings
+from reconciler.config.checks.offers import Offers
+from reconciler.model.documents.envelope import GroupDiversityDocument
+from reconciler.model.documents.group import WHOLE_GPU
+from reconciler.model.site import Site
+
+
+def check_diversity(site: Site, draft: Draft, offers: Offers, found: Findings, *, whole: bool) -> None:
+    """`whole` is false where errors hide some of the nodes' labels or resources."""
+    for entry, document in draft.each(GroupDiversityDocument):
+        rule = document.spec
+        if whole:
+            resources = sorted({WHOLE_GPU, *(resource for _, resource in offers.totals)})
+            dimensions = ["task_count", "gpu_count", *resources, *offers.flavors]
+            found.dangling(entry, ("spec", "dimension"), [rule.dimension], "dimension", dimensions)
+        items: Collection[str] = site.nodes
+        if rule.scope != "node":
+            scopes = ["node", "host", *sorted(offers.labelled)]
+            if whole:
+                found.dangling(entry, ("spec", "scope"), [rule.scope], "label of any node", scopes)
+            if not whole or rule.scope not in offers.labelled:
+                continue
+            items = offers.labelled[rule.scope]
+        for path, names in (
+            (("limit", "scopeItemLimits"), rule.limit.scope_item_limits),
+            (("filter", "include"), rule.filter.include or ()),
+            (("filter", "exclude"), rule.filter.exclude or ()),
+        ):
+            found.dangling(entry, ("spec", *path), names, rule.scope, items)

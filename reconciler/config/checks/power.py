@@ -1,0 +1,140 @@
+"""Check the watts that bundles and groups ask for against the hardware that they would land on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from reconciler.config.checks.draft import Draft
+from reconciler.config.checks.findings import Findings
+from reconciler.config.checks.offers import Offers
+from reconciler.config.reading.entry import Entry
+from reconciler.config.wording import did_you_mean, show_value
+from reconciler.model.documents.bundle import ChipLimit, NodeLimit
+from reconciler.model.documents.device import Chips
+from reconciler.model.names import fold
+from reconciler.model.policy import Policy, compose, over_own_share
+from reconciler.model.site import NO_BUNDLE, Group, Site
+from reconciler.model.units import Percent
+
+
+@dataclass(eq=False)
+class _Policies:
+    """Composes each bundle once for each kind of node, and reports what does not suit it."""
+
+    site: Site
+    draft: Draft
+    found: Findings
+    _known: dict[tuple[str, str, str | None], Policy] = field(default_factory=dict)
+
+    def of(self, model: str, topology: str, bundle: str | None, user: Entry) -> Policy:
+        key = model, self.site.topologies.get(topology) or "", bundle
+        if key not in self._known:
+            policy = self._known[key] = compose(self.site, model, topology, bundle)
+            for problem in policy.problems:
+                if written := self.draft.entries["PolicyBundle"].get(problem.bundle):
+                    self.found.error(written, ("spec", *problem.path), "out-of-range", problem.message)
+                else:
+                    own = user if problem.bundle == bundle else self.draft.entries["Topology"][topology]
+                    message = f"is {problem.bundle}, whose {'.'.join(problem.path)} {problem.message}"
+                    self.found.error(own, ("spec", "policyBundle"), "out-of-range", message)
+            spec = self.site.models[model]
+            for kind, name in policy.sources:
+                if kind in ("limits.gpu", "limits.cpu") and (chips := spec.gpus if "gpu" in kind else spec.cpus):
+                    self.check_floor(name, kind.removeprefix("limits."), chips)
+        return self._known[key]
+
+    def check_floor(self, bundle: str, kind: str, chips: Chips | None = None) -> None:
+        """Watts and a percentage can be compared only on some hardware."""
+        limit: ChipLimit | NodeLimit | None = getattr(self.site.bundles[bundle].limits, kind)
+        if limit is None or limit.floor is None:
+            return
+        mixed = isinstance(limit.floor, Percent) != isinstance(limit.target, Percent)
+        if mixed == (chips is not None):
+            values = limit.floor, limit.target
+            floor, target = (
+                v.value * (chips.max / 100 if chips else 1) if isinstance(v, Percent) else v for v in values
+            )
+            if floor > target:
+                shown = [str(value) if isinstance(value, Percent) else f"{value}W" for value in values]
+                message = f"is {shown[0]}, above the target {shown[1]}; the target is taken as the floor"
+                entry = self.draft.entries["PolicyBundle"][bundle]
+                self.found.warning(entry, ("spec", "limits", kind, "floor"), "floor-above-target", message)
+
+
+def check_power(site: Site, draft: Draft, offers: Offers, found: Findings) -> None:
+    policies = _Policies(site, draft, found)
+    for bundle in site.bundles:
+        for kind in ("gpu", "cpu", "node"):
+            policies.check_floor(bundle, kind)
+    for model, topology in _kinds(site, site.nodes):
+        if topology in site.topologies:
+            policies.of(model, topology, None, draft.entries["Topology"][topology])
+    for group in site.groups.values():
+        entry, spec = draft.entries["ResourceGroup"][group.name], group.spec
+        if spec.placement:
+            least = spec.placement.per_replica or 1
+            kinds = [
+                (offer.model, offer.topology) for offer in offers.selected(spec.placement) if offer.amount >= least
+            ]
+        else:
+            kinds = _kinds(site, group.members)
+        if spec.policy_bundle is not None:
+            for model, topology in kinds:
+                policies.of(model, topology, spec.policy_bundle, entry)
+        if spec.shared_gpu_minimum:
+            _check_minimum(site, entry, spec.shared_gpu_minimum, [model for model, _ in kinds], found)
+        if spec.gpu_limits:
+            _check_gpu_limits(site, group, entry, policies, found)
+
+
+def _kinds(site: Site, names: Iterable[str]) -> list[tuple[str, str]]:
+    nodes = site.nodes
+    return [kind for kind in dict.fromkeys([nodes[name][1:3] for name in names]) if kind[0] in site.models]
+
+
+def _check_minimum(site: Site, entry: Entry, minimum: int, models: list[str], found: Findings) -> None:
+    for model in models:
+        gpus = site.models[model].gpus
+        if gpus.count and minimum > gpus.max:
+            message = f"is {minimum}W, but a GPU of model {model} takes at most {gpus.max}W"
+            found.error(entry, ("spec", "sharedGpuMinimum"), "out-of-range", message)
+
+
+def _check_gpu_limits(site: Site, group: Group, entry: Entry, policies: _Policies, found: Findings) -> None:
+    listed = {name: None for member in group.spec.members or () for name in member.node}
+    wrong: dict[tuple[str, str], list[str]] = {}
+    for name, limits in group.spec.gpu_limits.items():
+        if name in group.members:
+            if problem := _limits_problem(site, group, name, limits, entry, policies):
+                wrong.setdefault(problem, []).append(name)
+        elif name not in listed and not entry.flawed("spec", "members"):
+            wrong.setdefault(("dangling-name", "is not a member of this group"), []).append(name)
+    for (code, message), names in wrong.items():
+        if code == "dangling-name":
+            message += f"{did_you_mean(names[0], list(listed)[:1000])}; expected any of {show_value(fold(listed))}"
+        found.error(entry, ("spec", "gpuLimits"), code, f"for {show_value(fold(names))} {message}", names[0])
+
+
+def _limits_problem(
+    site: Site, group: Group, name: str, limits: tuple[int, ...], entry: Entry, policies: _Policies
+) -> tuple[str, str] | None:
+    node, held, bundle = site.nodes[name], group.members[name], group.spec.policy_bundle
+    gpus = site.models[node.model].gpus
+    if len(limits) not in (gpus.count, len(held)):
+        part = f", or {len(held)} for those that the group holds" if len(held) < gpus.count else ""
+        return "invalid-value", f"has {len(limits)} values; expected {gpus.count}, one for each GPU{part}"
+    if outside := [f"{watts}W" for watts in dict.fromkeys(limits) if not gpus.min <= watts <= gpus.max]:
+        return (
+            "out-of-range",
+            f"has {', '.join(outside)}, but a GPU of model {node.model} takes {gpus.min}W to {gpus.max}W",
+        )
+    if group.spec.shared_gpu_enable or bundle is None or not held or not _sound(policies, bundle, node.topology):
+        return None
+    reason = over_own_share(limits, held, policies.of(node.model, node.topology, bundle, entry), gpus.count)
+    return ("over-own-share", reason) if reason else None
+
+
+def _sound(policies: _Policies, bundle: str, topology: str) -> bool:
+    """A bundle with a flaw or a dangling name says nothing about a node's share."""
+    written, site = policies.draft.entries["PolicyBundle"], policies.site
+    names = {bundle, site.topologies.get(topology) or NO_BUNDLE} - {NO_BUNDLE}
+    return all(name in site.bundles and not (name in written and written[name].flaws) for name in names)

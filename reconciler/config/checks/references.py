@@ -1,0 +1,56 @@
+"""Check the names that documents give for bundles, elements and former groups."""
+
+from collections.abc import Iterator
+
+from reconciler.config.checks.draft import Draft
+from reconciler.config.checks.findings import Findings, where
+from reconciler.config.reading.entry import Entry
+from reconciler.config.reading.lines import FieldPath
+from reconciler.model.documents.envelope import (
+    LoadTargetDocument,
+    ResourceGroupDocument,
+    SiteDocument,
+    TopologyDocument,
+)
+from reconciler.model.site import NO_BUNDLE, Site
+
+
+def check_references(site: Site, draft: Draft, found: Findings) -> None:
+    bundles = dict.fromkeys([*sorted({*site.bundles, *draft.entries["PolicyBundle"]}), NO_BUNDLE])
+    for entry, path, name in _bundle_names(draft):
+        if name is not None and name not in bundles:
+            found.dangling(entry, path, [name], "PolicyBundle", bundles)
+    if reserved := draft.entries["PolicyBundle"].get(NO_BUNDLE):
+        message = f"is {NO_BUNDLE}, which stands for no bundle; expected any other name"
+        found.error(reserved, ("metadata", "name"), "invalid-value", message)
+    for entry, target in draft.each(LoadTargetDocument):
+        found.dangling(entry, ("spec", "element"), [target.spec.element], "element", site.elements)
+    _check_renames(draft, found)
+
+
+def _bundle_names(draft: Draft) -> Iterator[tuple[Entry, FieldPath, str | None]]:
+    for entry, settings in draft.each(SiteDocument):
+        yield entry, ("spec", "globalPolicyBundle"), settings.spec.global_policy_bundle
+        for index, rule in enumerate(settings.spec.slurm.rules if settings.spec.slurm else ()):
+            yield entry, ("spec", "slurm", "rules", index, "policyBundle"), rule.policy_bundle
+    for entry, topology in draft.each(TopologyDocument):
+        yield entry, ("spec", "policyBundle"), topology.spec.policy_bundle
+    for entry, group in draft.each(ResourceGroupDocument):
+        yield entry, ("spec", "policyBundle"), group.spec.policy_bundle
+
+
+def _check_renames(draft: Draft, found: Findings) -> None:
+    groups, claims = draft.entries["ResourceGroup"], dict[str, Entry]()
+    for entry in (entry for named in draft.entries.values() for entry in named.values()):
+        former = entry.document.metadata.renamed_from if entry.document else None
+        if former is None:
+            continue
+        if entry.kind != "ResourceGroup":
+            problem = "only a ResourceGroup has a ledger entry to carry over; delete it"
+        elif former in groups and former != entry.name:
+            problem = f"{where(groups[former])} still exists; expected the name of a group that is gone"
+        elif claims.setdefault(former, entry) is not entry:
+            problem = f"so is that of {where(claims[former])}; expected one successor for a group"
+        else:
+            continue
+        found.error(entry, ("metadata", "renamedFrom"), "invalid-value", f"is {former}, but {problem}")
