@@ -1,0 +1,1 @@
+"""Cap GPUs and CPUs, and read meters, over Redfish."""

@@ -1,0 +1,120 @@
+"""Keep a BMC's inventory true to the hardware while reading its chips, in few requests.
+
+A chip's metrics do not say which chip they are of. An expanded collection does, at no cost. Otherwise a UUID costs a
+request, so it is checked only where a mix-up would matter: GPUs that are treated alike may swap places unharmed.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from reconciler.drivers.redfish.bodies import Body, part
+from reconciler.drivers.redfish.discovery import discover, inline_metrics, uuid_of
+from reconciler.drivers.redfish.failure import Unreadable
+from reconciler.drivers.redfish.inventory import Inventory, Slot
+from reconciler.drivers.redfish.listing import WITH_METRICS, digest, members
+from reconciler.drivers.redfish.metrics import is_disabled, offers_persistence
+from reconciler.drivers.redfish.visit import Visit
+
+# Adding a GPU takes a restart of the server, which takes longer than this.
+_LIST_EVERY = 120
+
+
+class Stale(Exception):
+    """The hardware is not as the inventory has it."""
+
+
+class Survey:
+    """One call's view of a BMC. `inventory` outlives it, and is replaced when the BMC is walked again."""
+
+    def __init__(self, visit: Visit, inventory: Inventory | None) -> None:
+        self.visit = visit
+        self.inventory = inventory
+        self.walked = False
+        """The inventory is from this call, so walking again would find nothing new."""
+        self._inline: dict[Slot, Body] = {}
+
+    async def stock(self) -> Inventory:
+        if self.inventory and (self.walked or self.inventory.fresh(self.visit.address)):
+            return self.inventory
+        return await self.walk()
+
+    async def walk(self) -> Inventory:
+        if self.inventory:
+            self.inventory.whole = False  # Should this walk fail, the next call tries again.
+        self.inventory, self._inline = await discover(self.visit, self.inventory)
+        self.walked = True
+        return self.inventory
+
+    async def expand(self, inventory: Inventory) -> None:
+        """Fetch every chip's identity and metrics at once, for `metrics` to hand out."""
+        self._inline = {}
+        listed: dict[str, Body] = {}
+        try:
+            for path, expected in inventory.collections.items():
+                found = await members(self.visit, path, WITH_METRICS)
+                if digest(found) != expected:
+                    raise Stale
+                listed |= found
+        except Unreadable as problem:
+            if problem.status == 404:
+                raise Stale from None
+            inventory.expand = False  # One sick GPU can fail the whole reply.
+            return
+        slots = [slot for slot in (*inventory.gpus, *inventory.cpus) if "ProcessorType" in listed.get(slot.path, ())]
+        if any(slot.uuid and slot.uuid != uuid_of(listed[slot.path]) for slot in slots):
+            raise Stale
+        self._inline = {slot: body for slot in slots if slot.metrics and (body := inline_metrics(listed[slot.path]))}
+
+    async def check_members(self, inventory: Inventory) -> None:
+        """Look for GPUs that have appeared: now and then, and every time while some seem to be missing."""
+        count = len(inventory.gpus)
+        complete = count.bit_count() == 1 and not any(slot.absent for slot in inventory.gpus)
+        if complete and time.time() - max(inventory.found_at, inventory.listed_at) < _LIST_EVERY:
+            return
+        for path, expected in inventory.collections.items():
+            try:
+                if digest(await members(self.visit, path)) != expected:
+                    raise Stale
+            except Unreadable:
+                raise Stale from None
+        inventory.listed_at = time.time()
+
+    async def check_identity(self, slots: Iterable[Slot]) -> None:
+        for slot in slots:
+            try:
+                if slot.uuid and uuid_of(await self.visit.get(slot.path)) != slot.uuid:
+                    raise Stale
+            except Unreadable:
+                raise Stale from None
+
+    def forget_metrics(self, slot: Slot) -> None:
+        """What was fetched before a write is no read-back."""
+        self._inline.pop(slot, None)
+
+    async def metrics(self, slot: Slot, *, cpu: bool) -> Body:
+        if not slot.metrics:
+            raise Unreadable("it is missing from the BMC's list" if slot.absent else "the BMC shows no power limit")
+        body = self._inline.pop(slot, None) or await self.visit.get(slot.metrics)
+        if "PowerLimitWatts" in body:
+            slot.persistence = offers_persistence(body)
+        if cpu and is_disabled(body) and (control := self.control(body)):
+            limit = body["PowerLimitWatts"]
+            # The control has the last word on its mode, which matters only below the maximum.
+            if limit.get("SetPoint") != limit.get("AllowableMax"):
+                limit["ControlMode"] = (await self.visit.get(control)).get("ControlMode", "Disabled")
+        return body
+
+    def control(self, metrics: Body) -> str | None:
+        """The control behind a CPU's limit, if it is the CPU's own and not a board's."""
+        path = self.visit.address.resolve(part(metrics, "PowerLimitWatts").get("DataSourceUri")) or ""
+        owner, controls, name = path.rpartition("/Controls/")
+        own = "CPU" in owner.rpartition("/")[2] + name or "TDPPower" in name
+        return path if controls and own else None
+
+
+def odd_ones_out(slots: Sequence[Slot], treatment: Mapping[Slot, Hashable]) -> list[Slot]:
+    """All but the largest set of slots that are treated alike. If these are in place, no swap among the rest matters."""
+    counts = Counter(treatment.get(slot) for slot in slots)
+    usual = max(counts, key=counts.__getitem__, default=None)
+    return [slot for slot in slots if treatment.get(slot) != usual]

@@ -1,0 +1,1 @@
+"""Redfish BMCs and meters on loopback, for rehearsals and tests."""

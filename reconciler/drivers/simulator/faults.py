@@ -1,0 +1,51 @@
+"""The ways a simulated BMC or meter can misbehave, and which of them are in force."""
+
+from dataclasses import dataclass
+
+from reconciler.model.names import nearest
+
+# docs/simulator.md says what each does. A count is of requests, except that for WRITES it is of writes.
+REQUESTS = ("hung", "down", "slow", "unauthorized", "throttled", "unavailable", "bad-gateway", "garbage")
+WRITES = (
+    "hung-write", "refuse", "read-only", "busy", "error", "error-landed", "dropped", "lying", "late", "task",
+    "failed-task", "need-if-match", "etag", "strong-etag", "no-if-match",
+)  # fmt: skip
+HARDWARE = ("no-limit", "missing-gpu", "extra-gpu", "other-range", "enforced")
+EVENTS = ("reboot", "renumber")
+BMC_FAULTS = REQUESTS + WRITES + HARDWARE + EVENTS
+METER_FAULTS = (*REQUESTS, "stuck", "stale", "dead", "reading")
+
+
+@dataclass(slots=True)
+class Fault:
+    count: int | None = None
+    """How many more times it strikes. None is always."""
+    value: float | None = None
+    """Seconds, watts or a GPU's index, for the kinds that take one."""
+
+    def value_or(self, default: float) -> float:
+        return default if self.value is None else self.value
+
+
+class Faults(dict[str, Fault]):
+    """The faults in force, by kind."""
+
+    def strike(self, kind: str) -> Fault | None:
+        """The fault if it is in force, with one strike used up."""
+        fault = self.get(kind)
+        if fault and fault.count is not None:
+            fault.count -= 1
+            if fault.count <= 0:
+                self.pop(kind, None)
+        return fault
+
+
+def checked(kind: str, count: int | None, value: float | None, known: tuple[str, ...]) -> Fault:
+    if kind not in known:
+        close = f" (did you mean {name}?)" if (name := nearest(kind, known)) else ""
+        raise ValueError(f"{kind!r} is no fault{close}; expected one of {', '.join(known)}")
+    if count is not None and (type(count) is not int or count < 1):
+        raise ValueError(f"count is {count!r}; expected a whole number of 1 or more")
+    if value is not None and (type(value) not in (int, float) or not 0 <= value < 1e12):
+        raise ValueError(f"value is {value!r}; expected a number of 0 or more")
+    return Fault(count, value)

@@ -1,0 +1,147 @@
+"""The simulator: a port for every BMC and meter, and one to control them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Self
+
+from aiohttp import web
+
+from reconciler.drivers.redfish.address import is_loopback, service_address
+from reconciler.drivers.redfish.failure import Failure
+from reconciler.drivers.redfish.pool import raise_file_limit
+from reconciler.drivers.simulator.bmc import Bmc
+from reconciler.drivers.simulator.control import control
+from reconciler.drivers.simulator.hardware import Hardware
+from reconciler.drivers.simulator.meters import SENSOR, Loads, Sensor
+from reconciler.drivers.simulator.options import Options, Request, Stored
+from reconciler.drivers.simulator.port import Handler, Port
+from reconciler.drivers.simulator.replies import failure
+from reconciler.model.diagnostics import refusal
+from reconciler.model.documents.device import DeviceModelSpec
+from reconciler.model.site import Node, Site
+
+_HOST = "127.0.0.1"
+
+
+class Simulator:
+    """Serves from `async with` on. Given a Site, it serves the nodes that are contacted, and meters every element."""
+
+    def __init__(
+        self, nodes: Site | Mapping[str, DeviceModelSpec], options: Options | None = None, port: int = 0
+    ) -> None:
+        """`port` is the control port. Unless it is 0, BMCs and then meters take the ports after it."""
+        self.options = options = options or Options()
+        self.latency = options.latency
+        self.on_write: Callable[[Stored], None] | None = None
+        """Called after every stored write, before the next request is looked at."""
+        self.requests: deque[Request] = deque(maxlen=options.log_size)
+        self.writes: deque[Stored] = deque(maxlen=options.log_size)
+        self.ports: dict[str, Port] = {}
+        """By node. Nodes whose configured URLs differ only in their paths share one."""
+        self.urls: dict[str, str] = {}
+        self.meter_urls: dict[str, str] = {}
+        self.control_url = ""
+        self.meters: dict[str, Sensor] = {}
+        self._first_port = port
+        self._open: list[Port] = []
+        self._homes: dict[str, tuple[str, int, str]] = {}
+        models = nodes if not isinstance(nodes, Site) else _models(nodes)
+        self.bmcs = {name: Bmc(Hardware(name, model, options, self._stored), options) for name, model in models.items()}
+        if isinstance(nodes, Site):
+            self._homes = {name: home for name in models if (home := _home(nodes.nodes[name]))}
+            self.meter(nodes)
+
+    def meter(self, site: Site) -> None:
+        """Meter this site's elements. Call it before serving."""
+        loads = Loads(site, {name: bmc.hardware for name, bmc in self.bmcs.items()})
+        self.meters = {name: Sensor(partial(loads.of_element, name)) for name in site.elements}
+
+    async def __aenter__(self) -> Self:
+        raise_file_limit()
+        try:
+            await self._listen()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(port.close() for port in self._open))
+
+    async def _listen(self) -> None:
+        # Configured ports come first, before the system can hand one of them out as a free one.
+        await self._listen_at_home()
+        self.control_url = (await self._port(partial(control, self.bmcs, self.meters), self._first_port)).url
+        number = self._first_port
+        for name, bmc in self.bmcs.items():
+            if name not in self._homes:
+                number += bool(number)
+                self.ports[name] = await self._port(partial(self._serve, name, bmc.answer), number, tls=True)
+                self.urls[name] = self.ports[name].url
+        for name, sensor in self.meters.items():
+            number += bool(number)
+            port = await self._port(partial(self._serve, name, sensor.answer), number, tls=True)
+            self.meter_urls[name] = port.url + SENSOR
+
+    async def _listen_at_home(self) -> None:
+        origins: dict[tuple[str, int], dict[str, str]] = {}
+        for name, (host, number, prefix) in self._homes.items():
+            other = origins.setdefault((host, number), {}).setdefault(prefix, name)
+            if other != name:
+                raise refusal("cannot-listen", f"nodes {other} and {name} have the same URL; expected one each")
+        for (host, number), by_prefix in origins.items():
+            port = await self._port(partial(self._serve_by_prefix, by_prefix), number, host)
+            for prefix, name in by_prefix.items():
+                self.ports[name], self.urls[name] = port, port.url + prefix
+
+    async def _port(self, handler: Handler, number: int, host: str = _HOST, *, tls: bool = False) -> Port:
+        if number > 65_535:
+            raise refusal("cannot-listen", f"the ports after {self._first_port} are too few; start from a lower one")
+        self._open.append(port := Port(handler))
+        await port.listen(host, number, self.options.tls if tls else None)
+        return port
+
+    async def _serve_by_prefix(self, by_prefix: dict[str, str], request: web.BaseRequest) -> web.StreamResponse:
+        prefix, root, rest = request.raw_path.partition("/redfish/v1")
+        if not root or (name := by_prefix.get(prefix)) is None:
+            return failure(404, "ResourceNotFound")
+        return await self._serve(
+            name, self.bmcs[name].answer, request.clone(rel_url=root + rest) if prefix else request
+        )
+
+    async def _serve(self, name: str, answer: Handler, request: web.BaseRequest) -> web.StreamResponse:
+        self.requests.append(Request(name, request.method, request.raw_path))
+        try:
+            if request.body_exists:
+                # A write that was sent lands, even if its sender dies while the BMC is at work.
+                await request.read()
+        except ConnectionError:
+            return failure(400, "MalformedJSON")
+        if self.latency:
+            await asyncio.sleep(self.latency)
+        return await answer(request)
+
+    def _stored(self, write: Stored) -> None:
+        self.writes.append(write)
+        if self.on_write:
+            self.on_write(write)
+
+
+def _models(site: Site) -> dict[str, DeviceModelSpec]:
+    return {name: site.models[node.model] for name, node in site.nodes.items() if node.contacted}
+
+
+def _home(node: Node) -> tuple[str, int, str] | None:
+    """The host, port and path prefix of a node whose URL can be served as it is."""
+    if node.driver.type != "redfish":
+        return None
+    try:
+        address = service_address(node.driver, node.name)
+    except Failure:
+        return None
+    origin = address.url("/")
+    if origin.scheme != "http" or not origin.explicit_port or not is_loopback(address.host):
+        return None
+    return _HOST if address.host == "localhost" else address.host, origin.explicit_port, address.prefix
