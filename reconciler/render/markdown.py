@@ -8,14 +8,14 @@ from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.explanation import Explanation
 from reconciler.model.history import PassRecord
 from reconciler.model.names import fold
-from reconciler.model.plan import BudgetReport, Plan
+from reconciler.model.plan import BudgetReport, Plan, QuotaReport
 from reconciler.model.units import format_time, format_watts
 from reconciler.render import phrases
 from reconciler.render.changes import ChangeLine, change_lines
 from reconciler.render.comment import Section, fenced, fit, header, name, prose, row
 from reconciler.render.explain import explanation_text
 from reconciler.render.fold import chips_text, fold_actions, fold_profiles, fold_results
-from reconciler.render.notable import budgets_concerned, by_priority, gravest_first, held_up, tightest
+from reconciler.render.notable import budgets_concerned, by_priority, gravest_first, held_up, quotas_concerned, tightest
 from reconciler.render.phrases import NO_GROUP, count, measured_text, signed_watts, size_of, visible
 from reconciler.render.summary import plan_summary, status_summary
 from reconciler.render.text import history_text, quota_text
@@ -36,6 +36,7 @@ def plan_markdown(plan: Plan, *, done: bool = False, applied: Mapping[str, str] 
             _moves(plan, done=done),
             _held_up(plan),
             _budgets(tightest(budgets_concerned(plan), _BUDGETS_IN_A_PLAN), before=True),
+            _quotas(quotas_concerned(plan)),
             _changes(change_lines(plan, applied), done=done),
             _actions(plan),
             _profiles(plan),
@@ -46,7 +47,14 @@ def plan_markdown(plan: Plan, *, done: bool = False, applied: Mapping[str, str] 
 
 def status_markdown(plan: Plan) -> str:
     budgets = _budgets(tightest(plan.budgets, _BUDGETS_IN_STATUS), before=False)
-    sections = [_diagnostics(plan.diagnostics), budgets, _held_up(plan), _groups(plan), _quotas(plan), _upcoming(plan)]
+    sections = [
+        _diagnostics(plan.diagnostics),
+        budgets,
+        _held_up(plan),
+        _groups(plan),
+        _quotas(plan.quotas),
+        _upcoming(plan),
+    ]
     return fit(_opening(plan, status_summary(plan)), sections)
 
 
@@ -224,13 +232,13 @@ def _groups(plan: Plan) -> Section:
     return Section("Groups", "group", 7, len(plan.groups), lines, titles)
 
 
-def _quotas(plan: Plan) -> Section:
+def _quotas(quotas: Sequence[QuotaReport]) -> Section:
     lines = (
         row(name(q.tenant), name(q.resource), name(q.flavor), f"{q.guaranteed:,}", f"{q.used:,}", f"{q.borrowed:,}")
-        for q in plan.quotas
+        for q in quotas
     )
     titles = header("<<<>>>", "Tenant", "Resource", "Flavor", "Guaranteed", "Used", "Borrowed")
-    return Section("Quotas", "quota", 6, len(plan.quotas), lines, titles)
+    return Section("Quotas", "quota", 6, len(quotas), lines, titles)
 
 
 def _upcoming(plan: Plan) -> Section:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from math import inf
 
 from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.plan import BudgetReport, GroupReport, Plan
+from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 
 _SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
 
@@ -33,7 +33,9 @@ def tightest(budgets: Iterable[BudgetReport], most: int) -> list[BudgetReport]:
 def budgets_concerned(plan: Plan) -> list[BudgetReport]:
     """Those that the plan bears on. One that binds may carry the same load after a steal as before it."""
     site = plan.site
-    nodes = {action.node for action in plan.actions if action.before != action.after}
+    if any(change.kind == "Topology" for change in plan.changes):
+        return list(plan.budgets)
+    nodes = {action.node for action in plan.actions}
     names = {parent for node in nodes if node in site.nodes for parent in site.nodes[node].parents}
     for name, element in reversed(list(site.elements.items())):
         if name in names:
@@ -48,6 +50,14 @@ def budgets_concerned(plan: Plan) -> list[BudgetReport]:
         or budget.name.partition(" without ")[0] in names
         or budget.target in changed
     ]
+
+
+def quotas_concerned(plan: Plan) -> list[QuotaReport]:
+    """Those of the tenants whose allocations changed, or whose groups came, went or moved."""
+    allocations = (plan.site.allocations.get(change.name) for change in plan.changes if change.kind == "Allocation")
+    groups = (plan.groups.get(move.group) for move in plan.moves)
+    tenants = {spec.group for spec in allocations if spec} | {group.tenant for group in groups if group}
+    return [quota for quota in plan.quotas if quota.tenant in tenants]
 
 
 def by_priority(plan: Plan) -> list[tuple[str, GroupReport]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from reconciler.model.plan import BudgetReport, GroupReport, Plan
+from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 from reconciler.model.units import format_time, format_watts
 from reconciler.render.fold import fold_holding
 from reconciler.render.phrases import margin_text, measured_text, shorten, size_of
@@ -76,7 +76,7 @@ def held_up_table(terminal: Terminal, groups: Sequence[tuple[str, GroupReport]])
     return terminal.table(rows, "<<<")
 
 
-def quota_table(terminal: Terminal, plan: Plan, indent: str = "  ") -> list[str]:
+def quota_table(terminal: Terminal, quotas: Iterable[QuotaReport], indent: str = "  ") -> list[str]:
     rows = [
         Row(
             (
@@ -91,7 +91,7 @@ def quota_table(terminal: Terminal, plan: Plan, indent: str = "  ") -> list[str]
             ),
             "yellow" if quota.waiting else "plain",
         )
-        for quota in plan.quotas
+        for quota in quotas
     ]
     header = ("tenant", "resource", "flavor", "guaranteed", "used", "borrowed", "next expiry", "waiting")
     return terminal.table(rows, "<<<>>><<", header, indent)

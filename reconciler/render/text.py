@@ -11,7 +11,7 @@ from reconciler.model.units import format_time
 from reconciler.render import phrases, tables
 from reconciler.render.changes import ChangeLine, change_lines
 from reconciler.render.fold import chips_text, fold_actions, fold_caps, fold_profiles, fold_results
-from reconciler.render.notable import budgets_concerned, by_priority, gravest_first, held_up, tightest
+from reconciler.render.notable import budgets_concerned, by_priority, gravest_first, held_up, quotas_concerned, tightest
 from reconciler.render.phrases import NO_GROUP, count
 from reconciler.render.summary import plan_summary, status_summary
 from reconciler.render.terminal import Row, Terminal, Tone, page
@@ -37,6 +37,7 @@ def plan_text(plan: Plan, *, colour: bool, done: bool = False, applied: Mapping[
             terminal.section("Power", _actions(terminal, plan)),
             terminal.section("Workload profiles", _profiles(terminal, plan)),
             terminal.section("Tightest budgets", tables.budget_table(terminal, budgets, before=True)),
+            terminal.section("Quotas", tables.quota_table(terminal, quotas_concerned(plan))),
             terminal.section("Diversity rules not met", tables.violation_table(terminal, plan) if plan.moves else []),
             terminal.section("Held up", tables.held_up_table(terminal, held_up(plan))),
             terminal.section("Results", _results(terminal, plan)),
@@ -55,7 +56,7 @@ def status_text(plan: Plan, *, colour: bool) -> str:
             terminal.section("Groups", tables.group_table(terminal, by_priority(plan))),
             terminal.section("Caps", _caps(terminal, plan)),
             terminal.section("Tightest budgets", tables.budget_table(terminal, budgets)),
-            terminal.section("Quotas", tables.quota_table(terminal, plan)),
+            terminal.section("Quotas", tables.quota_table(terminal, plan.quotas)),
             terminal.section("Diversity rules not met", tables.violation_table(terminal, plan)),
             terminal.section("Held up", tables.held_up_table(terminal, held_up(plan))),
             terminal.section("Upcoming", _upcoming(terminal, plan)),
@@ -74,7 +75,7 @@ def quota_text(plan: Plan, *, colour: bool) -> str:
     stopped = [(name, group) for name, group in held_up(plan) if group.tenant]
     return page(
         [
-            tables.quota_table(terminal, plan, indent="") or ["No allocation is in force."],
+            tables.quota_table(terminal, plan.quotas, indent="") or ["No allocation is in force."],
             terminal.section("Held up", tables.held_up_table(terminal, stopped)),
             _diagnostics(terminal, gravest_first(plan.diagnostics)),
         ]

@@ -99,6 +99,17 @@ def test_every_budget_that_is_over_shows_and_only_the_tightest_others():
     assert shown == {"pool:over", *(f"over{n}" for n in range(20)), *(f"met{n}" for n in range(15, 20))}
 
 
+def test_a_plan_shows_only_the_quotas_that_it_bears_on():
+    given = plan(
+        groups={"job": group(tenant="lab")},
+        moves=[Move("place", "job", {"node1": ALL}, {}, "")],
+        quotas=[QuotaReport(tenant, "nvidia.com/gpu", "h100", 2, 8, 6) for tenant in ("lab", "other")],
+    )
+    assert [line for line in words(plan_text(given, colour=False)) if "h100" in line] == [
+        "lab nvidia.com/gpu h100 2 8 6"
+    ]
+
+
 def test_a_reason_is_given_once_for_each_group():
     groups = {name: group("rejected", reason="rack is full") for name in ("a", "b")}
     text = plan_text(plan(groups=groups, diagnostics=[error("rejected", "Group a: rack is full.")]), colour=False)
