@@ -6,6 +6,7 @@ from itertools import combinations
 
 from reconciler.model import kueue
 from reconciler.model.diagnostics import Diagnostic, Origin, error
+from reconciler.model.documents.group import MIG_PREFIX
 from reconciler.model.documents.kueue import KueueSettings
 from reconciler.model.names import nearest
 from reconciler.model.site import Site
@@ -55,8 +56,8 @@ def _syntax(kind: str, field: str, value: str, origin: Origin | None, advice: st
 
 def _unknown(field: str, name: str, what: str, valid: Collection[str], origin: Origin | None) -> Diagnostic:
     close = nearest(name, valid)
-    advice = f"did you mean {close!r}?" if close else f"expected one of: {', '.join(sorted(valid)[:20]) or '(none)'}"
-    return error("unknown-name", f"{field}: {name!r} is not {what}; {advice}", origin)
+    advice = f"did you mean {close}?" if close else f"expected one of: {', '.join(sorted(valid)[:20]) or '(none)'}"
+    return error("dangling-name", f"{field}: {name!r} is not {what}; {advice}", origin)
 
 
 def _settings(settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
@@ -92,7 +93,8 @@ def _flavors(site: Site, settings: KueueSettings, origin: Origin | None) -> Iter
             )
             yield error("kueue-name", message, origin)
         else:
-            yield from _syntax("name", "spec.flavor", flavor, site.origins.get(f"DeviceModel/{models[flavor]}", origin))
+            written = site.origins.get(f"DeviceModel/{models[flavor]}", origin)
+            yield from _syntax("name", "spec.flavor", flavor, written)
 
 
 def _node_labels(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
@@ -127,7 +129,7 @@ def _resources(site: Site, settings: KueueSettings, origin: Origin | None) -> It
         yield error("kueue-limit", message, origin)
     for resource in resources:
         if not re.fullmatch(_SYNTAX["key"][0], resource):
-            profile = resource.removeprefix("nvidia.com/mig-")
+            profile = resource.removeprefix(MIG_PREFIX)
             users = [f"Topology/{node.topology}" for node in site.nodes.values() if profile in node.mig]
             users += [f"Allocation/{name}" for name, spec in site.allocations.items() if resource in spec.resources]
             yield from _syntax("key", "resource", resource, site.origins.get(users[0], origin))

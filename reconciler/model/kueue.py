@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from reconciler.model.documents.group import WHOLE_GPU
+from reconciler.model.documents.group import MIG_PREFIX, WHOLE_GPU
 from reconciler.model.documents.kueue import KueueSettings, KueueTenant
 from reconciler.model.documents.quota import AllocationSpec
 from reconciler.model.site import Site
@@ -47,11 +47,10 @@ def objects_for(site: Site, now: datetime) -> list[Manifest]:
     ungranted = _physical(site, settings)
     for counts in guarantees.values():
         ungranted.subtract(counts)
+    flavors = node_labels_of(site, settings)
+    flavors[host_flavor(settings)] = {}
     return [
-        *(
-            _manifest(settings, "ResourceFlavor", flavor, {"nodeLabels": labels})
-            for flavor, labels in (node_labels_of(site, settings) | {host_flavor(settings): {}}).items()
-        ),
+        *(_manifest(settings, "ResourceFlavor", flavor, {"nodeLabels": labels}) for flavor, labels in flavors.items()),
         _cohort(settings, resources, ungranted),
         *(_cluster_queue(settings, resources, tenant, counts) for tenant, counts in guarantees.items()),
         *(
@@ -132,7 +131,7 @@ def _physical(site: Site, settings: KueueSettings) -> Counter[GpuType]:
     for node in site.nodes.values():
         model = site.models[node.model]
         if model.flavor in settings.flavors:
-            offered = {f"nvidia.com/mig-{profile}": slices for profile, slices in node.mig.items()} or {WHOLE_GPU: 1}
+            offered = {MIG_PREFIX + profile: slices for profile, slices in node.mig.items()} or {WHOLE_GPU: 1}
             for resource, each in offered.items():
                 counts[GpuType(resource, model.flavor)] += 0 if node.offline else each * model.gpus.count
     return counts
