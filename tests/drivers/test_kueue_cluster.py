@@ -13,8 +13,9 @@ from reconciler.drivers.kueue.survey import connect, survey
 from reconciler.model.kueue import OWNER_LABEL, objects_for
 from reconciler.model.plan import QuotaReport
 from tests.support import needs
+from tests.support.command import run_json, write_config
 from tests.support.kube import ADMIN, LIMITED, Kube
-from tests.support.labs import GPU, LATER, NOW, SLICE, labs, quotas
+from tests.support.labs import GPU, LATER, NOW, SLICE, labs, quotas, specs
 
 VISION = "clusterqueues/vision"
 FIRST_QUOTA = "/spec/resourceGroups/0/flavors/0/resources/0"
@@ -247,3 +248,14 @@ def test_the_server_accepts_the_example(kube, site):
         cluster.apply(key_of(manifest), manifest)
     cluster.close()
     assert len(kube.objects()) == len(manifests) > 0
+
+
+def test_plan_only_reads_and_apply_writes(kube, tmp_path):
+    folder = write_config(tmp_path / "site", specs(context="test"))
+    env = {"KUBECONFIG": kube.kubeconfig(tmp_path / "config")}
+    code, planned = run_json("plan", folder, "--detailed-exitcode", env=env)
+    assert (code, kube.objects()) == (2, {})
+    code, applied = run_json("apply", folder, "--yes", env=env)
+    assert (code, applied["changes"]) == (0, planned["changes"])
+    assert kube.get(VISION)
+    assert run_json("plan", folder, "--detailed-exitcode", env=env)[0] == 0
