@@ -21,10 +21,13 @@ class Diagnostic:
     message: str
     file: str | None = None
     line: int | None = None
+    subject: str = ""
+    """The group or budget that an error of a plan is about, so that two plans' errors can be matched."""
 
 
-def error(code: str, message: str, origin: Origin | None = None) -> Diagnostic:
-    return Diagnostic("error", code, message, *(origin or (None, None)))
+def error(code: str, message: str, origin: Origin | None = None, subject: str = "") -> Diagnostic:
+    file, line = origin or (None, None)
+    return Diagnostic("error", code, message, file, line, subject)
 
 
 def warning(code: str, message: str, origin: Origin | None = None) -> Diagnostic:

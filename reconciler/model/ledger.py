@@ -70,10 +70,14 @@ class GroupRecord(NamedTuple):
     since: int = 0
     """Its place in the order of admissions: higher is newer."""
     resource: str = "nvidia.com/gpu"
+    limits: Holding | None = None
+    """Its shared `gpuLimits` as admitted, after clamping: node to the watts of each GPU held."""
     limits_stamp: str = ""
-    """A digest of what its admitted `gpuLimits` were worked out from."""
-    limited: tuple[str, ...] = ()
-    """The nodes that those `gpuLimits` listed."""
+    """A digest of what those were worked out from."""
+    steering_stamp: str = ""
+    """While this digest of its policy and members holds, its requests in the cap table are steered ones."""
+    refused: bool = False
+    """Of an active group with a `reason`: its change was rejected, and is not merely waiting."""
 
 
 class Hardware(NamedTuple):
@@ -105,6 +109,34 @@ class Pause:
     by: str
 
 
+@dataclass(frozen=True, slots=True)
+class Excursion:
+    """A meter has read above its element's limit, and the element's caps are held lower for it."""
+
+    limit: int
+    """The temporary limit on the element's load, which counts caps and not draw."""
+    since: datetime
+    moved_at: datetime
+    """When `limit` was last lowered or raised."""
+    reading: float
+    """The reading that it was last moved for."""
+    calm_since: datetime | None = None
+    """Since when the meter has read at or under the limit in force."""
+
+
+class Job(NamedTuple):
+    """A Slurm job, which runs as a group for as long as it lasts."""
+
+    nodes: tuple[str, ...]
+    partition: str
+    account: str
+    qos: str
+    name: str
+    """Untrusted text."""
+    started: datetime
+    restarts: int = 0
+
+
 @dataclass(frozen=True)
 class Ledger:
     caps: CapTable = field(default_factory=lambda: CapTable.blank(Layout()))
@@ -118,6 +150,12 @@ class Ledger:
     holds: Mapping[str, Hold] = field(default_factory=dict)
     """By element."""
     pause: Pause | None = None
+    excursions: Mapping[str, Excursion] = field(default_factory=dict)
+    """By element."""
+    jobs: Mapping[str, Job] = field(default_factory=dict)
+    """By job id."""
+    placement_stamp: str = ""
+    """A digest of what the placements were worked out from. While it holds, they are not worked out again."""
 
     @property
     def empty(self) -> bool:

@@ -4,12 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 from itertools import groupby, product
 
 MAX_NAMES = 200_000
 MAX_NAME_LENGTH = 253
 
-_PLAIN = re.compile(r"[\w.-]{1,253}")
+is_plain = re.compile(r"[\w.-]{1,253}").fullmatch
+"""Whether a text is one valid name, with no range or comma to expand."""
+
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _ITEM = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])++")
 _SPAN = re.compile(r"\s*(\d{1,12})\s*(?:-\s*(\d{1,12})\s*)?", re.A)
@@ -28,14 +31,14 @@ def expand(texts: Iterable[str]) -> list[str]:
     """Every name in these comma-separated lists of names and ranges, in the order written."""
     names: list[str] = []
     for text in texts:
-        if _PLAIN.fullmatch(text):
+        if is_plain(text):
             names.append(text)
             continue
         for pattern in _patterns(text):
             if len(names) + _size(pattern) > MAX_NAMES:
                 raise ValueError(f"expected at most {MAX_NAMES:,} names; this range has more")
             choices = [
-                [part] if isinstance(part, str) else [f"{n:0{width}}" for span, width in part for n in span]
+                [part] if isinstance(part, str) else [str(n).zfill(width) for span, width in part for n in span]
                 for part in pattern
             ]
             check_name("".join(max(choice, key=len) for choice in choices))
@@ -59,6 +62,7 @@ def _size(pattern: _Pattern) -> int:
     return size
 
 
+@lru_cache(maxsize=4096)
 def _patterns(text: str) -> list[_Pattern]:
     if re.search(r"[\[\]]", _BRACKETS.sub("", text)):
         raise ValueError("the brackets do not pair up; expected a range such as node[001-004,009]")

@@ -67,7 +67,7 @@ class BudgetReport(NamedTuple):
     load: float
     load_before: float
     uncapped_load: float
-    """With every GPU and CPU at its request."""
+    """With every GPU and CPU at its hardware maximum, as after a reboot that clears the caps."""
     compliant: bool
     target: str | None = None
     """The load target, hold or excursion that sets the limit."""

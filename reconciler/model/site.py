@@ -60,6 +60,8 @@ class Group(NamedTuple):
     """Empty for a group with a placement."""
     labels: Mapping[str, str]
     renamed_from: str | None = None
+    job: bool = False
+    """A Slurm job's: it comes from the ledger, and is outside quota and placement."""
 
 
 @dataclass(frozen=True, eq=False)

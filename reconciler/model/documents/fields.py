@@ -66,7 +66,11 @@ def as_list(value: Any) -> Any:
 
 
 def _names(value: object) -> tuple[str, ...]:
+    if type(value) is list and len(value) == 1 and type(value[0]) is str:
+        value = value[0]
     if type(value) is str:
+        if names.is_plain(value):
+            return (value,)
         found = names.expand((value,))
     else:
         items = as_list(value)
@@ -113,6 +117,10 @@ Name = Annotated[str, AfterValidator(names.check_name), WithJsonSchema(_TEXT)]
 Names = Annotated[
     tuple[str, ...], _parsed(_names), WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]})
 ]
-Labels = dict[str, Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]]
+Labels = Annotated[
+    dict[str, Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]],
+    # The order of keys must not show in the dump.
+    AfterValidator(lambda labels: dict(sorted(labels.items())) if len(labels) > 1 else labels),
+]
 Count = Annotated[int, Field(ge=0, le=10_000_000)]
 Priority = Annotated[int, Field(ge=0, le=MAX_PRIORITY)]

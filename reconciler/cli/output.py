@@ -1,0 +1,97 @@
+"""Results to standard output; progress and text errors to standard error."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from reconciler.model.diagnostics import Diagnostic, Refusal
+
+if TYPE_CHECKING:
+    from reconciler.model.plan import Plan
+
+_config_folder = Path()
+
+
+def annotate_under(folder: Path) -> None:
+    """Diagnostics name files from the config folder, and GitHub wants them from the top of the repository."""
+    global _config_folder
+    _config_folder = folder
+
+
+def colour(stream: TextIO | None = None) -> bool:
+    return (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def emit(text: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
+
+
+def show_plan(plan: "Plan", output: str, *, done: bool = False) -> None:
+    if output == "json":
+        from reconciler.render.json import plan_json
+
+        emit(plan_json(plan))
+    elif output == "markdown":
+        from reconciler.render.markdown import plan_markdown
+
+        emit(plan_markdown(plan, done=done))
+    else:
+        from reconciler.render.text import plan_text
+
+        emit(plan_text(plan, colour=colour(), done=done))
+    annotate(plan.diagnostics)
+
+
+def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    from reconciler.render.text import diagnostics_text
+
+    emit(diagnostics_text(diagnostics, colour=colour(sys.stderr)), sys.stderr)
+
+
+def show_failure(failure: Refusal, output: str) -> None:
+    if plan := getattr(failure, "plan", None):
+        show_plan(plan, output)
+    elif output == "json":
+        from reconciler.render.json import failure_json
+
+        emit(failure_json(failure.diagnostics))
+    elif output == "markdown":
+        from reconciler.render.markdown import diagnostics_markdown
+
+        emit(diagnostics_markdown(failure.diagnostics))
+    if output != "json":
+        show_diagnostics(failure.diagnostics)
+    if not plan:
+        annotate(failure.diagnostics)
+
+
+def annotate(diagnostics: Iterable[Diagnostic]) -> None:
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        from reconciler.config.git import repository_prefix
+        from reconciler.render.markdown import annotations
+
+        emit(annotations(diagnostics, repository_prefix(_config_folder)), sys.stderr)
+
+
+def exit_code(plan: "Plan", *, detailed: bool = False) -> int:
+    return 3 if plan.fell_short else 2 if detailed and plan.has_changes else 0
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
+    if not colour(sys.stderr):
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = (label, BarColumn(), MofNCompleteColumn(), "nodes", TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda: bar.advance(task)

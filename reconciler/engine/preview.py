@@ -1,0 +1,83 @@
+"""Look without touching: the plan, the plan against a base revision, and the status."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from reconciler.engine.control import Progress, no_progress
+from reconciler.engine.decide import ADOPTING, Declined, Intent, decide
+from reconciler.engine.fleet import Fleet
+from reconciler.engine.kueue import survey_cluster, with_cluster
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import Observed
+from reconciler.model.plan import Plan
+from reconciler.model.site import Site
+from reconciler.planner.plan import plan
+from reconciler.planner.status import status
+from reconciler.state.protocol import Store
+
+
+def would_adopt(site: Site, ledger: Ledger) -> bool:
+    return ledger.empty and site.has_real_drivers
+
+
+def plan_offline(site: Site, ledger: Ledger, now: datetime, intent: Intent, observed: Observed | None = None) -> Plan:
+    """Contacts nothing. Where nothing was observed, the ledger's word is taken."""
+    adopting = would_adopt(site, ledger)
+    planned = decide(site, ledger, observed or Observed(), now, replace(intent, adopt=intent.adopt or adopting))[1]
+    return replace(planned, diagnostics=[ADOPTING, *planned.diagnostics]) if adopting else planned
+
+
+async def observe(
+    site: Site, store: Store, ledger: Ledger, progress: Progress = no_progress, *, meters: bool = False
+) -> Observed:
+    async with Fleet(store, progress) as fleet:
+        return await fleet.observe(site, ledger, meters=meters)
+
+
+async def plan_online(
+    site: Site, store: Store, now: datetime, intent: Intent, progress: Progress = no_progress
+) -> Plan:
+    ledger = store.load()
+    observed = await observe(site, store, ledger, progress)
+    return with_cluster(plan_offline(site, ledger, now, intent, observed), await survey_cluster(site, now))
+
+
+async def status_online(site: Site, store: Store, now: datetime, progress: Progress = no_progress) -> Plan:
+    ledger = store.load()
+    observed = await observe(site, store, ledger, progress, meters=True)
+    return await with_usage(status(site, ledger, observed, now))
+
+
+async def with_usage(report: Plan) -> Plan:
+    survey = await survey_cluster(report.site, report.now)
+    return with_cluster(report, survey and replace(survey, writes=()))
+
+
+def plan_from_base(site: Site, base: Site, now: datetime, intent: Intent) -> Plan:
+    """The plan after a simulated apply of the base. What is already wrong there is only a warning here."""
+    applied = plan_offline(base, Ledger(), now, Intent())
+    ledger = replace(applied.ledger, caps=replace(applied.ledger.caps, confirmed=applied.caps), revision=None)
+    known = plan(base, ledger, Observed(), now)
+    try:
+        return _forgive(decide(site, ledger, Observed(), now, intent)[1], known)
+    except Declined as declined:
+        declined.plan = _forgive(declined.plan, known)
+        raise
+
+
+def _forgive(planned: Plan, base: Plan) -> Plan:
+    had = {(diagnostic.code, diagnostic.subject) for diagnostic in base.diagnostics if diagnostic.severity == "error"}
+    excess = {budget.name: budget.load - budget.limit for budget in base.budgets if not budget.compliant}
+    worse = {b.name for b in planned.budgets if not b.compliant and b.load - b.limit > excess.get(b.name, -1)}
+
+    def forgiven(diagnostic: Diagnostic) -> Diagnostic:
+        if diagnostic.code == "not-compliant":
+            old = diagnostic.subject not in worse if diagnostic.subject else not worse
+        else:
+            old = (diagnostic.code, diagnostic.subject) in had
+        if diagnostic.severity != "error" or not old:
+            return diagnostic
+        return replace(diagnostic, severity="warning", message=f"{diagnostic.message} (as in the base revision)")
+
+    return replace(planned, diagnostics=[forgiven(diagnostic) for diagnostic in planned.diagnostics])

@@ -1,0 +1,193 @@
+"""What each group asks of each GPU and CPU that it holds or wants, as arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from hashlib import blake2b
+from itertools import chain
+
+import numpy as np
+
+from reconciler.model.documents.bundle import PROFILES
+from reconciler.model.layout import UNKNOWN, Floats, Ints, Mask
+from reconciler.model.ledger import GroupRecord
+from reconciler.model.policy import Policy, compose, own_limits
+from reconciler.model.site import Group, Holding, Site
+from reconciler.planner.devices import Devices
+from reconciler.planner.records import bundle_of
+
+
+@dataclass(eq=False)
+class Claims:
+    """One claim for each pair of group and slot, ordered by group and then slot. Admission updates them."""
+
+    groups: list[Group]
+    """In the order that requests are admitted."""
+    bundles: list[str | None]
+    wanted: list[Holding]
+    starts: Ints
+    group_of: Ints
+    slot: Ints
+    policies: list[Policy]
+    policy_of: Ints
+    target: Ints
+    """The bundle's request, before `gpuLimits` and steering."""
+    request: Ints
+    floor: Ints
+    share: Floats
+    """What it brings to its group's pool."""
+    band: Ints
+    eligible: Mask
+    keep: Ints
+    """`sharedGpuMinimum`."""
+    held: Mask
+    listed: Mask
+    """Named in `gpuLimits`."""
+    updating: Mask
+    """Its request is part of a shared-GPU update that has yet to be admitted."""
+    updates: dict[int, str]
+    """The groups that have such an update, and the stamp of what it is worked out from."""
+    limits: dict[int, tuple[Holding, str]]
+    """Shared `gpuLimits` as admitted, with their stamps."""
+    steered: dict[int, str]
+    """The groups whose requests are steered ones, with their stamps."""
+
+    def of(self, group: int) -> slice:
+        return slice(int(self.starts[group]), int(self.starts[group + 1]))
+
+    def stamp(self, group: int, *more: object) -> str:
+        """A digest of a group's members, bundle and `gpuLimits`."""
+        basis = (self.wanted[group], self.groups[group].spec.gpu_limits, self.bundles[group], more)
+        return blake2b(repr(basis).encode() + self.share[self.of(group)].tobytes(), digest_size=8).hexdigest()
+
+    def from_policy(self, values: list[int] | list[bool]) -> Ints:
+        return np.array(values, dtype=np.int64)[self.policy_of]
+
+    def from_group(self, values: list[int] | list[bool]) -> Ints:
+        return np.array(values, dtype=np.int64)[self.group_of]
+
+
+def profile_mask(profiles: tuple[str, ...] | None) -> int:
+    return UNKNOWN if profiles is None else sum(1 << PROFILES.index(profile) for profile in profiles)
+
+
+def ungrouped_policies(site: Site, devices: Devices) -> list[Policy]:
+    """For each kind of node."""
+    return [compose(site, model, topology, None, grouped=False) for model, topology in devices.inventory.kinds]
+
+
+def claims_for(
+    site: Site, devices: Devices, wanted: Mapping[str, Holding], records: Mapping[str, GroupRecord]
+) -> Claims:
+    layout, inventory = devices.layout, devices.inventory
+    groups = sorted((site.groups[name] for name in wanted), key=lambda group: (group.spec.priority, group.name))
+    bundles = [bundle_of(site, group, records.get(group.name)) for group in groups]
+    policies: list[Policy] = []
+
+    @cache
+    def policy_for(kind: int, bundle: str | None) -> int:
+        policies.append(compose(site, *inventory.kinds[kind], bundle))
+        return len(policies) - 1
+
+    @cache
+    def offsets(indexes: tuple[int, ...], gpus: int, cpus: int) -> tuple[int, ...]:
+        return (*sorted(set(indexes)), *range(gpus, gpus + cpus))
+
+    entries: list[tuple[int, int, int, int, bool]] = []
+    places: list[tuple[int, ...]] = []
+    partly_held: list[int] = []
+    claimed = 0
+    for number, (group, bundle) in enumerate(zip(groups, bundles, strict=True)):
+        held = records[group.name].gpus if group.name in records else {}
+        for node, indexes in wanted[group.name].items():
+            position = layout.position[node]
+            gpus, had = layout.gpus[position], held.get(node)
+            mine = offsets(indexes, gpus, layout.cpus[position])
+            if had != indexes and had and not set(had).isdisjoint(indexes):
+                partly_held += [claimed + at for at, offset in enumerate(mine) if offset in had or offset >= gpus]
+            entries.append(
+                (number, position, policy_for(inventory.kind_of[position], bundle), len(mine), had == indexes)
+            )
+            places.append(mine)
+            claimed += len(mine)
+
+    table = np.array(entries, dtype=np.int64).reshape(-1, 5)
+    group_of, node_of, policy_of, _, whole = (np.repeat(column, table[:, 3]) for column in table.T)
+    slot = layout.starts[node_of] + np.fromiter(chain.from_iterable(places), np.int64, claimed)
+    is_held = whole.astype(bool)
+    is_held[partly_held] = True
+    is_cpu = layout.is_cpu[slot]
+
+    columns = [
+        (p.gpu_request, p.gpu_floor, p.cpu_request, p.cpu_floor, p.gpu_total, p.dpm, p.aggregate) for p in policies
+    ]
+    gpu, gpu_floor, cpu, cpu_floor, total, dpm, aggregate = (c[policy_of] for c in _columns(columns, 7))
+    specs = [group.spec for group in groups]
+    columns_of_groups = [(s.priority, s.workload, (s.shared_gpu_enable and s.shared_gpu_minimum) or 0) for s in specs]
+    band, workload, keep = (column[group_of] for column in _columns(columns_of_groups, 3))
+    target = np.where(is_cpu, cpu, gpu)
+    claims = Claims(
+        groups=groups,
+        bundles=bundles,
+        wanted=[wanted[group.name] for group in groups],
+        starts=np.searchsorted(group_of, np.arange(len(groups) + 1)),
+        group_of=group_of,
+        slot=slot,
+        policies=policies,
+        policy_of=policy_of,
+        target=target,
+        request=target.copy(),
+        floor=np.where(is_cpu, cpu_floor, gpu_floor),
+        share=total / np.maximum(layout.gpu_counts[node_of], 1) * ~is_cpu,
+        band=band,
+        eligible=(dpm & (workload | aggregate)).astype(bool),
+        keep=keep * ~is_cpu,
+        held=is_held,
+        listed=np.zeros(claimed, dtype=bool),
+        updating=np.zeros(claimed, dtype=bool),
+        updates={},
+        limits={},
+        steered={},
+    )
+    for number, group in enumerate(groups):
+        if group.spec.gpu_limits:
+            _apply_gpu_limits(claims, number, devices, records.get(group.name))
+    claims.target, claims.request = (within_range(devices, slot, watts) for watts in (claims.target, claims.request))
+    claims.floor = within_range(devices, slot, claims.floor)
+    return claims
+
+
+def _columns(rows: Sequence[tuple[int, ...]], width: int) -> Ints:
+    return np.ascontiguousarray(np.array(rows, dtype=np.int64).reshape(-1, width).T)
+
+
+def within_range(devices: Devices, slots: Ints | slice, watts: Ints) -> Ints:
+    """An offline node asks for nothing, so that its return is a request like any other."""
+    least = devices.minimum[slots]
+    return np.where(devices.inventory.offline[slots], least, np.clip(watts, least, devices.maximum[slots]))
+
+
+def places_of(claims: Claims, number: int, devices: Devices, node: str) -> Ints:
+    """A group's claims on one node's GPUs."""
+    mine, gpus = claims.of(number), devices.layout.gpu_slots(node)
+    first, last = np.searchsorted(claims.slot[mine], (gpus.start, gpus.stop))
+    return np.arange(mine.start + first, mine.start + last)
+
+
+def _apply_gpu_limits(claims: Claims, number: int, devices: Devices, record: GroupRecord | None) -> None:
+    spec, wanted = claims.groups[number].spec, claims.wanted[number]
+    limits = {node: own_limits(watts, wanted[node]) for node, watts in spec.gpu_limits.items() if node in wanted}
+    if spec.shared_gpu_enable:
+        stamp = claims.stamp(number)
+        if record and record.limits is not None:
+            claims.limits[number] = record.limits, record.limits_stamp
+        if record and record.limits is not None and record.limits_stamp == stamp:
+            limits = record.limits
+        else:
+            claims.updates[number] = stamp
+            for node in (limits.keys() | ((record and record.limits) or {}).keys()) & wanted.keys():
+                claims.updating[places_of(claims, number, devices, node)] = True
+    for node, watts in limits.items():
+        places = places_of(claims, number, devices, node)
+        claims.request[places] = watts
+        claims.listed[places] = True

@@ -1,0 +1,1 @@
+"""Turn what was decided into a Plan: actions, reports, diagnostics and the next ledger."""

@@ -1,0 +1,86 @@
+"""Assemble the Plan, and the ledger that it leaves."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from reconciler.model.layout import UNKNOWN, Ints
+from reconciler.model.ledger import GroupRecord, Ledger
+from reconciler.model.plan import Plan
+from reconciler.planner.describe import findings
+from reconciler.planner.describe.actions import actions_for
+from reconciler.planner.describe.changes import changes_between
+from reconciler.planner.describe.groups import group_records, group_reports
+from reconciler.planner.describe.loads import budget_reports
+from reconciler.planner.devices import Devices
+from reconciler.planner.grants import Grants
+from reconciler.planner.placement.seating import Seating
+from reconciler.planner.power import Power, Situation
+from reconciler.planner.targets import upcoming
+
+
+def describe(situation: Situation, seating: Seating, power: Power) -> Plan:
+    site, devices = situation.site, situation.devices
+    caps = _caps_to_write(situation, power.grants)
+    counted = np.where(devices.fixed, devices.counted, np.maximum(caps, devices.table.unconfirmed))
+    records = group_records(situation, seating, power)
+    budgets = budget_reports(situation, power, counted, situation.meters)
+    return Plan(
+        site=site,
+        now=situation.now,
+        ledger=_next_ledger(situation, power.grants, records, seating.stamp),
+        caps=caps,
+        groups=group_reports(situation, power, records, np.where(devices.fixed, counted, caps)),
+        budgets=budgets,
+        changes=changes_between(situation.ledger.documents, site.documents),
+        actions=actions_for(situation, power, caps, records),
+        moves=seating.moves,
+        upcoming=upcoming(site, situation.ledger, situation.now),
+        diagnostics=[
+            *findings.breaches(situation, power, budgets, planned=True),
+            *findings.refusals(situation, power, records),
+            *devices.diagnostics,
+            *findings.unconfirmed_raises(situation, caps),
+            *findings.notices(situation),
+            *seating.diagnostics,
+            *site.warnings,
+        ],
+        draw=draw_by_node(devices),
+    )
+
+
+def _caps_to_write(situation: Situation, grants: Grants) -> Ints:
+    """The grants, except that nothing rises during a pause or under a budget that stays over."""
+    devices, budgets = grants.devices, grants.budgets
+    caps = np.minimum(grants.caps, grants.ladder.request)
+    held = budgets.under(grants.over()) & ~grants.pinned | (situation.ledger.pause is not None)
+    return np.where(devices.fixed, devices.reading, np.where(held, np.minimum(caps, devices.reading), caps))
+
+
+def _next_ledger(situation: Situation, grants: Grants, records: Mapping[str, GroupRecord], stamp: str) -> Ledger:
+    site, ledger, devices, ladder = situation.site, situation.ledger, situation.devices, grants.ladder
+    # A fixed slot is counted at more than it was granted, and must not come back entitled to that.
+    grant = np.minimum(
+        np.where(devices.fixed, np.minimum(devices.table.grant, grants.caps), grants.caps), ladder.request
+    )
+    grant[devices.inventory.offline | devices.inventory.uncappable] = UNKNOWN
+    table = replace(devices.table, grant=grant, request=ladder.request, floor=ladder.floor)
+    return replace(
+        ledger,
+        caps=table,
+        groups=ledger.groups if records == ledger.groups else records,
+        documents=ledger.documents if site.documents == ledger.documents else site.documents,
+        revision=site.revision,
+        hardware=devices.hardware,
+        holds={element: hold for element, hold in ledger.holds.items() if situation.now < hold.until},
+        placement_stamp=stamp,
+    )
+
+
+def draw_by_node(devices: Devices) -> dict[str, list[int | None]]:
+    known = ~np.isnan(devices.draw)
+    if not known.any():
+        return {}
+    by_node = devices.layout.by_node(np.where(known, devices.draw.round(), UNKNOWN).astype(np.int64))
+    return {node: draws for node, draws in by_node.items() if any(draws)}

@@ -1,0 +1,35 @@
+"""Slurm jobs in the ledger run as groups like any other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from reconciler.model.documents.group import ResourceGroupSpec
+from reconciler.model.documents.settings import SlurmRule
+from reconciler.model.ledger import Job
+from reconciler.model.site import NO_BUNDLE, Group, Site
+
+
+def job_group(job_id: str) -> str:
+    return f"slurm-{job_id}"
+
+
+def with_jobs(site: Site, jobs: Mapping[str, Job]) -> Site:
+    """Slurm tells its hooks a job's nodes but not its GPUs, so a job holds them all, and jobs on one node share them."""
+    groups = {}
+    for job_id, job in jobs.items():
+        known = sorted(site.nodes.keys() & job.nodes)
+        members = {node: gpus for node in known if (gpus := tuple(range(len(site.layout.gpu_slots(node)))))}
+        if members and (name := job_group(job_id)) not in site.groups:
+            rule = _rule_for(site, job)
+            bundle = rule.policy_bundle or site.settings.global_policy_bundle or NO_BUNDLE
+            spec = ResourceGroupSpec.model_construct(external_id=job_id, policy_bundle=bundle, priority=rule.priority)
+            groups[name] = Group(name, spec, members, {}, job=True)
+    return replace(site, groups=dict(sorted({**site.groups, **groups}.items()))) if groups else site
+
+
+def _rule_for(site: Site, job: Job) -> SlurmRule:
+    for rule in site.settings.slurm.rules if site.settings.slurm else ():
+        tests = ((rule.partition, job.partition), (rule.account, job.account), (rule.qos, job.qos))
+        if all(names is None or value in names for names, value in tests):
+            return rule
+    return SlurmRule.model_construct()

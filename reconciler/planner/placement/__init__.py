@@ -1,0 +1,1 @@
+"""Decide which GPUs each group holds: quota, reclaim, placement and diversity."""

@@ -1,0 +1,21 @@
+"""The outcome of placement."""
+
+from dataclasses import dataclass, field
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.ledger import GroupRecord, GroupStatus
+from reconciler.model.plan import Move
+from reconciler.model.site import Holding
+
+
+@dataclass(frozen=True, eq=False)
+class Seating:
+    wanted: dict[str, Holding]
+    """The GPUs that each group is to have, if it gets the power."""
+    records: dict[str, GroupRecord]
+    """The ledger's records, without what their groups have lost."""
+    turned_away: dict[str, tuple[GroupStatus, str]] = field(default_factory=dict)
+    """Groups that do not get the GPUs they ask for, and why. One that is also in `wanted` runs on what it had."""
+    moves: list[Move] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    stamp: str = ""

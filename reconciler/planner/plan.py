@@ -1,0 +1,34 @@
+"""The planner's entry: from a site, a ledger and what was observed, to a plan."""
+
+from datetime import datetime
+
+from reconciler.model.diagnostics import Refusal
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import Observed
+from reconciler.model.plan import Plan
+from reconciler.model.site import Site
+from reconciler.planner.describe.describe import describe
+from reconciler.planner.devices import survey
+from reconciler.planner.jobs import with_jobs
+from reconciler.planner.options import Options
+from reconciler.planner.placement.place import place_and_power
+from reconciler.planner.power import Situation
+from reconciler.planner.records import inherited_bundle_errors, records_for
+from reconciler.planner.targets import targets_in_force
+
+
+def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options | None = None) -> Plan:
+    situation = situation_of(site, ledger, observed, now, options or Options())
+    seating, power = place_and_power(situation)
+    return describe(situation, seating, power)
+
+
+def situation_of(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options) -> Situation:
+    site = with_jobs(site, ledger.jobs)
+    records = records_for(site, ledger)
+    if errors := inherited_bundle_errors(site, records):
+        raise Refusal(errors)
+    devices = survey(site, ledger, observed, now)
+    began = survey(site, *options.began, now) if options.began else devices
+    targets = targets_in_force(site, ledger, now)
+    return Situation(site, ledger, now, options, devices, began, records, targets, observed.meters)
