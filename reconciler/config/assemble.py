@@ -1,5 +1,6 @@
 """Make a Site of the documents that were read, or refuse with everything that is wrong."""
 
+import re
 from dataclasses import replace
 from datetime import datetime
 
@@ -14,9 +15,9 @@ from reconciler.config.checks.offers import Offers
 from reconciler.config.checks.power import check_power
 from reconciler.config.checks.quota import check_flavors, check_groups, check_guarantees
 from reconciler.config.checks.references import check_references
-from reconciler.config.reading.entry import UNKNOWN, Entry
+from reconciler.config.reading.entry import UNKNOWN
 from reconciler.config.reading.shape import Reading
-from reconciler.model.diagnostics import Refusal
+from reconciler.model.diagnostics import Origin, Refusal
 from reconciler.model.documents import envelope
 from reconciler.model.documents.envelope import key_of
 from reconciler.model.documents.settings import SiteSpec
@@ -78,12 +79,20 @@ def _check(site: Site, draft: Draft, found: Findings, now: datetime) -> None:
     if whole:
         check_guarantees(site, draft, offers, found, now)
     check_diversity(site, draft, offers, found, whole=whole)
-    if site.settings.kueue and whole and not any(entry.flaws or not entry.document for entry in _for_kueue(draft)):
-        found.diagnostics += kueue.check(site)
+    if site.settings.kueue and whole:
+        _check_kueue(site, draft, found)
 
 
-def _for_kueue(draft: Draft) -> list[Entry]:
-    return [*draft.entries["Site"].values(), *draft.entries["Allocation"].values()]
+def _check_kueue(site: Site, draft: Draft, found: Findings) -> None:
+    """Its diagnostics name a field and point at the document, so they are moved to that field's line."""
+    entries = [*draft.entries["Site"].values(), *draft.entries["Allocation"].values()]
+    if any(entry.flaws or not entry.document for entry in entries):
+        return
+    starts = {entry.position.start: entry.position for entry in entries if entry.position}
+    for item in kueue.check(site):
+        position, field = starts.get(Origin(item.file or "", item.line)), re.search(r"spec(\.\w+)+", item.message)
+        line = position.origin(tuple(field[0].split("."))).line if position and field else item.line
+        found.diagnostics.append(replace(item, line=line))
 
 
 def _knows_every_node(site: Site, draft: Draft, found: Findings) -> bool:

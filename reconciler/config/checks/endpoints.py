@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from reconciler.config.checks.draft import Draft
 from reconciler.config.checks.findings import Findings
-from reconciler.config.reading.entry import UNKNOWN, Entry
+from reconciler.config.reading.entry import Entry
 from reconciler.config.reading.lines import FieldPath
 from reconciler.config.wording import show_value
 from reconciler.model.documents.drivers import Endpoint, NvmlDriver, RedfishDriver
@@ -60,7 +60,7 @@ def _addresses(
         message = "is given with caFile; expected one way to trust the certificate, not both"
         found.error(entry, (*path, "fingerprint"), "invalid-value", message)
     addresses = {}
-    for node in nodes if endpoint.url != UNKNOWN else ():
+    for node in nodes:
         url = endpoint.url.replace(_PLACEHOLDER, node) if node else endpoint.url
         try:
             addresses[node] = _address(url, endpoint)

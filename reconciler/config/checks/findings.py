@@ -49,15 +49,18 @@ class Findings:
         return any(not text or any(kind in text for kind in kinds) for text in self.lost)
 
     def _may_be_lost(self, name: str) -> bool:
-        if name == UNKNOWN or not self.lost:
-            return name == UNKNOWN
-        words, stems = self._lost_names
-        return "" in self.lost or name.startswith(stems) or all(word in words for word in re.findall(r"[\w.-]+", name))
+        if name == UNKNOWN:
+            return any(diagnostic.severity == "error" for diagnostic in self.diagnostics)
+        if not self.lost:
+            return False
+        words = self._lost_words
+        in_range = any(name[: digit.start()] + "[" in words for digit in re.finditer(r"\d", name))
+        return "" in self.lost or in_range or all(word in words for word in re.findall(r"[\w.-]+", name))
 
     @cached_property
-    def _lost_names(self) -> tuple[set[str], tuple[str, ...]]:
-        words = set(re.findall(r"[\w.-]+\[?", "\n".join(self.lost)))
-        return words, tuple(word[:-1] for word in words if word.endswith("["))
+    def _lost_words(self) -> set[str]:
+        """The stem of a range keeps its bracket."""
+        return set(re.findall(r"[\w.-]+\[?", "\n".join(self.lost)))
 
     def _hint(self, name: str, what: str, valid: Collection[str]) -> str:
         if (what, name) not in self._hints:

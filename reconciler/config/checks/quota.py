@@ -1,4 +1,4 @@
-"""Check placements, activations, allocations and Kueue's flavors against what the nodes offer."""
+"""Check placements, activations and allocations against what the nodes offer."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -8,7 +8,7 @@ from reconciler.config.checks.findings import Findings
 from reconciler.config.checks.offers import Offers
 from reconciler.config.reading.entry import UNKNOWN, Entry
 from reconciler.config.wording import did_you_mean, show_some
-from reconciler.model.documents.envelope import AllocationDocument, SiteDocument
+from reconciler.model.documents.envelope import AllocationDocument
 from reconciler.model.documents.group import Placement
 from reconciler.model.site import Group, Site
 from reconciler.model.units import format_time
@@ -75,10 +75,6 @@ def check_flavors(draft: Draft, offers: Offers, found: Findings) -> None:
         return
     if any(entry.document is None for entry in draft.entries["DeviceModel"].values()):
         return
-    for entry, settings in draft.each(SiteDocument):
-        if kueue := settings.spec.kueue:
-            found.dangling(entry, ("spec", "kueue", "flavors"), kueue.flavors, "flavor", offers.flavors)
-            found.dangling(entry, ("spec", "kueue", "nodeLabels"), kueue.node_labels, "flavor", offers.flavors)
     for entry, allocation in draft.each(AllocationDocument):
         for resource, counts in allocation.spec.resources.items():
             found.dangling(entry, ("spec", "resources", resource), counts, "flavor", offers.flavors)

@@ -1,5 +1,6 @@
 """Turn pydantic's errors into faults: the field that is wrong, and what an operator should be told."""
 
+import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, get_args, get_origin
@@ -86,7 +87,9 @@ def describe(fault: Fault) -> tuple[str, str]:
     kind, value, where = fault.details["type"], fault.details["input"], show_path(fault.path)
     key = str(fault.path[-1]) if fault.path else ""
     if fault.unknown:
-        return "unknown-key", f"unknown key {where}{_unknown(key, fault.owner)}"
+        # Without a space after its colon, a key swallows its value, which may be a secret.
+        key = re.sub(r"([:=]).+", r"\1…", key)
+        return "unknown-key", f"unknown key {show_path((*fault.path[:-1], key))}{_unknown(key, fault.owner)}"
     if kind == "missing":
         return "missing-key", f"{where} is required{_about(key, fault.owner)}"
     if kind == "union_tag_not_found":
@@ -107,7 +110,7 @@ def _unknown(key: str, owner: type[BaseModel]) -> str:
         hint = " (no secret belongs in YAML: `credentials` names environment variables)"
     elif ":" in key:
         hint = " (put a space after the colon)"
-    elif key.isdecimal():
+    elif key[:1].isdecimal():
         hint = " (inside { }, a comma ends a value: write numbers with a point and no separators, and quote lists)"
     return f"{hint}; expected one of {', '.join(valid)}"
 

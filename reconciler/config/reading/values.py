@@ -107,10 +107,13 @@ class _Builder:
         for event in events:
             if type(event) is MappingEndEvent:
                 break
-            key = read(event, depth)
-            if type(key) is not str:
-                key = self.odd_key(key, event)
-            value = read(next(events), depth)
+            # Nearly every key and value is plain text, which is not worth a call.
+            if type(event) is not ScalarEvent or event.anchor or event.ctag or "[" in (key := event.value):
+                key = self.key(event, depth)
+            item = next(events)
+            value = item.value if type(item) is ScalarEvent else ""
+            if value in _NULLS or "[" in value or item.anchor or item.ctag:
+                value = read(item, depth)
             if key in mapping:
                 message = f"duplicate key {key}; expected each key once (put --- between documents)"
                 self.problems.append(error("duplicate-key", message, self.origin(event)))
@@ -120,9 +123,9 @@ class _Builder:
                 mapping[key] = value
         return merged | mapping if merged else mapping
 
-    def odd_key(self, key: Any, event: Any) -> str:
-        if key is None and type(event) is ScalarEvent:
-            return str(event.value)
+    def key(self, event: Any, depth: int) -> str:
+        if isinstance(key := self.value(event, depth), str):
+            return key
         message = "a key must be plain text; quote a value that starts with { or ["
         raise refusal("syntax", message, self.origin(event))
 

@@ -1,0 +1,95 @@
+"""Find the table of nodes in a CSV file, as spreadsheets save one."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from reconciler.model.diagnostics import Origin, refusal
+
+_LIMIT = r"(?:max)?(?:power)?(?:limit|capacity|rating|budget|power|max)"
+_FEED = r"(?:power)?(?:feed|pdu|busway|circuit|parent)s?"
+# Matched against a heading in lower case, with only its letters and digits. Group 1 tells feed A from feed B.
+_COLUMNS = {
+    "node": r"(?:node|host|server|system|machine|device)?(?:name|id)s?|(?:node|host|server|system|machine|device)s?",
+    "rack": r"(?:rack|cabinet)(?:name|id|no|number)?",
+    "model": r"(?:device|server|node|system|hardware)?(?:model|type)(?:name)?|hardware|sku",
+    "bmc": r"(?:bmc|ipmi|redfish|idrac|ilo|oob)(?:ip|host|hostname)?(?:address|addr|url)?|address|url",
+    "credentials": r"credentials",
+    "rack limit": rf"(?:rack|cabinet){_LIMIT}?",
+    "feed": rf"{_FEED}([a-z]|\d+)?|([a-z]|primary|secondary){_FEED}",
+    "feed limit": rf"{_FEED}([a-z]|\d+)?{_LIMIT}?|([a-z]|primary|secondary){_FEED}{_LIMIT}?",
+}
+_UNIT = re.compile(r"(?<![a-z])(?:in\s+)?(kw|mw|w|watts|kva|va|amps)\W*$", re.I)
+_EMPTY = {"-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
+_TITLE_ROWS = 50
+
+
+class Column(NamedTuple):
+    heading: str
+    role: str = ""
+    side: str = ""
+    """Which of several feeds it is about."""
+    unit: str = ""
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    rows: list[tuple[int, list[str]]]
+    """Each with its line, and with at least a cell for each column."""
+
+
+def read_table(text: str, file: str) -> Table:
+    declared = re.match(r'"?sep=(.)"?[^\n]*\n', text, re.I)
+    if declared:
+        text = "\n" + text[declared.end() :]
+    top = "\n".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS])
+    best: tuple[int, str, int, list[Column]] = 1, "", 0, []
+    for delimiter in declared[1] if declared else ",;\t|":
+        for line, cells in _rows(top, delimiter, file, strict=False):
+            columns = [_column(cell) for cell in cells]
+            roles = {column.role for column in columns} - {""}
+            if "node" in roles and len(roles) > best[0]:
+                best = len(roles), delimiter, line, columns
+    _, delimiter, start, columns = best
+    if not columns:
+        message = "no header row was found; expected a column named node, and others such as rack, model, feeds and bmc"
+        raise refusal("import", message, Origin(file, 1))
+    headings = [column.heading for column in columns]
+    rows = [
+        (line, ["" if cell.lower() in _EMPTY else cell for cell in cells] + [""] * (len(columns) - len(cells)))
+        for line, cells in _rows(text, delimiter, file, strict=True)
+        if line > start and any(cells) and cells != headings and not cells[0].startswith("# ")
+    ]
+    return Table(columns, rows)
+
+
+def _rows(text: str, delimiter: str, file: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    # The reader takes a space after a closing quote for a broken quote.
+    text = re.sub(rf'" +(?={re.escape(delimiter)}|$)', '"', text, flags=re.M)
+    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict), 1
+    try:
+        for cells in reader:
+            yield line, [_cell(cell) for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as problem:
+        if strict:
+            raise refusal("import", f"not valid CSV: {problem}; check its quotes", Origin(file, line)) from None
+
+
+def _cell(cell: str) -> str:
+    """Without invisible characters, or the marks that keep a spreadsheet from reading text as a number."""
+    cell = re.sub("[\u200b\ufeff\x1a]", "", unicodedata.normalize("NFKC", cell)).strip()
+    return re.sub(r'^="(.*)"$', r"\1", cell).removeprefix("'")
+
+
+def _column(heading: str) -> Column:
+    unit = _UNIT.search(heading)
+    key = re.sub(r"[\W_]", "", re.sub(r"\(.*\)", "", heading[: unit.start()] if unit else heading).lower())
+    for role, pattern in _COLUMNS.items():
+        if (match := re.fullmatch(pattern, key)) and (not unit or role.endswith("limit")):
+            side = next(filter(None, match.groups()), "")
+            return Column(heading, role, side, unit[1].replace("atts", "") if unit else "")
+    return Column(heading)
