@@ -1,0 +1,1 @@
+"""Give each Slurm job a group for as long as it runs."""
