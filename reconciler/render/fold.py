@@ -78,8 +78,13 @@ def fold_actions(plan: Plan) -> list[Fold]:
             folds.append(Fold(alike, fold(by_group), fold(nodes), each * len(nodes)))
         else:
             folds += (Fold(alike, group, fold(own), each * len(own)) for group, own in by_group.items())
-    folds.sort(key=lambda f: (_VERB_ORDER[f.alike.verb], not f.groups, f.groups, f.alike.reason, f.nodes))
-    return folds
+    return sorted(folds, key=_order)
+
+
+def _order(folded: Fold) -> tuple[int, bool, str, str, str]:
+    # Without its bracket, a range sorts where its first name would.
+    alike, groups, nodes, _ = folded
+    return _VERB_ORDER[alike.verb], not groups, groups, alike.reason, nodes.replace("[", "")
 
 
 def steps_of(plan: Plan) -> tuple[Step, ...]:

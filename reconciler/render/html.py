@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -11,7 +12,7 @@ from markupsafe import Markup
 
 from reconciler.model.history import PassRecord
 from reconciler.model.plan import GroupReport, Plan
-from reconciler.model.units import format_duration, format_time, format_watts
+from reconciler.model.units import format_time, format_watts
 from reconciler.render import phrases
 from reconciler.render.fold import fold_caps, fold_holding
 from reconciler.render.notable import by_priority, fullness, gravest_first, tightest, tightest_first
@@ -38,6 +39,7 @@ def status_page(plan: Plan, history: Sequence[PassRecord], *, refresh: int | Non
         gpus=sum(plan.site.layout.gpus),
         provisioned=int(plan.caps[~plan.site.layout.is_cpu].clip(0).sum()),
         draws=draws,
+        measured=bool(draws) or any(budget.measured is not None for budget in plan.budgets),
         active=active,
         tightest=tightest(plan.budgets, _TIGHTEST),
         tree=power_tree(plan),
@@ -79,6 +81,14 @@ def _power(watts: float) -> str:
     return format_watts(round(watts))
 
 
+def _roughly(span: timedelta) -> str:
+    seconds = span.total_seconds()
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return phrases.count(round(seconds / size), unit)
+    return phrases.count(round(seconds), "second")
+
+
 def _shown(value: object) -> object:
     return phrases.visible(value) if type(value) is str else value
 
@@ -96,7 +106,7 @@ def _template() -> Template:
     environment.filters.update(
         caps=phrases.caps_text,
         counted=phrases.count,
-        duration=format_duration,
+        roughly=_roughly,
         fullness=fullness,
         holding=fold_holding,
         margin=phrases.margin_text,

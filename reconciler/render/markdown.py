@@ -132,15 +132,15 @@ def _impact(plan: Plan) -> Section:
     def line(group: str | None) -> str:
         report = plan.groups.get(group or "")
         return row(
-            _group(group),
-            name(report.tenant) if report and report.tenant else "",
+            _group(group) + (f" of {name(report.tenant)}" if report and report.tenant else ""),
             str(report.priority) if report else "",
-            f"{gpus[group]:+,}" if gpus[group] else "",
+            *([f"{gpus[group]:+,}" if gpus[group] else ""] if plan.moves else []),
             signed_watts(watts[group]),
             f"{format_watts(report.granted_watts)} of {format_watts(report.requested_watts)}" if report else "",
         )
 
-    titles = header("<<>>>>", "Group", "Tenant", "Priority", "GPUs", "Caps", "Granted of requested")
+    columns = ["Priority", *(["GPUs"] if plan.moves else []), "Change of caps", "Granted of requested"]
+    titles = header("<" + ">" * len(columns), "Group", *columns)
     return Section("Who loses and who gains", "group", 1, len(affected), map(line, affected), titles)
 
 
@@ -242,5 +242,5 @@ def _quotas(quotas: Sequence[QuotaReport]) -> Section:
 
 
 def _upcoming(plan: Plan) -> Section:
-    lines = (f"- {format_time(event.at)} {name(event.name)}: {prose(event.description)}" for event in plan.upcoming)
+    lines = (f"- {format_time(event.at)}: {prose(event.description)}" for event in plan.upcoming)
     return Section("Upcoming", "event", 8, len(plan.upcoming), lines)

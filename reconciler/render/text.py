@@ -168,8 +168,8 @@ def _caps(terminal: Terminal, plan: Plan) -> list[str]:
 
 
 def _upcoming(terminal: Terminal, plan: Plan) -> list[str]:
-    rows = [Row((format_time(event.at), event.name, event.description)) for event in plan.upcoming[:_EVENTS_IN_STATUS]]
-    return terminal.table(rows, "<<<") + _more(terminal, len(plan.upcoming) - len(rows), "later event")
+    rows = [Row((format_time(event.at), event.description)) for event in plan.upcoming[:_EVENTS_IN_STATUS]]
+    return terminal.table(rows, "<<") + _more(terminal, len(plan.upcoming) - len(rows), "later event")
 
 
 def _more(terminal: Terminal, number: int, noun: str) -> list[str]:

@@ -45,10 +45,10 @@ def test_the_summary_comes_first_and_then_who_loses_most():
     )
     lines = plan_markdown(taking).splitlines()
     assert lines[0].startswith("**Plan: 1 group preempted; 16 caps to lower (-3,200 W), 8 caps to raise (+4,000 W).")
-    assert [line.split(" | ")[:5] for line in lines[6:9]] == [
-        ["| `guest`", "`lab`", "0", "-8", "0 W"],
-        ["| `batch`", "", "9", "", "-3,200 W"],
-        ["| `prod`", "", "0", "", "+4,000 W"],
+    assert [line.split(" | ")[:4] for line in lines[6:9]] == [
+        ["| `guest` of `lab`", "0", "-8", "0 W"],
+        ["| `batch`", "9", "", "-3,200 W"],
+        ["| `prod`", "0", "", "+4,000 W"],
     ]
     assert "| steal | `batch` | `node[2-3]` GPUs 0-7 | 700 → 500 W | -3,200 W | rack is full |" in lines
 
