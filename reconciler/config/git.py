@@ -54,7 +54,7 @@ def revision_of(path: Path) -> Revision | None:
         with _repository_above(path) as repository:
             revision = _describe(repository, resolve(repository, "HEAD"))
             prefix = repository_prefix(path)
-            options = "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=traditional"
+            options = "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching"
             status = repository.git.status(*options, "--", prefix or ".")
     except Refusal:
         return None

@@ -64,6 +64,8 @@ def _size(pattern: _Pattern) -> int:
 
 @lru_cache(maxsize=4096)
 def _patterns(text: str) -> list[_Pattern]:
+    if text.count(",") + text.count("[") > MAX_NAMES:
+        raise ValueError(f"expected at most {MAX_NAMES:,} names; this list has more")
     if re.search(r"[\[\]]", _BRACKETS.sub("", text)):
         raise ValueError("the brackets do not pair up; expected a range such as node[001-004,009]")
     items = [item.strip() for item in _ITEM.findall(text) if item.strip()]
@@ -123,5 +125,5 @@ def fold_numbers(numbers: Iterable[int]) -> str:
 def nearest(name: str, valid: Iterable[str]) -> str | None:
     """The valid spelling closest to a wrong one, if any is close."""
     by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}
-    close = get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
+    close = get_close_matches(name[:MAX_NAME_LENGTH].lower(), by_lower, n=1, cutoff=0.5)
     return by_lower[close[0]] if close else None

@@ -95,7 +95,7 @@ def parse_duration(value: object) -> float:
     text = str(value).strip().lower()
     if re.fullmatch(r"\d{1,12}(\.\d{1,9})?", text, re.A):
         text += "s"
-    if not text or _DURATION_PART.sub("", text):
+    if not 0 < len(text) < 100 or _DURATION_PART.sub("", text):
         raise ValueError("expected a duration such as 500ms, 2s, 5m, 1h30m or 7d")
     seconds = sum((Decimal(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text)), Decimal())
     if seconds > MAX_SECONDS:

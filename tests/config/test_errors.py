@@ -65,7 +65,7 @@ SHAPE = {
         "invalid-value",
         "lots",
     ),
-}  # fmt: skip
+}
 
 SYNTAX = {
     "duplicate key": (group("members: n1\npriority: 1\npriority: 2 #!"), "duplicate-key", "priority"),
@@ -73,6 +73,7 @@ SYNTAX = {
     "conflict": (group("members: n1") + "<<<<<<< HEAD #!\n  a: 1\n=======\n>>>>>>> b\n", "merge-conflict", "conflict"),
     "bare range": (group("members: [n[1-4]] #!"), "syntax", 'quote it as "n[1-4]"'),
     "bare placeholder": (reached("{type: redfish, url: https://{node}-bmc}"), "syntax", "quote"),
+    "no-break space": (group("members:\xa0n1 #!\npriority: 1"), "syntax", "no-break"),
     "open quote": (group('members: "n1 #!\npriority: 1'), "syntax", "quoted"),
     "control character": (group("members: n1\x07 #!"), "syntax", "U+0007"),
     "tag": (group("members: !!python/object/apply:os.getcwd [] #!"), "syntax", "tag"),
@@ -90,7 +91,7 @@ SYNTAX = {
     ),
     "range bomb": (group("members: [" + '"n[1-199999]", ' * 500 + "] #!"), "too-large", "ranges"),
     "aliased range bomb": (group('members: [&r "n[1-199999]", ' + "*r, " * 500 + "] #!"), "too-large", "ranges"),
-}  # fmt: skip
+}
 
 GRAPH = {
     "duplicate document": (group("members: n1") + named(group("members: n1")), "duplicate", "case.yaml:2"),
@@ -137,9 +138,17 @@ GRAPH = {
     "this machine twice": (reached("nvml", "x[1-2]"), "duplicate", "this machine"),
     "one SSH host twice": (reached("{type: nvml, host: h}", "x[1-2]"), "duplicate", "h:22"),
     "option for a host": (reached("{type: nvml, host: -oX}"), "invalid-value", "-oX"),
-    "two trusts": (reached(f"{{type: redfish, url: 'https://b', caFile: f, fingerprint: {'ab' * 32}}}"), "invalid-value", "caFile"),
-    "meter": (doc("Topology/t", "elements:\n  - {name: m, limit: 1, meter: {url: 'http://m'}} #!"), "invalid-url", "http"),
-}  # fmt: skip
+    "two trusts": (
+        reached(f"{{type: redfish, url: 'https://b', caFile: f, fingerprint: {'ab' * 32}}}"),
+        "invalid-value",
+        "caFile",
+    ),
+    "meter": (
+        doc("Topology/t", "elements:\n  - {name: m, limit: 1, meter: {url: 'http://m'}} #!"),
+        "invalid-url",
+        "http",
+    ),
+}
 
 GROUPS = {
     "member": (group("members:\n  - n1\n  - n55 #!"), "dangling-name", "n55"),
@@ -148,61 +157,85 @@ GROUPS = {
     "GPU twice": (group("members:\n  - n1\n  - {node: n1, gpus: [3]} #!"), "duplicate", "n1"),
     "overlap": (
         group("members: n[1-2]", "early") + group("members: [{node: n2, gpus: [1]}] #!", "late"),
-        "overlap", "n2", "early", "late",
+        "overlap",
+        "n2",
+        "early",
+        "late",
     ),
     "bundle on members": (HOT + group("members: n[1-4]\npolicyBundle: hot"), "out-of-range", "900W", "200W to 700W"),
     "bundle on a topology": (
-        HOT + nodes("{names: x, model: dgx-h200, driver: sim}", bundle="policyBundle: hot"), "out-of-range", "dgx-h200",
+        HOT + nodes("{names: x, model: dgx-h200, driver: sim}", bundle="policyBundle: hot"),
+        "out-of-range",
+        "dgx-h200",
     ),
     "bundle on a placement": (HOT + group("policyBundle: hot\nplacement: {flavor: h100, replicas: 1}"), "out-of-range"),
     "built-in bundle": (
         doc("DeviceModel/m", "flavor: f\ngpus: {count: 1, min: 90, max: 100}")
         + nodes("{names: x, model: m, driver: sim}", bundle="policyBundle: MaxQ #!"),
-        "out-of-range", "MaxQ", "70W",
+        "out-of-range",
+        "MaxQ",
+        "70W",
     ),
     "node target": (
         doc("PolicyBundle/b", "limits: {node: {target: 5kW}} #!") + group("members: n1\npolicyBundle: b"),
-        "out-of-range", "6200W",
+        "out-of-range",
+        "6200W",
     ),
     "limits of a stranger": (group(f"members: n1\ngpuLimits:\n  n2: {EIGHT(500)} #!"), "dangling-name", "n2"),
     "too few limits": (group("members: n1\ngpuLimits:\n  n1: [500] #!"), "invalid-value", "n1", "expected 8"),
     "limit too low": (group(f"members: n[1-2]\ngpuLimits:\n  n[1-2]: {EIGHT(150)} #!"), "out-of-range", "150", "200"),
     "over its share": (
         group(f"members: n1\npolicyBundle: MaxQ\nsharedGpuEnable: no\ngpuLimits:\n  n1: {EIGHT(500)} #!"),
-        "over-own-share", "4000W", "3920W",
+        "over-own-share",
+        "4000W",
+        "3920W",
     ),
     "minimum": (group("members: n1\nsharedGpuMinimum: 701 #!"), "out-of-range", "700W"),
     "activation": (group("members: n[1-2]\nactivation: {atLeastNodes: 3} #!"), "out-of-range", "at most 2"),
     "renamed bundle": (named(doc("PolicyBundle/b", metadata="renamedFrom: a")), "invalid-value", "ResourceGroup"),
     "renamed from a present group": (
-        group("members: n1", "a") + named(group("members: n2", "b", "renamedFrom: a")), "invalid-value", "still exists",
+        group("members: n1", "a") + named(group("members: n2", "b", "renamedFrom: a")),
+        "invalid-value",
+        "still exists",
     ),
     "renamed twice": (
         group("members: n1", "a", "renamedFrom: z") + named(group("members: n2", "b", "renamedFrom: z")),
-        "invalid-value", "one successor",
+        "invalid-value",
+        "one successor",
     ),
-}  # fmt: skip
+}
 
 QUOTA = {
     "flavor": (group("placement:\n  replicas: 1\n  flavor: h200 #!"), "dangling-name", "h200"),
-    "whole GPUs of a sliced node": (group("placement: {flavor: gh200, replicas: 1} #!"), "dangling-name", "mig-1g.24gb"),
+    "whole GPUs of a sliced node": (
+        group("placement: {flavor: gh200, replicas: 1} #!"),
+        "dangling-name",
+        "mig-1g.24gb",
+    ),
     "perReplica": (group("placement:\n  flavor: h100\n  replicas: 1\n  perReplica: 9 #!"), "out-of-range", "at most 8"),
     "guarantees": (allocation("a", 30, mark="#!") + allocation("b", 3), "over-guaranteed", "33", "32", "a: 30", "h100"),
     "guarantees, later": (
-        allocation("a", 30) + allocation("b", 3, "startsAt: 2030-01-01T00:00:00Z", "#!"), "over-guaranteed", "2030-01-01",
+        allocation("a", 30) + allocation("b", 3, "startsAt: 2030-01-01T00:00:00Z", "#!"),
+        "over-guaranteed",
+        "2030-01-01",
     ),
     "slices": (allocation("a", 5, "", "#!", "nvidia.com/mig-1g.24gb", "gh200"), "over-guaranteed", "has 4"),
     "sliced GPUs are not whole": (allocation("a", 1, "", "#!", flavor="gh200"), "over-guaranteed", "has 0"),
     "allocation's flavor": (allocation("a", 0, "", "#!", flavor="H100"), "dangling-name", "h100?"),
     "tenant on Kueue's flavor": (
-        doc("Site/s", "kueue: {flavors: h100}") + group("members: n1\ntenant: lab #!"), "kueue-flavor", "h100",
+        doc("Site/s", "kueue: {flavors: h100}") + group("members: n1\ntenant: lab #!"),
+        "kueue-flavor",
+        "h100",
     ),
-    "Kueue's flavor": (doc("Site/s", "kueue:\n  flavors: [h10] #!"), "unknown-name", "h10"),
+    "Kueue's flavor": (doc("Site/s", "kueue:\n  flavors: [h10] #!"), "dangling-name", "h10"),
     "scope": (rule("dimension: h100\nscope: rak #!"), "dangling-name", "rack?"),
     "dimension": (rule("scope: host\ndimension: taskcount #!"), "dangling-name", "task_count?"),
-    "scope item": (rule("scope: rack\ndimension: h100\nlimit:\n  scopeItemLimits:\n    a: 1\n    z: 1 #!"), "dangling-name"),
+    "scope item": (
+        rule("scope: rack\ndimension: h100\nlimit:\n  scopeItemLimits:\n    a: 1\n    z: 1 #!"),
+        "dangling-name",
+    ),
     "filter": (rule("scope: node\ndimension: h100\nfilter: {exclude: [n9]} #!"), "dangling-name", "n9"),
-}  # fmt: skip
+}
 
 CASES = SHAPE | SYNTAX | GRAPH | GROUPS | QUOTA
 
@@ -218,7 +251,9 @@ def test_one_mistake_gets_one_error_on_its_line(tmp_path, case):
 USES_X = group("members: x[1-2]\npolicyBundle: MaxP") + allocation("a", 48)
 TOGETHER = {
     "a bad value hides no dangling name beside it": group("members: n9 #!\npriority: -1 #!\npolicyBundle: nope #!"),
-    "nor one in another item": nodes("{names: x, model: gb200, driver: what} #!", "{names: y, model: z, driver: sim} #!"),
+    "nor one in another item": nodes(
+        "{names: x, model: gb200, driver: what} #!", "{names: y, model: z, driver: sim} #!"
+    ),
     "nor a value out of range": HOT + "  colour: red #!\n" + group("members: n1\npolicyBundle: hot"),
     "a bad element still exists": doc("Topology/t", "elements:\n  - {name: x, limit: lots} #!")
     + doc("LoadTarget/t", "element: x\nlimit: 1")
@@ -232,11 +267,15 @@ TOGETHER = {
     "a bad model still exists": doc("DeviceModel/m", "flavor: h100\ngpus: {count: many, min: 1, max: 2} #!")
     + nodes("{names: 'x[1-2]', model: m, driver: sim}")
     + USES_X,
-    "a bad bundle still exists": doc("PolicyBundle/b", "limits: {gpu: {target: x}} #!") + group("members: n1\npolicyBundle: b"),
-    "a misspelt policyBundle is not also missing": nodes("{names: x, model: gh200, driver: nvml}", bundle="policyBundel: none #!"),
+    "a bad bundle still exists": doc("PolicyBundle/b", "limits: {gpu: {target: x}} #!")
+    + group("members: n1\npolicyBundle: b"),
+    "a misspelt policyBundle is not also missing": nodes(
+        "{names: x, model: gh200, driver: nvml}", bundle="policyBundel: none #!"
+    ),
     "a bad `active` makes no overlap": group("members: n1", "a") + group("members: n1\nactive: flase #!"),
-    "a bad index makes no overlap": group("members: {node: n1, gpus: 0}", "a") + group("members: {node: n1, gpus: x} #!"),
-}  # fmt: skip
+    "a bad index makes no overlap": group("members: {node: n1, gpus: 0}", "a")
+    + group("members: {node: n1, gpus: x} #!"),
+}
 
 
 @pytest.mark.parametrize("case", TOGETHER)

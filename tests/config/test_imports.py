@@ -19,6 +19,7 @@ SAVED = {
     "sep line": "sep=;\n" + SEMICOLONS,
     "blank, repeated and total rows": SHEET.replace("\nn2", f"\n,,,\n\n{SHEET.splitlines()[0]}\nn2") + "Total,,2\n",
     "synonyms": SHEET.replace("node,rack,model,feeds,bmc", " Host Name ,CABINET,Server Type,PDUs,BMC IP Address"),
+    "exponents": SHEET.replace("100kW", "1.000E+05"),
     "slashes": SHEET.replace('"fa, fb"', "fa / fb"),
     "a range": SHEET.replace("n1,", "n[1-2],").replace("n1-", "{node}-").rpartition("n2,")[0],
     "a column for each feed, and merged cells": """\

@@ -39,6 +39,7 @@ FORMS = {
     "range": CLEAN.replace("[n1, n2]", "n[1-2]"),
     "units": CLEAN.replace("300W", "' 0.3 KW '"),
     "empty values": CLEAN + "  tenant:\n  workload: ~\n  gpuLimits: null\n  activation:\n",
+    "empty annotation": group(SPEC, metadata="annotations: {note: ~}"),
     "standard tags": CLEAN.replace("10", "!!int 10"),
 }
 
@@ -170,24 +171,33 @@ def test_a_cache_keeps_unchanged_files_only(tmp_path):
     assert list(cache.files) == ["job.yaml"]
 
 
-RICH = BASE + CLEAN + "".join([
-    doc("Site/s", "step: 5\nkueue: {flavors: gh200}\nslurm: {rules: [{qos: a, policyBundle: b}]}"),
-    doc("DeviceModel/m", "flavor: f\ngpus: {count: 2, min: 1, max: 900}\ncpus: {count: 1, min: 1, max: 9}"),
-    doc("PolicyBundle/b", "limits: {gpu: {target: 80%, floor: 300}, node: {target: 9kW}}\ndpm: {strategy: proportional}"),
-    doc("Topology/t", """
+EVERY_KIND = {
+    "Site/s": "step: 5\nkueue: {flavors: gh200}\nslurm: {rules: [{qos: a, policyBundle: b}]}",
+    "DeviceModel/m": "flavor: f\ngpus: {count: 2, min: 1, max: 900}\ncpus: {count: 1, min: 1, max: 9}",
+    "PolicyBundle/b": "limits: {gpu: {target: 80%, floor: 300}, node: {target: 9kW}}\ndpm: {strategy: proportional}",
+    "Topology/t": """
         policyBundle: b
         surviveLossOf: [e]
         elements: [{name: e, limit: 1MW, meter: {url: "https://m"}}, {name: d, limit: 1MW, parents: e}]
         nodes:
           - {names: "x[1-2]", model: m, labels: {b: 1, a: 2}, driver: {type: redfish, url: "https://{node}"}}
           - {names: w, model: m, driver: {type: nvml, host: w}}
-    """),
-    group("members: [x1, {node: x2, gpus: [0]}]\npolicyBundle: b\ngpuLimits: {x1: [5, 5]}\nsharedGpuEnable: no", "own"),
-    group("placement: {flavor: h100, replicas: {min: 1, max: 2}, selector: {rack: a}}\nactivation: {atLeastNodes: 1}", "p"),
-    doc("LoadTarget/t", "element: e\nlimit: 1kW\nstart: 2027-01-01T00:00:00Z\nend: 2028-01-01T00:00:00Z"),
-    doc("Allocation/a", "group: lab\nresources: {nvidia.com/gpu: {h100: 2}}"),
-    doc("GroupDiversity/r", "scope: rack\npartition: job\ndimension: h100\nlimit: {scopeItemLimits: {a: 2}}"),
-])  # fmt: skip
+    """,
+    "ResourceGroup/own": """
+        members: [x1, {node: x2, gpus: [0]}]
+        policyBundle: b
+        gpuLimits: {x1: [5, 5]}
+        sharedGpuEnable: no
+    """,
+    "ResourceGroup/placed": """
+        placement: {flavor: h100, replicas: {min: 1, max: 2}, selector: {rack: a}}
+        activation: {atLeastNodes: 1}
+    """,
+    "LoadTarget/t": "element: e\nlimit: 1kW\nstart: 2027-01-01T00:00:00Z\nend: 2028-01-01T00:00:00Z",
+    "Allocation/a": "group: lab\nresources: {nvidia.com/gpu: {h100: 2, f: 1}}",
+    "GroupDiversity/r": "scope: rack\npartition: job\ndimension: h100\nlimit: {scopeItemLimits: {a: 2}}",
+}
+RICH = BASE + CLEAN + "".join(doc(key, spec) for key, spec in EVERY_KIND.items())
 
 
 def rich_documents():

@@ -15,7 +15,8 @@ def doc(key, spec="", metadata=""):
     """A document from `Kind/name` and its spec's YAML."""
     kind, name = key.split("/")
     body = "".join(f"  {line}\n" for line in dedent(spec).strip("\n").splitlines())
-    return f"---\napiVersion: reconciler/v1\nkind: {kind}\nmetadata: {{name: {name}{metadata and ', ' + metadata}}}\nspec:\n{body}"
+    metadata = f"name: {name}, {metadata}" if metadata else f"name: {name}"
+    return f"---\napiVersion: reconciler/v1\nkind: {kind}\nmetadata: {{{metadata}}}\nspec:\n{body}"
 
 
 def group(spec, name="job", metadata=""):

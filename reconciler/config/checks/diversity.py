@@ -22,7 +22,7 @@ def check_diversity(site: Site, draft: Draft, offers: Offers, found: Findings, *
         if rule.scope != "node":
             scopes = ["node", "host", *sorted(offers.labelled)]
             if whole:
-                found.dangling(entry, ("spec", "scope"), [rule.scope], "label of any node", scopes)
+                found.dangling(entry, ("spec", "scope"), [rule.scope], "node label", scopes)
             if not whole or rule.scope not in offers.labelled:
                 continue
             items = offers.labelled[rule.scope]

@@ -40,8 +40,8 @@ class Findings:
         wrong = [name for name in names if name not in valid and not self._may_be_lost(name)]
         for batch in [wrong] if len(wrong) > 4 else [[name] for name in wrong]:
             shown = show_value(fold(batch))
-            allowed = f"expected one of {show_some(valid)}" if valid else "there is none"
-            message = f"names {shown}, which is no {what}{self._hint(batch[0], what, valid)}; {allowed}"
+            allowed = f"expected one of {show_some(valid)}" if valid else "the config has none"
+            message = f"names {shown}, which is not a known {what}{self._hint(batch[0], what, valid)}; {allowed}"
             self.error(entry, path, "dangling-name", message, batch[0])
 
     def may_have_lost(self, *kinds: str) -> bool:

@@ -36,7 +36,7 @@ def _check_placement(entry: Entry, placement: Placement, offers: Offers, found: 
             found.error(entry, (*path, "resource"), "dangling-name", message)
         else:
             flavors = sorted({offered for offered, _ in offers.totals})
-            found.dangling(entry, (*path, "flavor"), [flavor], "flavor of any node", flavors)
+            found.dangling(entry, (*path, "flavor"), [flavor], "node flavor", flavors)
         return
     selected = offers.selected(placement)
     if not selected:

@@ -134,7 +134,7 @@ def _watts(column: Column, cell: str) -> float:
         text = text.replace(",", "")
     elif re.search(r"\d\.\d{3}[.,]", text):
         text = text.replace(".", "").replace(",", ".")
-    elif re.match(r"[1-9]\d{0,2}[.,]\d{3}(?!\d)", text):
+    elif re.match(r"[1-9]\d{0,2}[.,]\d{3}(?![\deE])", text):
         raise ValueError(f"{about}, which is ambiguous; write it with no thousands separator, or fewer decimals")
     bare = text[-1].isdigit()
     try:

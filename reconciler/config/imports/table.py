@@ -22,7 +22,7 @@ _COLUMNS = {
     "feed": rf"{_FEED}([a-z]|\d+)?|([a-z]|primary|secondary){_FEED}",
     "feed limit": rf"{_FEED}([a-z]|\d+)?{_LIMIT}?|([a-z]|primary|secondary){_FEED}{_LIMIT}?",
 }
-_UNIT = re.compile(r"(?<![a-z])(?:in\s+)?(kw|mw|w|watts|kva|va|amps)\W*$", re.I)
+_UNIT = re.compile(r"(?<![a-z])(?:in\s+)?([km] ?w|w|watts|kva|va|amps)\W*$", re.I)
 _EMPTY = {"-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
 _TITLE_ROWS = 50
 
@@ -91,5 +91,5 @@ def _column(heading: str) -> Column:
     for role, pattern in _COLUMNS.items():
         if (match := re.fullmatch(pattern, key)) and (not unit or role.endswith("limit")):
             side = next(filter(None, match.groups()), "")
-            return Column(heading, role, side, unit[1].replace("atts", "") if unit else "")
+            return Column(heading, role, side, re.sub("(?i)atts| ", "", unit[1]) if unit else "")
     return Column(heading)

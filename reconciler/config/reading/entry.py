@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from reconciler.config.reading.lines import FieldPath, Lines
 from reconciler.model.diagnostics import Origin
-from reconciler.model.documents.envelope import Document, TopologyDocument, normalised
+from reconciler.model.documents.envelope import AllocationDocument, Document, TopologyDocument, normalised
 
 UNKNOWN = "(unknown)"
 """Stands in for a name that was missing or wrong, and has been reported."""
@@ -53,4 +53,7 @@ class Entry:
             nodes = tuple(sorted(document.spec.nodes, key=attrgetter("names")))
             spec = document.spec.model_copy(update={"elements": elements, "nodes": nodes})
             document = document.model_copy(update={"spec": spec})
+        elif isinstance(document, AllocationDocument):
+            resources = {key: dict(sorted(counts.items())) for key, counts in sorted(document.spec.resources.items())}
+            document = document.model_copy(update={"spec": document.spec.model_copy(update={"resources": resources})})
         return normalised(document)

@@ -89,7 +89,8 @@ def _explained(problem: YAMLError, text: str, file: str) -> Refusal:
         message = f'a range inside [ ] or {{ }} must be quoted; quote it as "{found[0]}"'
     elif "{node}" in bare:
         message = 'a value with {node} must be quoted here; quote it, as in "https://{node}-bmc"'
-    elif "\xa0" in line[: mark.column + 1]:
+    elif spaced := [n for n in (index - 1, index) if n >= 0 and re.search(r"(^ *|[:-])\xa0", _line(text, n))]:
+        index = spaced[0]
         message = "a no-break space (U+00A0) is not a space in YAML; replace it with a plain one"
     elif opened and opened.line != mark.line and any(word in context for word in ("quoted", "flow", "simple key")):
         index, message = opened.line, f"not valid YAML: {context} that starts here, {cause} on line {mark.line + 1}"

@@ -58,7 +58,9 @@ def holder_of(data: Any, path: FieldPath) -> tuple[Any, FieldPath]:
 
 def drop_empty(data: Any, fault: Fault) -> bool:
     """An empty value reads as left out."""
-    if fault.details["input"] is not None or fault.unknown or fault.path != fault.field:
+    # An empty label or count is an error instead, since leaving it out would change where groups run.
+    known = not fault.unknown and (fault.path == fault.field or fault.field[-1] == "annotations")
+    if fault.details["input"] is not None or not known:
         return False
     holder, path = holder_of(data, fault.path)
     if not isinstance(holder, dict) or path != fault.path:
