@@ -1,13 +1,19 @@
-"""Simulated BMCs and meters, served from a background thread."""
+"""Simulated BMCs and meters, served from a background thread, and the Redfish driver to reach them with."""
 
 import asyncio
 import threading
+from collections import namedtuple
 from contextlib import contextmanager
 
+from aiohttp import web
+
+from reconciler.drivers.redfish.driver import Redfish
 from reconciler.drivers.simulator.options import Options
+from reconciler.drivers.simulator.port import Port
 from reconciler.drivers.simulator.server import Simulator
 from reconciler.model.documents.device import DeviceModelSpec
-from reconciler.model.documents.drivers import RedfishDriver
+from reconciler.model.documents.drivers import Meter, RedfishDriver
+from reconciler.model.observed import Chip, Write
 from reconciler.model.site import Node, Site
 
 BOX = {"flavor": "h100", "gpus": {"count": 8, "min": 200, "max": 700}, "overhead": 1000}
@@ -143,3 +149,97 @@ class Fleet:
 def redfish_node(url, name="node1", **fields):
     driver = RedfishDriver.model_validate({"type": "redfish", "url": url, **fields})
     return Node(name, "box", "hall", driver, (), {}, {}, False)
+
+
+@contextmanager
+def redfish():
+    """The Redfish driver with blocking calls. Leaving closes it, as the end of a command does."""
+    with asyncio.Runner() as runner:
+        client = Client(runner.run)
+        try:
+            yield client
+        finally:
+            runner.run(client.driver.close())
+
+
+class Client:
+    def __init__(self, run):
+        self.run = run
+        self.driver = Redfish()
+
+    def read(self, node, hint="", **wanted):
+        return self.run(self.driver.read(node, hint, **wanted))
+
+    def write(self, node, writes, hint="", may_write=lambda: True):
+        return self.run(self.driver.write(node, writes, may_write, hint))
+
+    def meter(self, fields):
+        return self.run(self.driver.read_meter(Meter.model_validate(fields)))
+
+
+def first_read(node, **wanted):
+    """A reading by a command of its own, whose hint the next can use."""
+    with redfish() as client:
+        return client.read(node, **wanted)
+
+
+def capping(reading, watts, *, cpu=False, **fields):
+    """Writes for a reading's chips: one value for all, or a mapping from index to watts."""
+    chips = reading.cpus if cpu else reading.gpus
+    wanted = watts if isinstance(watts, dict) else dict.fromkeys(range(len(chips)), watts)
+    return [Write(Chip("node", cpu, index), chips[index].id, value, **fields) for index, value in wanted.items()]
+
+
+@contextmanager
+def tree_server(tree):
+    """Serve a mapping from path to JSON body, or to a function of the request. Gives the URL and a list of requests.
+
+    It ignores queries, unless a path is listed with one, and merges a PATCH into the body.
+    """
+    seen = []
+
+    def merge(into, patch):
+        for key, value in patch.items():
+            into[key] = merge(into.get(key, {}), value) if isinstance(value, dict) else value
+        return into
+
+    async def answer(request):
+        body = await request.json() if request.body_exists else None
+        seen.append(Seen(request.method, request.path, dict(request.headers), body))
+        found = tree.get(request.raw_path, tree.get(request.path, lambda _: web.Response(status=404)))
+        if callable(found):
+            return found(request)
+        if request.method == "PATCH":
+            merge(found, body)
+        return web.json_response(found) if request.method == "GET" else web.Response(status=204)
+
+    async def listen():
+        port = Port(answer)
+        await port.listen("127.0.0.1", 0)
+        return port
+
+    with background_loop() as run:
+        port = run(listen())
+        try:
+            yield port.url, seen
+        finally:
+            run(port.close())
+
+
+Seen = namedtuple("Seen", "method path headers body")
+PROCESSORS = "/redfish/v1/Systems/1/Processors"
+
+
+def small_tree(names=("GPU_0", "GPU_1")):
+    """The least that a BMC with these GPUs shows."""
+    tree = {
+        "/redfish/v1": {"Systems": {"@odata.id": "/redfish/v1/Systems"}},
+        "/redfish/v1/Systems": {"Members": [{"@odata.id": "/redfish/v1/Systems/1"}]},
+        "/redfish/v1/Systems/1": {"Processors": {"@odata.id": PROCESSORS}},
+        PROCESSORS: {"Members": [{"@odata.id": f"{PROCESSORS}/{name}"} for name in names]},
+    }
+    for name in names:
+        path = f"{PROCESSORS}/{name}"
+        tree[path] = {"ProcessorType": "GPU", "UUID": name, "EnvironmentMetrics": {"@odata.id": f"{path}/Metrics"}}
+        tree[f"{path}/Metrics"] = {"PowerLimitWatts": {"SetPoint": 700, "AllowableMin": 200, "AllowableMax": 700}}
+    return tree

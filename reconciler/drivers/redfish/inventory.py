@@ -1,6 +1,5 @@
 """What discovery found on a BMC, and the hint that carries it from one command to the next."""
 
-import os.path
 import time
 import zlib
 from dataclasses import dataclass, field
@@ -70,7 +69,9 @@ _PACKED: TypeAdapter[_Packed] = TypeAdapter(_Packed)
 def to_hint(inventory: Inventory, address: Address) -> str:
     """A checksum, which also covers the address, and then JSON with each path cut to what is its own."""
     i = inventory
-    stem = os.path.commonprefix([slot.path for slot in (*i.gpus, *i.cpus)])
+    paths = [slot.path for slot in (*i.gpus, *i.cpus)]
+    stem = paths[0].rpartition("/")[0] + "/"
+    stem = stem if all(path.startswith(stem) for path in paths) else ""
     gpus, cpus = ([_row(slot, stem) for slot in slots] for slots in (i.gpus, i.cpus))
     rest = i.collections, i.product, i.expand, i.whole, i.sessions_path, i.found_at, i.if_match, i.by_session
     payload = to_json((stem, gpus, cpus, *rest)).decode()

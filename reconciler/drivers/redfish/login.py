@@ -1,7 +1,8 @@
 """Prove who we are to one service, in the fewest requests and without locking the account.
 
-Basic authentication costs no request and leaves nothing open, so it comes first. Whichever scheme is turned down, the
-other gets the second and last attempt: that recovers from a stray 401 and from a service with only one scheme.
+Basic authentication costs no request and leaves nothing open, so it comes first. A scheme that is turned down gets the
+second and last attempt only if it has worked before, and otherwise the other does. That recovers from a stray 401,
+and from a service with only one scheme.
 """
 
 import asyncio
@@ -32,7 +33,7 @@ class Login:
         self._connection = connection
         self._credential: Credential | None = None
         self._basic = JSON
-        self._basic_works = False
+        self._basic_works = self._session_works = False
         self._token: dict[str, str] | None = None
         self._session_path: str | None = None
         self._opening: asyncio.Task[Reply] | None = None
@@ -43,6 +44,10 @@ class Login:
     @property
     def in_session(self) -> bool:
         return bool(self._session_path or self._opening)
+
+    def recall_sessions(self) -> None:
+        """An earlier command found that sessions work where Basic did not."""
+        self.by_session = self._session_works = True
 
     def prepare(self) -> None:
         """Before each visit: find the credential, and fail while a rejected one cools off."""
@@ -60,7 +65,7 @@ class Login:
         self._check_attempts()
 
     async def headers(self) -> dict[str, str]:
-        if self.by_session and self._credential and not self._token:
+        while self.by_session and self._credential and not self._token:
             # A session that opens after we stopped listening could never be closed.
             self._opening = self._opening or asyncio.create_task(self._open(self._credential))
             try:
@@ -69,7 +74,7 @@ class Login:
                 if self._opening and self._opening.done():
                     self._opening = None
             if not self._token:
-                self.by_session = False
+                self.by_session = self._session_works and reply.status == 401
                 self._obstacle = f"; a session got {reply.summary()}" if reply.status in (429, 503) else ""
                 if reply.status in (400, 401, 403):
                     self._count_rejection()
@@ -112,7 +117,7 @@ class Login:
         body = to_json({"UserName": credential.username, "Password": credential.password})
         reply = await connection.send("POST", self.sessions_path, JSON | SENDING, body, connection.endpoint.timeout)
         if reply.ok and (token := reply.headers.get("X-Auth-Token")):
-            self._token = JSON | {"X-Auth-Token": token}
+            self._token, self._session_works = JSON | {"X-Auth-Token": token}, True
             links = (reply.headers.get("Location"), part(reply.json()).get("@odata.id"))
             self._session_path = next(filter(None, map(connection.address.resolve, links)), None)
         return reply

@@ -53,7 +53,8 @@ class Service:
         async with self.visit(may_write) as visit:
             if hint and not self._inventory and (inventory := from_hint(hint, visit.address)):
                 self._inventory, self._login.sessions_path = inventory, inventory.sessions_path
-                self._login.by_session = inventory.by_session and inventory.fresh(visit.address)
+                if inventory.by_session and inventory.fresh(visit.address):
+                    self._login.recall_sessions()
             survey = Survey(visit, self._inventory)
             try:
                 yield survey

@@ -65,6 +65,7 @@ class Survey:
         if any(slot.uuid and slot.uuid != uuid_of(listed[slot.path]) for slot in slots):
             raise Stale
         self._inline = {slot: body for slot in slots if slot.metrics and (body := inline_metrics(listed[slot.path]))}
+        inventory.expand = bool(self._inline)
 
     async def check_members(self, inventory: Inventory) -> None:
         """Look for GPUs that have appeared: now and then, and every time while some seem to be missing."""
@@ -114,7 +115,7 @@ class Survey:
 
 
 def odd_ones_out(slots: Sequence[Slot], treatment: Mapping[Slot, Hashable]) -> list[Slot]:
-    """All but the largest set of slots that are treated alike. If these are in place, no swap among the rest matters."""
+    """All but the largest set of slots that are treated alike. With these in place, no other swap matters."""
     counts = Counter(treatment.get(slot) for slot in slots)
     usual = max(counts, key=counts.__getitem__, default=None)
     return [slot for slot in slots if treatment.get(slot) != usual]

@@ -49,9 +49,9 @@ class Writer:
         try:
             await self._run(await survey.stock(), jobs)
         except Stale:
-            # Whatever was sent may have gone to another GPU, so only the rest are sent now.
+            # What was already sent is only read back, from wherever its GPU is now.
             with contextlib.suppress(Stale):
-                await self._run(await survey.walk(), [job for job in jobs if job.outcome == "refused"])
+                await self._run(await survey.walk(), [job for job in jobs if job.outcome == "refused" or job.answer])
 
     async def _run(self, inventory: Inventory, jobs: Sequence[Job]) -> None:
         survey = self._survey
@@ -59,7 +59,8 @@ class Writer:
         together = inventory.expand and len(slots) > 1
         try:
             for job, slot in slots.items():
-                await self._send(inventory, job, slot)
+                if not job.answer:
+                    await self._send(inventory, job, slot)
                 if not together:
                     await self._verify(inventory, job, slot)
         except Failure:

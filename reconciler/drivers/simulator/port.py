@@ -44,6 +44,6 @@ class Port:
                 connection.transport.abort()
         await self._http.shutdown(0.01)
 
-    def _accept(self) -> web.RequestHandler:  # type: ignore[type-arg]
+    def _accept(self) -> web.RequestHandler:
         self.accepted += 1
         return self._http()
