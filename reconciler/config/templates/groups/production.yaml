@@ -1,0 +1,11 @@
+# yaml-language-server: $schema=../.schema/reconciler.json
+# Set active to true and run `reconciler plan`, to see this group steal from training.
+apiVersion: reconciler/v1
+kind: ResourceGroup
+metadata:
+  name: production
+spec:
+  members: node[007-008]
+  policyBundle: MaxP
+  priority: 10
+  active: false
