@@ -295,3 +295,38 @@ def test_meters(body, pointer, watts):
     with tree_server({"/power?phase=all": body}) as (url, _), redfish() as client:
         reading = client.meter({"url": f"{url}/power?phase=all", "pointer": pointer})
     assert (reading.watts, bool(reading.problem)) == (watts, watts is None)
+
+
+BODY = b'{"Reading": 5}'
+FRAMINGS = {
+    "chunks": (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\ne\r\n%s\r\n0\r\n\r\n" % BODY, 5),
+    "until the connection closes": (b"HTTP/1.0 200 OK\r\n\r\n" + BODY, 5),
+    "an interim reply": (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 14\r\n\r\n" + BODY, 5),
+    "cut short": (b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n" + BODY, None),
+    "not HTTP": (b"SSH-2.0-dropbear\r\n", None),
+    "nothing": (b"", None),
+}
+
+
+@pytest.mark.parametrize(("raw", "watts"), FRAMINGS.values(), ids=FRAMINGS)
+def test_a_service_that_closes_each_connection(raw, watts):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(raw)
+        writer.close()
+
+    with redfish() as client:
+        server = client.run(asyncio.start_server(answer, "127.0.0.1", 0))
+        meter = {"url": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/power"}
+        assert [client.meter(meter).watts for _ in range(3)] == [watts] * 3
+        server.close()
+
+
+def test_a_late_reply_is_not_taken_for_the_next():
+    with bmcs(["a"]) as fleet, redfish() as client:
+        node = fleet.node("a", timeout=0.3)
+        hint = first_read(fleet.node("a")).hint
+        fleet.set_caps("a", [*[700] * 7, 300])
+        fleet.fault("a", "slow", 1, 0.35)
+        assert "timed out" in client.read(node, hint).error
+        assert [gpu.cap for gpu in client.read(node, hint).gpus] == fleet.caps("a")

@@ -30,8 +30,6 @@ class Address:
         return self.prefix + ROOT
 
     def url(self, path: str) -> URL:
-        if not path.startswith("/"):
-            raise Failure("a remembered link is not a path")
         return URL(self.origin + path, encoded=True)
 
     def resolve(self, link: object) -> str | None:

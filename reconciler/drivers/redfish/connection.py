@@ -1,97 +1,118 @@
-"""One keep-alive HTTP connection to a service."""
+"""One keep-alive HTTP connection to a service.
+
+It speaks through aiohttp's client protocol and not its ClientSession, whose cookies, tracing and pooling are of no use
+here and cost more CPU than all the rest of a request. On a thousand BMCs that CPU is what a pass waits for.
+"""
 
 import asyncio
 import os
 import socket
 import ssl
-from functools import lru_cache
-from pathlib import Path
+import time
 
-import aiohttp
+from aiohttp import ClientError, StreamReader
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError
+from aiohttp.streams import EofStream
 
+from reconciler import __version__
+from reconciler.drivers.redfish import tls
 from reconciler.drivers.redfish.address import Address
 from reconciler.drivers.redfish.bodies import Reply
 from reconciler.drivers.redfish.failure import Failure, Lost, Silence
 from reconciler.model.documents.drivers import Endpoint
 
 _MAX_REPLY_BYTES = 4 << 20
-_KEEP_ALIVE = 300
+# A firewall may have forgotten a connection that was idle for longer, and a write into it would hang.
+_KEEP_ALIVE = 120
 
 
 class Connection:
-    """Opens on first use, and again after `close`. It follows no redirect and no proxy setting."""
+    """Opens on first use, and again when it has closed. It follows no redirect and no proxy setting."""
 
     def __init__(self, address: Address, endpoint: Endpoint) -> None:
         self.address = address
         self.endpoint = endpoint
-        self._session: aiohttp.ClientSession | None = None
+        self._preamble = f"Host: {address.origin.partition('//')[2]}\r\nUser-Agent: reconciler/{__version__}\r\n"
+        self._protocol: ResponseHandler | None = None
+        self._used_at = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        protocol = self._protocol
+        usable = protocol is not None and protocol.is_connected() and not protocol.should_close
+        return usable and time.monotonic() - self._used_at < _KEEP_ALIVE
+
+    async def open(self) -> None:
+        self.close()
+        loop, url = asyncio.get_running_loop(), self.address.url("/")
+        context = tls.context(self.endpoint) if url.scheme == "https" else None
+        try:
+            async with asyncio.timeout(self.endpoint.timeout):
+                transport, protocol = await loop.create_connection(
+                    lambda: ResponseHandler(loop), url.raw_host or "", url.port or 0, ssl=context
+                )
+        except TimeoutError:
+            raise Failure(f"cannot connect: timed out after {self.endpoint.timeout:g}s") from None
+        except (OSError, ValueError) as problem:
+            raise Failure(_why_not(problem)) from None
+        if not tls.matches_pin(transport, self.endpoint):
+            transport.abort()
+            raise Failure("the TLS certificate does not match `fingerprint`")
+        protocol.set_response_params(read_until_eof=True, auto_decompress=False)
+        self._protocol, self._used_at = protocol, time.monotonic()
 
     async def send(self, method: str, path: str, headers: dict[str, str], data: bytes | None, seconds: float) -> Reply:
-        session = self._session or self._open()
-        url = self.address.url(path)
+        request = self._request(method, path, headers, data)
+        if self.is_open:
+            try:
+                return await self._exchange(request, seconds)
+            except Lost as problem:
+                # Some BMCs reset a connection that is used again. A write may have landed all the same.
+                if isinstance(problem, Silence) or method not in ("GET", "DELETE"):
+                    raise
+        await self.open()
+        return await self._exchange(request, seconds)
+
+    def close(self) -> None:
+        protocol, self._protocol = self._protocol, None
+        if protocol is not None and protocol.transport:
+            protocol.transport.abort()
+
+    def _request(self, method: str, path: str, headers: dict[str, str], data: bytes | None) -> bytes:
+        # Paths, tokens and ETags are the service's own words, and must stay within their lines.
+        if path[:1] != "/" or " " in path or not "".join((path, *headers.values())).isprintable():
+            raise Failure("a link or header that the service gave is not valid")
+        fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        length = f"Content-Length: {len(data)}\r\n" if data else ""
+        return f"{method} {path} HTTP/1.1\r\n{self._preamble}{fields}{length}\r\n".encode() + (data or b"")
+
+    async def _exchange(self, request: bytes, seconds: float) -> Reply:
+        protocol, self._used_at = self._protocol, 0.0
+        if protocol is None or not protocol.transport:
+            raise Failure("the connection closed before anything was sent")
         try:
-            # The slack lets a connection that was never made fail as such, since then nothing was sent.
-            async with asyncio.timeout(seconds + 0.01):
-                response = await session.request(method, url, headers=headers, data=data, allow_redirects=False)
-                try:
-                    return Reply(response.status, response.headers, await _content(response.content))
-                finally:
-                    response.release()
-        except aiohttp.ConnectionTimeoutError:
-            raise Failure(f"cannot connect: timed out after {self.endpoint.timeout:g}s") from None
+            async with asyncio.timeout(seconds):
+                protocol.transport.write(request)
+                message, payload = await protocol.read()
+                while message.code < 200:
+                    message, payload = await protocol.read()
+                reply = Reply(message.code, message.headers, await _content(payload))
+            self._used_at = time.monotonic()
+            return reply
         except TimeoutError:
             raise Silence(f"timed out: no answer within {seconds:g}s") from None
-        except aiohttp.ServerFingerprintMismatch:
-            raise Failure("the TLS certificate does not match `fingerprint`") from None
-        except aiohttp.ClientConnectorCertificateError as problem:
-            # What follows a comma names the host.
-            reason = str(getattr(problem.certificate_error, "verify_message", "")).partition(",")[0]
-            raise Failure(f"the TLS certificate is not trusted ({reason}); set `caFile` or `fingerprint`") from None
-        except aiohttp.ClientConnectorError as problem:
-            raise Failure(f"cannot connect: {_reason(problem.os_error)}") from None
-        except (aiohttp.ClientConnectionError, OSError):
-            raise Lost("the connection closed before a reply came") from None
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-            raise Lost("the reply is cut short or is not HTTP") from None
-        except ValueError:
-            raise Failure("the host name, or a header that the service gave, is not valid") from None
-
-    async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
-
-    def _open(self) -> aiohttp.ClientSession:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._trust(), limit=0, keepalive_timeout=_KEEP_ALIVE),
-            timeout=aiohttp.ClientTimeout(connect=self.endpoint.timeout, ceil_threshold=float("inf")),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            trust_env=False,
-        )
-        return self._session
-
-    def _trust(self) -> ssl.SSLContext | aiohttp.Fingerprint | bool:
-        endpoint = self.endpoint
-        if endpoint.fingerprint:
-            digits = endpoint.fingerprint.lower().removeprefix("sha256:").replace(":", "")
-            return aiohttp.Fingerprint(bytes.fromhex(digits))
-        if not endpoint.ca_file:
-            return not endpoint.insecure
-        try:
-            path = Path(endpoint.ca_file).expanduser()
-            return _authorities(path, path.stat().st_mtime_ns)
-        except (OSError, ValueError, RuntimeError) as problem:
-            readable = isinstance(problem, ssl.SSLError) or not isinstance(problem, OSError)
-            reason = "expected a file of PEM certificates" if readable else problem.strerror  # type: ignore[union-attr]
-            raise Failure(f"cannot use caFile {endpoint.ca_file}: {reason}") from None
+        except (ClientError, EofStream, OSError):
+            raise Lost("the connection closed before the whole reply came") from None
+        except HttpProcessingError:
+            raise Lost("the reply is not HTTP") from None
+        finally:
+            # After a failure or a cancellation, a late reply must not be taken for the next request's.
+            if not self._used_at or protocol.should_close:
+                self.close()
 
 
-@lru_cache(maxsize=32)
-def _authorities(path: Path, _modified: int) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=path)
-
-
-async def _content(stream: aiohttp.StreamReader) -> bytes:
+async def _content(stream: StreamReader) -> bytes:
     content = bytearray()
     while not stream.at_eof():
         content += await stream.readany()
@@ -100,9 +121,12 @@ async def _content(stream: aiohttp.StreamReader) -> bytes:
     return bytes(content)
 
 
-def _reason(problem: OSError) -> str:
+def _why_not(problem: OSError | ValueError) -> str:
+    if isinstance(problem, ssl.SSLCertVerificationError):
+        reason = problem.verify_message.partition(",")[0]  # What follows a comma names the host.
+        return f"the TLS certificate is not trusted ({reason}); set `caFile` or `fingerprint`"
     if isinstance(problem, ssl.SSLError):
-        return f"the TLS handshake failed ({problem.reason})"
-    if isinstance(problem, socket.gaierror):
-        return "the host name does not resolve"
-    return os.strerror(problem.errno).lower() if problem.errno else "the host is unreachable"
+        return f"cannot connect: the TLS handshake failed ({problem.reason})"
+    if isinstance(problem, socket.gaierror) or not isinstance(problem, OSError):
+        return "cannot connect: the host name does not resolve"
+    return f"cannot connect: {os.strerror(problem.errno).lower() if problem.errno else 'the host is unreachable'}"

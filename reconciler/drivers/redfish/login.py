@@ -17,7 +17,7 @@ from reconciler.drivers.redfish.bodies import Reply, part
 from reconciler.drivers.redfish.connection import Connection
 from reconciler.drivers.redfish.failure import Failure
 
-JSON = {"Accept": "application/json", "OData-Version": "4.0"}
+JSON = {"Accept": "application/json", "Accept-Encoding": "identity", "OData-Version": "4.0"}
 SENDING = {"Content-Type": "application/json"}
 
 _ATTEMPTS = 2

@@ -41,7 +41,7 @@ class Pool:
             self._busy += 1
             try:
                 if self._busy + len(self._idle) > self._capacity:
-                    await self._idle.popitem(last=False)[0].close()
+                    self._idle.popitem(last=False)[0].close()
                     await asyncio.sleep(0)  # The loop frees a socket in its next round.
                 yield
             finally:

@@ -72,4 +72,4 @@ class Service:
                 async with self._pool.turn(self.connection):
                     await self._login.leave()
         finally:
-            await self.connection.close()
+            self.connection.close()

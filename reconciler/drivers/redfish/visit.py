@@ -61,8 +61,8 @@ class Visit:
         retries = detours = 0
         while True:
             headers = JSON if anonymous else await self.login.headers()
-            if not reading and not self._may_write():
-                raise Failure("not sent: writing was called off")
+            if not reading:
+                await self._clear_to_write()
             reply = await self._connection.send(method, path, headers | extra if extra else headers, data, seconds)
             status = reply.status
             if status < 300:
@@ -96,6 +96,13 @@ class Visit:
         self._patience -= seconds
         await asyncio.sleep(seconds)
         return True
+
+    async def _clear_to_write(self) -> None:
+        # Connecting can take long, so the last word comes after it.
+        if not self._connection.is_open and self._may_write():
+            await self._connection.open()
+        if not self._may_write():
+            raise Failure("not sent: writing was called off")
 
     async def _wait_to_retry(self, reply: Reply, retries: int) -> bool:
         # Once one request has used up its retries, the rest get none.
