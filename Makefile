@@ -3,14 +3,14 @@ PYTHON ?= python3
 PYTEST_ARGS ?= -n 2 --dist loadfile
 
 BIN := .venv/bin
-PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: help install demo test lint format schema bench clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' 'NF == 2 {printf "make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
 
 install: .venv/.installed ## Install the command as .venv/bin/reconciler
 
