@@ -123,6 +123,8 @@ class Plan:
     groups: Mapping[str, GroupReport]
     budgets: Sequence[BudgetReport]
     changes: Sequence[Change] = ()
+    applied: Mapping[str, str] = field(default_factory=dict)
+    """The documents that `changes` are against."""
     actions: Sequence[Action] = ()
     """By node."""
     profile_changes: Sequence[ProfileChange] = ()

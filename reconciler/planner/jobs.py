@@ -14,7 +14,7 @@ def job_group(job_id: str) -> str:
 
 
 def with_jobs(site: Site, jobs: Mapping[str, Job]) -> Site:
-    """Slurm tells its hooks a job's nodes but not its GPUs, so a job holds them all, and jobs on one node share them."""
+    """Slurm tells its hooks a job's nodes but not its GPUs, so a job holds them all, shared with other jobs."""
     groups = {}
     for job_id, job in jobs.items():
         known = sorted(site.nodes.keys() & job.nodes)

@@ -13,6 +13,8 @@ from reconciler.planner.describe.describe import draw_by_node
 from reconciler.planner.describe.groups import group_reports
 from reconciler.planner.describe.loads import budget_reports
 from reconciler.planner.options import Options
+from reconciler.planner.placement.quota import expiry_warnings, quota_reports
+from reconciler.planner.placement.rules import diversity_reports
 from reconciler.planner.plan import situation_of
 from reconciler.planner.power import Power, Situation, start
 from reconciler.planner.records import bundle_of
@@ -51,6 +53,8 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Pla
         caps=devices.reading,
         groups=group_reports(situation, power, records, devices.counted),
         budgets=budgets,
+        quotas=quota_reports(situation.site, records, now),
+        diversity=diversity_reports(situation.site, records),
         upcoming=upcoming(site, ledger, now),
         diagnostics=[
             *findings.breaches(situation, power, budgets, planned=False),
@@ -59,6 +63,7 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Pla
             *findings.drift(devices),
             *findings.unconfirmed_raises(situation, devices.reading),
             *findings.notices(situation),
+            *expiry_warnings(situation.site, records, now),
             *[info("not-applied", "the config differs from the one last applied; `reconciler plan` shows how")]
             * pending,
         ],

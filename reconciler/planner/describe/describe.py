@@ -15,6 +15,8 @@ from reconciler.planner.describe.groups import group_records, group_reports
 from reconciler.planner.describe.loads import budget_reports
 from reconciler.planner.devices import Devices
 from reconciler.planner.grants import Grants
+from reconciler.planner.placement.quota import expiry_warnings, quota_reports
+from reconciler.planner.placement.rules import diversity_reports
 from reconciler.planner.placement.seating import Seating
 from reconciler.planner.power import Power, Situation
 from reconciler.planner.targets import upcoming
@@ -34,8 +36,11 @@ def describe(situation: Situation, seating: Seating, power: Power) -> Plan:
         groups=group_reports(situation, power, records, np.where(devices.fixed, counted, caps)),
         budgets=budgets,
         changes=changes_between(situation.ledger.documents, site.documents),
+        applied=situation.ledger.documents,
         actions=actions_for(situation, power, caps, records),
         moves=seating.moves,
+        quotas=quota_reports(site, records, situation.now),
+        diversity=diversity_reports(site, records),
         upcoming=upcoming(site, situation.ledger, situation.now),
         diagnostics=[
             *findings.breaches(situation, power, budgets, planned=True),
@@ -43,6 +48,7 @@ def describe(situation: Situation, seating: Seating, power: Power) -> Plan:
             *devices.diagnostics,
             *findings.unconfirmed_raises(situation, caps),
             *findings.notices(situation),
+            *expiry_warnings(site, records, situation.now),
             *seating.diagnostics,
             *site.warnings,
         ],

@@ -8,18 +8,11 @@ from reconciler.model.documents.group import WHOLE_GPU
 from reconciler.model.layout import Floats, Ints, Mask
 from reconciler.model.ledger import GroupRecord, GroupStatus
 from reconciler.model.plan import GroupReport
-from reconciler.model.site import Holding
 from reconciler.planner.claims import Claims
 from reconciler.planner.placement.seating import Seating
+from reconciler.planner.placement.wants import overlap
 from reconciler.planner.power import Power, Situation
 from reconciler.planner.records import bundle_of
-
-
-def overlap(held: Holding, wanted: Holding) -> Holding:
-    if held == wanted:
-        return held
-    both = {node: tuple(index for index in indexes if index in wanted.get(node, ())) for node, indexes in held.items()}
-    return {node: indexes for node, indexes in both.items() if indexes}
 
 
 def group_records(situation: Situation, seating: Seating, power: Power) -> dict[str, GroupRecord]:

@@ -1,10 +1,69 @@
-"""Give the groups their GPUs and their power."""
+"""Give the groups their GPUs and their power, so that neither is given without the other."""
 
+from dataclasses import replace
+
+import numpy as np
+
+from reconciler.model.site import Holding
+from reconciler.planner.placement.assign import Lessons, assign
+from reconciler.planner.placement.reasons import less
 from reconciler.planner.placement.seating import Seating
+from reconciler.planner.placement.stamp import stamp_of, unchanged
+from reconciler.planner.placement.wants import overlap
 from reconciler.planner.power import Power, Situation, share_power
+
+# After this many rounds a group that is turned down for power is no longer offered other nodes.
+ROUNDS_WITH_OTHER_NODES = 6
 
 
 def place_and_power(situation: Situation) -> tuple[Seating, Power]:
-    wanted = {name: group.members for name, group in situation.site.groups.items() if group.spec.active}
-    seating = Seating(wanted, dict(situation.records))
-    return seating, share_power(situation, seating.wanted, seating.records)
+    site = situation.site
+    active = [group for group in site.groups.values() if group.spec.active]
+    if not site.diversity and not any(group.spec.placement or group.spec.tenant for group in active):
+        seating: Seating | None = Seating({group.name: group.members for group in active}, dict(situation.records))
+    else:
+        seating = unchanged(situation)
+    if seating:
+        return seating, share_power(situation, seating.wanted, seating.records)
+
+    lessons, rounds = Lessons(), 0
+    while True:
+        seating, power_mattered = assign(situation, lessons)
+        power = share_power(situation, seating.wanted, seating.records)
+        rounds += 1
+        if not _learn(situation, seating, power, lessons, other_nodes=rounds < ROUNDS_WITH_OTHER_NODES):
+            break
+    failing = bool((situation.devices.unread | situation.devices.stuck).any())
+    with_power = power_mattered or failing or bool(power.verdicts or lessons.verdicts)
+    return replace(seating, stamp=stamp_of(situation, _holdings(seating, power), with_power=with_power)), power
+
+
+def _held(seating: Seating, name: str) -> Holding:
+    return seating.records[name].gpus if name in seating.records else {}
+
+
+def _holdings(seating: Seating, power: Power) -> dict[str, Holding]:
+    refused = {power.claims.groups[number].name for number in power.verdicts}
+    return {
+        name: overlap(_held(seating, name), gpus) if name in refused else gpus for name, gpus in seating.wanted.items()
+    }
+
+
+def _learn(situation: Situation, seating: Seating, power: Power, lessons: Lessons, *, other_nodes: bool) -> bool:
+    """Note the groups that were given GPUs and then no power. Nobody is to go, move or wait for those."""
+    layout, budgets, learnt = situation.devices.layout, power.grants.budgets, False
+    for number, verdict in power.verdicts.items():
+        group = power.claims.groups[number]
+        gained = less(seating.wanted[group.name], _held(seating, group.name))
+        if group.job or not gained:
+            continue
+        learnt = True
+        placed = group.spec.placement is not None
+        lessons.verdicts[group.name] = "waiting" if placed or verdict.waiting else "rejected", verdict.reason
+        under = np.zeros(len(layout.nodes), dtype=bool)
+        under[layout.node_of[budgets.under(np.isin(np.arange(len(budgets.rows)), verdict.budgets[:1]))]] = True
+        if placed and other_nodes and any(under[layout.position[node]] for node in gained):
+            lessons.banned[group.name] = under | lessons.banned.get(group.name, under)
+        else:
+            lessons.frozen.add(group.name)
+    return learnt
