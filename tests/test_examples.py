@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.command import run_json
+from tests.support.command import run, run_json
 from tests.support.needs import ROOT
 
 SITES = [ROOT / "site-config", *sorted(path for path in (ROOT / "examples").iterdir() if path.is_dir())]
@@ -80,6 +80,29 @@ def test_the_slurm_cluster_idles_low_and_can_lose_a_feed(tmp_path):
     result = succeed("plan", site)
     assert result["actions"] == []
     assert budget(result, "feed-a")["load"] == 144_000 - 23_800
+
+
+def test_an_urgent_slurm_job_borrows_from_scavengers_while_it_runs(tmp_path):
+    site = copy("examples/slurm-cluster", tmp_path)
+    succeed("apply", site, "--yes")
+    # These stand before any Slurm that this machine may have.
+    for name in ("squeue", "scontrol"):
+        (tmp_path / name).symlink_to(shutil.which("false"))
+
+    def hook(kind, job, nodes, partition, qos):
+        job = {"ID": job, "NODELIST": nodes, "PARTITION": partition, "QOS": qos, "ACCOUNT": "physics"}
+        env = {f"SLURM_JOB_{name}": value for name, value in job.items()} | {"PATH": str(tmp_path)}
+        done = run("slurm", kind, site, env=env)
+        assert done.returncode == 0, done.stderr
+        return granted(succeed("status", site, env=env))
+
+    scavenger, urgent = ("1", "gpu[01-08]", "scavenge", "normal"), ("2", "gpu[09-12]", "train", "urgent")
+    alone = {"portal": 16 * 700, "slurm-1": 64 * 500}
+    assert hook("prolog", *scavenger) == alone
+    both = hook("prolog", *urgent)
+    assert both["slurm-2"] == 32 * 700
+    assert 64 * 200 < both["slurm-1"] < 64 * 500
+    assert hook("epilog", *urgent) == alone
 
 
 def test_the_university_guarantees_gpus_through_kueue_until_they_expire(tmp_path):
