@@ -1,0 +1,101 @@
+"""`reconciler discover`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import emit, progress, show_diagnostics
+from reconciler.cli.running import reading
+from reconciler.engine.discover.documents import discovery
+from reconciler.engine.discover.reading import checked_nodes, read_nodes
+from reconciler.engine.discover.targets import Access, Kind, node_drivers, this_machine
+from reconciler.model.diagnostics import Refusal, refusal
+
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
+
+
+@click.command()
+@click.argument("targets", nargs=-1, metavar="[[NAME=]URL|HOST]...")
+@click.option("--redfish", multiple=True, metavar="[NAME=]URL", help="A BMC, or a range of them.")
+@click.option("--ssh", multiple=True, metavar="[NAME=]HOST", help="A host to reach NVML on, or a range of them.")
+@click.option("--file", "files", multiple=True, metavar="FILE", help="URLs and hosts, one a line; - is standard input.")
+@click.option("--credentials", metavar="NAME", help="bmc names RECONCILER_BMC_USERNAME and RECONCILER_BMC_PASSWORD.")
+@click.option("--ca-file", type=_FILE, help="The authorities to trust for the BMCs.")
+@click.option("--fingerprint", metavar="SHA256", help="The one BMC certificate to trust.")
+@click.option("--insecure", is_flag=True, help="Allow plain http, and certificates that cannot be verified.")
+@click.option("--user", help="The SSH user.")
+@click.option("--port", type=click.IntRange(1, 65_535), metavar="PORT", help="The SSH port.")
+@click.option("--identity-file", type=_FILE, help="The SSH private key.")
+@click.option("--known-hosts", type=_FILE, help="The trusted SSH host keys.")
+@click.option("--sudo", is_flag=True, help="Reach NVML through `sudo -n`.")
+@click.option("--python", metavar="COMMAND", help="The hosts' Python, which needs pynvml.")
+@click.option("--timeout", type=options.DURATION, help="How long one read may take. Default: 25s.")
+@click.option("--name", default="discovered", show_default=True, help="The Topology document's name.")
+@click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="A new file, in place of standard output.")
+def command(
+    targets: tuple[str, ...],
+    redfish: tuple[str, ...],
+    ssh: tuple[str, ...],
+    files: tuple[str, ...],
+    name: str,
+    out: Path | None,
+    **flags: object,
+) -> int:
+    """Write DeviceModel and Topology YAML from BMCs, from hosts over SSH, or with none from this machine.
+
+    It only reads. Ranges expand, as in 'https://node[01-16]-bmc' or 'node[01-16]=https://10.0.0.[101-116]'.
+    """
+    if out and os.path.lexists(out):
+        raise _cannot_write(out, "it exists, and discover never overwrites")
+    lines = [*targets, *(line for file in files for line in _lines(file))]
+    listed: list[tuple[Kind | None, str]] = [(None, line) for line in lines]
+    listed += [("redfish", text) for text in redfish]
+    listed += [("nvml", text) for text in ssh]
+    access = Access(
+        _settings(flags, "credentials", "caFile", "fingerprint", "insecure", "timeout"),
+        _settings(flags, "user", "port", "identityFile", "knownHosts", "sudo", "python", "timeout"),
+    )
+    drivers = node_drivers(listed, access) if listed else this_machine(access)
+    found = discovery(name, drivers, reading(read_nodes(checked_nodes(name, drivers), progress)))
+    show_diagnostics(found.diagnostics)
+    if out is None:
+        emit(found.text)
+    elif found.text:
+        _create(out, found.text)
+    return 3 if any(diagnostic.severity == "error" for diagnostic in found.diagnostics) else 0
+
+
+def _settings(flags: dict[str, object], *keys: str) -> dict[str, object]:
+    by_letters = {flag.replace("_", ""): value for flag, value in flags.items()}
+    return {key: by_letters[key.lower()] for key in keys}
+
+
+def _lines(file: str) -> list[str]:
+    try:
+        text = sys.stdin.read() if file == "-" else Path(file).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as problem:
+        raise refusal("usage", f"cannot read {file}: {getattr(problem, 'strerror', 'it is not UTF-8 text')}") from None
+    if not (lines := [kept for line in text.splitlines() if (kept := line.partition("#")[0].strip())]):
+        raise refusal("usage", f"{file} lists no URL or host")
+    return lines
+
+
+def _create(out: Path, text: str) -> None:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        file = out.open("x", encoding="utf-8")
+    except OSError as problem:
+        raise _cannot_write(out, problem.strerror) from None
+    try:
+        with file:
+            file.write(text)
+    except OSError as problem:
+        out.unlink()  # Half a topology may well validate.
+        raise _cannot_write(out, problem.strerror) from None
+
+
+def _cannot_write(out: Path, why: str | None) -> Refusal:
+    return refusal("out-file", f"cannot write {out}: {why}")

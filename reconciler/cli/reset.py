@@ -1,0 +1,50 @@
+"""`reconciler reset`."""
+
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import exit_code, progress, show_plan
+from reconciler.cli.running import confirm, reading, require_terminal, writing
+from reconciler.engine.control import clock
+from reconciler.engine.passes import Engine
+from reconciler.engine.preview import observe
+from reconciler.engine.reset import carry_out, judge, site_with
+from reconciler.model.names import expand, fold
+from reconciler.model.plan import Plan
+from reconciler.model.units import format_watts
+
+
+@click.command()
+@click.argument("nodes", type=options.Parsed("nodes", lambda text: sorted(set(expand([str(text)])))))
+@options.path
+@options.state
+@options.output()
+@options.yes
+@click.option("--force", is_flag=True, help="Reset even if that puts a budget over its limit, or raises are paused.")
+@options.lock_timeout()
+def command(
+    nodes: list[str], path: Path, state: str | None, output: str, yes: bool, force: bool, lock_timeout: float
+) -> int:
+    """Return NODES, such as 'node[001-004],node009', to their default caps, unless that would break a budget."""
+    config = options.load_site(path)
+
+    async def reset(engine: Engine) -> Plan:
+        ledger, now = engine.store.load(), clock()
+        site = site_with(nodes, config, ledger)
+        observed = await engine.stop.unless_asked(engine.fleet.observe(site, ledger))
+        return await carry_out(engine, judge(site, ledger, observed, now, nodes, force=force))
+
+    with options.opened(state, path, config) as store:
+        ledger, now = store.load(), clock()
+        site = site_with(nodes, config, ledger)
+        if not yes:
+            # The lock is not held while a person thinks, so the budgets are judged again under it.
+            require_terminal("reset")
+            judged = judge(site, ledger, reading(observe(site, store, ledger, progress)), now, nodes, force=force)
+            more = format_watts(int((judged.highest - judged.before.caps)[judged.slots].sum()))
+            confirm(f"Reset {fold(nodes)}, raising their caps by {more} in all{', whatever the budgets' * force}?")
+        reached = writing(store, "reset", lock_timeout, reset)
+    show_plan(reached, output, done=True)
+    return exit_code(reached)

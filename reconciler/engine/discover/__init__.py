@@ -1,0 +1,1 @@
+"""Describe real machines as DeviceModel and Topology documents. It only reads them."""

@@ -1,0 +1,78 @@
+"""What a node holds, by its own account, and the DeviceModel that says so."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from reconciler.config import catalogue
+from reconciler.model.names import fold_numbers
+from reconciler.model.observed import ChipReading, NodeReading
+
+_PART_NUMBER = re.compile(r"(?<![a-z0-9])[a-z]{1,2}\d{1,4}[a-z]?(?![a-z0-9])")
+# Cards and server boards share a part number, but not a chassis.
+_CARDS = re.compile(r"pcie|nvl(?!\d)", re.I)
+
+
+class Range(NamedTuple):
+    number: int
+    least: int
+    most: int
+
+
+class Build(NamedTuple):
+    """Nodes with equal builds share a model."""
+
+    product: str
+    gpus: Range
+    cpus: Range | None
+
+    @property
+    def flavor(self) -> str:
+        product = self.product.lower()
+        found = _PART_NUMBER.search(product)
+        return found[0] if found else "-".join(re.findall(r"[a-z0-9]+", product.replace("nvidia", "")))[:40] or "gpu"
+
+
+def build_of(reading: NodeReading) -> Build:
+    """Raises ValueError where the node cannot be described: a guess at its range would be built into every budget."""
+    if reading.error:
+        raise ValueError(f"cannot be read: {reading.error}")
+    if not reading.gpus:
+        raise ValueError("shows no GPU")
+    for chip in reading.gpus:
+        if chip.cap is None:
+            alike = fold_numbers(index for index, other in enumerate(reading.gpus) if other.problem == chip.problem)
+            raise ValueError(f"GPU {alike} cannot be read: {chip.problem or 'it shows no limit'}")
+    if not (gpus := _range(reading.gpus)):
+        raise ValueError("its GPUs show no range of limits that they all accept")
+    return Build(reading.product, gpus, _range(reading.cpus))
+
+
+def _range(chips: Sequence[ChipReading]) -> Range | None:
+    if not chips or not all(chip.cap and chip.minimum and chip.maximum for chip in chips):
+        return None
+    least, most = max(chip.minimum or 0 for chip in chips), min(chip.maximum or 0 for chip in chips)
+    return Range(len(chips), least, most) if least <= most else None
+
+
+def model_names(builds: Iterable[Build]) -> dict[Build, str]:
+    """None is a built-in model's, which a document of that name would replace for the whole site."""
+    names: dict[Build, str] = {}
+    for build in sorted(set(builds), key=repr):
+        stem = name = f"{build.flavor}-{build.gpus.number}x{build.gpus.most}w"
+        repeat = 1
+        while name in names.values():
+            repeat += 1
+            name = f"{stem}-{repeat}"
+        names[build] = name
+    return names
+
+
+def overhead_of(build: Build) -> tuple[str, float] | None:
+    """The built-in model with these GPUs, and its overhead. GPUs do not show whose server it is, so the highest."""
+    found = []
+    for name, model in catalogue.models().items():
+        if (model.flavor, model.gpus.count) == (build.flavor, build.gpus.number) and not _CARDS.search(build.product):
+            uncapped = model.cpus.max * max(0, model.cpus.count - (build.cpus or (0,))[0]) if model.cpus else 0
+            found.append((name, model.overhead + model.memory + uncapped))
+    return max(found, key=lambda match: match[1], default=None)

@@ -1,0 +1,46 @@
+"""Read machines that no config describes yet."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+
+from reconciler.config.load import load_documents
+from reconciler.config.write import document
+from reconciler.drivers.protocol import Driver
+from reconciler.engine.control import Progress
+from reconciler.model.observed import NodeReading
+from reconciler.model.site import NO_BUNDLE, Node
+
+_UNKNOWN_MODEL = {"flavor": "unknown", "gpus": {"count": 1, "min": 1, "max": 1}}
+
+
+def checked_nodes(name: str, drivers: Mapping[str, Mapping[str, object]]) -> list[Node]:
+    """They pass the checks of a config first, so that nothing is contacted in a way that a config could not ask for."""
+    nodes = [{"names": node, "model": "unknown", "driver": driver} for node, driver in drivers.items()]
+    topology = document("Topology", name, {"policyBundle": NO_BUNDLE, "nodes": nodes})
+    return list(load_documents([document("DeviceModel", "unknown", _UNKNOWN_MODEL), topology]).nodes.values())
+
+
+async def read_nodes(nodes: list[Node], progress: Progress) -> dict[str, NodeReading]:
+    async with AsyncExitStack() as stack:
+        drivers = {kind: _driver(kind) for kind in {node.driver.type for node in nodes}}
+        for driver in drivers.values():
+            stack.push_async_callback(driver.close)
+        with progress("Reading", len(nodes)) as advance:
+
+            async def read(node: Node) -> tuple[str, NodeReading]:
+                reading = await drivers[node.driver.type].read(node, cpus=True)
+                advance()
+                return node.name, reading
+
+            return dict(await asyncio.gather(*map(read, nodes)))
+
+
+def _driver(kind: str) -> Driver:
+    if kind == "redfish":
+        from reconciler.drivers.redfish.driver import Redfish
+
+        return Redfish()
+    from reconciler.drivers.nvml.driver import Nvml
+
+    return Nvml()

@@ -1,0 +1,1 @@
+"""Check that every node can be reached and capped."""

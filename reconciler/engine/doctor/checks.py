@@ -1,0 +1,81 @@
+"""The checks that only read."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from reconciler.engine.fleet import Fleet
+from reconciler.model.documents.drivers import RedfishDriver
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import MeterReading, NodeReading
+from reconciler.model.site import Node, Site
+from reconciler.model.units import format_watts
+from reconciler.planner.identity import differences
+from reconciler.render.doctor import Check, Status, Topic
+
+# A pass works around a wrong model and lost caps, so to it they are warnings. Here they are what is being looked for.
+_MEANING: dict[str, tuple[Topic, Status]] = {
+    "model-mismatch": ("model", "failed"),
+    "unreachable": ("limits", "failed"),
+    "limited-elsewhere": ("limits", "warning"),
+    "persistence-off": ("persistence", "failed"),
+    "no-privilege": ("write", "warning"),
+}
+
+
+class Examination(NamedTuple):
+    checks: list[Check]
+    readings: Mapping[str, NodeReading]
+
+
+async def examine(site: Site, fleet: Fleet) -> Examination:
+    """Every node is found afresh, with no ledger's hints."""
+    real = [name for name, node in site.nodes.items() if node.real and not node.offline]
+    readings, meters = await asyncio.gather(fleet.read(site, Ledger(), real), fleet.read_meters(site))
+    checks = [check for node in site.nodes.values() for check in _node_checks(site, node, readings.get(node.name))]
+    return Examination(checks + [_meter_check(site, name, meter) for name, meter in meters.items()], readings)
+
+
+def _node_checks(site: Site, node: Node, reading: NodeReading | None) -> Iterator[Check]:
+    if reading is None:
+        why = "offline" if node.offline else "simulated" if node.driver.type == "sim" else "its driver is none"
+        yield Check(node.name, "access", "skipped", why)
+        return
+    if reading.error:
+        yield Check(node.name, "access", "failed", reading.error)
+        return
+    login = getattr(node.driver, "credentials", None)
+    yield Check(node.name, "access", "ok", f"reachable with credentials {login}" if login else "reachable")
+    found = [
+        Check(node.name, *_MEANING.get(code, ("limits", "warning")), text)
+        for _, code, text in differences(node, site.models[node.model], reading)
+    ]
+    otherwise = [
+        Check(node.name, "model", "ok", f"matches model {node.model}"),
+        Check(node.name, "limits", "ok", "every cap can be read"),
+        Check(node.name, "persistence", *_persistence(node, reading)),
+    ]
+    yield from found
+    if any(chip.cap is not None for chip in reading.gpus):
+        yield from (check for check in otherwise if all(check.topic != other.topic for other in found))
+
+
+def _persistence(node: Node, reading: NodeReading) -> tuple[Status, str]:
+    if not isinstance(node.driver, RedfishDriver):
+        return "ok", "no GPU has persistence mode off; a reboot still clears the caps"
+    from reconciler.drivers.redfish.address import service_address
+    from reconciler.drivers.redfish.inventory import from_hint
+
+    inventory = from_hint(reading.hint, service_address(node.driver, node.name))
+    if inventory and all(slot.persistence for slot in inventory.gpus):
+        return "ok", "the BMC offers persistent limits"
+    return "warning", "the BMC offers no persistent limit, so a reboot may clear the caps until the next pass"
+
+
+def _meter_check(site: Site, element: str, meter: MeterReading) -> Check:
+    if meter.watts is None:
+        return Check(element, "meter", "failed", meter.problem or "it gives no reading")
+    limit = site.elements[element].limit * site.elements[element].derate
+    if meter.watts > limit:
+        return Check(element, "meter", "warning", f"reads {format_watts(meter.watts)}, over {format_watts(limit)}")
+    return Check(element, "meter", "ok", "gives a reading within its element's limit")

@@ -1,0 +1,204 @@
+"""Return nodes to their default caps, if every budget above them can bear it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import numpy as np
+
+from reconciler.config.load import load_stored
+from reconciler.engine.control import clock, whoami
+from reconciler.engine.journal import WRITE_LIFETIME, Journal
+from reconciler.engine.passes import Engine
+from reconciler.model.diagnostics import Diagnostic, Refusal, error, info, refusal, warning
+from reconciler.model.documents.device import Chips
+from reconciler.model.history import PassRecord
+from reconciler.model.layout import UNKNOWN, Ints
+from reconciler.model.ledger import Ledger
+from reconciler.model.names import fold, nearest
+from reconciler.model.observed import ChipReading, NodeReading, Observed, WriteResult
+from reconciler.model.plan import Action, Plan
+from reconciler.model.site import Site
+from reconciler.model.units import format_watts
+from reconciler.planner.status import status
+from reconciler.render.fold import fold_results, steps_of
+
+_MOST_BUDGETS_NAMED = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Reset:
+    """A reset that has been judged, and may go ahead."""
+
+    nodes: Sequence[str]
+    ledger: Ledger
+    observed: Observed
+    before: Plan
+    slots: Ints
+    """Those that can be written."""
+    highest: Ints
+    """For every slot, the higher of its present cap and the one it will have."""
+
+
+def site_with(nodes: Collection[str], site: Site, ledger: Ledger) -> Site:
+    """The config, or for a node that has left it, the one last applied: only that still says how to reach the node."""
+    if not (removed := set(nodes) - site.nodes.keys()):
+        return site
+    stored = replace(load_stored(ledger.documents), revision=ledger.revision) if ledger.documents else site
+    if unknown := removed - stored.nodes.keys():
+        close = f" (did you mean {name}?)" if (name := nearest(min(unknown), site.nodes)) else ""
+        raise refusal("unknown-node", f"{fold(unknown)} is in neither the config nor the one last applied{close}")
+    if new := set(nodes) - stored.nodes.keys():
+        raise refusal("usage", f"{fold(removed)} has left the config and {fold(new)} is new to it; reset them apart")
+    return stored
+
+
+def judge(site: Site, ledger: Ledger, observed: Observed, now: datetime, nodes: Sequence[str], *, force: bool) -> Reset:
+    """No lowering is counted on, so the writes may land in any order or fail."""
+    before = status(site, ledger, observed, now)
+    raised = {name: _at_most(site, name, observed.nodes[name]) for name in nodes if name in observed.nodes}
+    after = status(site, ledger, Observed({**observed.nodes, **raised}), now)
+    if not force:
+        reasons = list(_broken(before, after))
+        if ledger.pause and (after.caps > before.caps).any():
+            reasons.append(error("paused", f"raises are paused: {ledger.pause.reason}"))
+        if reasons:
+            raise Refusal([*reasons, info("forceable", "nothing was changed; --force resets regardless")])
+    slots = site.layout.slots_of(np.array([site.layout.position[name] for name in nodes], dtype=np.int64))
+    return Reset(nodes, ledger, observed, before, slots[before.caps[slots] != UNKNOWN], after.caps)
+
+
+def _at_most(site: Site, node: str, reading: NodeReading) -> NodeReading:
+    def raised(chips: tuple[ChipReading, ...], kind: Chips | None) -> tuple[ChipReading, ...]:
+        most = kind.max if kind else 0
+        return tuple(c._replace(cap=c.cap and max(c.cap, c.default or c.maximum or most)) for c in chips)
+
+    model = site.models[site.nodes[node].model]
+    return reading._replace(gpus=raised(reading.gpus, model.gpus), cpus=raised(reading.cpus, model.cpus))
+
+
+def _broken(before: Plan, after: Plan) -> Iterator[Diagnostic]:
+    """A pool is left out: it only adds up the group's own targets, which are what a reset is asked to set aside."""
+    loads = {budget.name: budget.load for budget in before.budgets}
+    broken = [b for b in after.budgets if not b.compliant and b.kind != "pool" and b.load > loads.get(b.name, 0)]
+    for budget in sorted(broken, key=lambda b: (b.implied, b.limit - b.load))[:_MOST_BUDGETS_NAMED]:
+        over = f"at {format_watts(budget.load)}, over its limit of {format_watts(budget.limit)}"
+        yield error("over-budget", f"this reset would put {budget.name} {over}", subject=budget.name)
+
+
+async def carry_out(engine: Engine, reset: Reset) -> Plan:
+    """The caller holds the lock, and took it before the devices were read."""
+    journal = Journal(reset.ledger, reset.observed, reset.before)
+    engine.store.prove_writable()
+    results = await _send(engine, reset, journal)
+    journal.record(results, clock(), raising=True)
+    journal.note(_unread(reset), "unreachable")
+    reached = _reached(reset, journal)
+    record = PassRecord(
+        at=reached.now,
+        trigger="reset",
+        by=whoami(),
+        revision=reset.ledger.revision,
+        compliant=reached.compliant,
+        steps=steps_of(reached),
+        results={result: fold(nodes) for result, nodes in fold_results(reached).items()},
+        diagnostics=tuple(reached.diagnostics[:200]),
+    )
+    try:
+        engine.store.commit(_without_profiles(_kept(reset.ledger, journal), results), record)
+    except Refusal as failure:
+        return replace(reached, diagnostics=[*failure.diagnostics, *reached.diagnostics])
+    return reached
+
+
+async def _send(engine: Engine, reset: Reset, journal: Journal) -> list[WriteResult]:
+    site, store, stop, slots = journal.site, engine.store, engine.stop, reset.slots
+    rising = slots[reset.highest[slots] > reset.before.caps[slots]]
+    if len(rising) and (settled := journal.settled_at()):
+        await stop.sleep(min((settled - clock()).total_seconds(), site.settings.settle))
+    if stop.asked.is_set():
+        raise refusal("interrupted", "stopped before anything was written")
+    journal.expect(rising, reset.highest, clock())
+    store.commit(_kept(reset.ledger, journal))
+    ours = (reset.before.ledger.caps.profiles[slots] > 0).tolist()
+    writes = [
+        write._replace(watts=None, reset=True, profiles=0 if clear else None)
+        for write, clear in zip(journal.writes_for(slots, reset.highest), ours, strict=True)
+    ]
+    sending = asyncio.ensure_future(
+        engine.fleet.write(site, journal.ledger(), writes, lambda: not stop.at_once and store.holds_lock(), "Resetting")
+    )
+    try:
+        while not (await asyncio.wait([sending], timeout=WRITE_LIFETIME / 4))[0]:
+            journal.renew(rising, clock())
+            store.commit(_kept(reset.ledger, journal))
+        return await sending
+    finally:
+        sending.cancel()
+        journal.renew(rising, clock())
+
+
+def _kept(ledger: Ledger, journal: Journal) -> Ledger:
+    """The ledger with what is now known of its own devices. A reset applies no edit, so its nodes stay the same."""
+    known, layout = journal.ledger(), ledger.caps.layout
+    seen, table = layout.slots_in(known.caps.layout) != UNKNOWN, known.caps.on(layout)
+    columns = ("confirmed", "unconfirmed", "lands_by", "unread_since")
+    caps = replace(ledger.caps, **{c: np.where(seen, getattr(table, c), getattr(ledger.caps, c)) for c in columns})
+    hardware = {**ledger.hardware, **{name: found for name, found in known.hardware.items() if name in layout.position}}
+    return replace(ledger, caps=caps, hardware=hardware, lowered_at=known.lowered_at)
+
+
+def _without_profiles(ledger: Ledger, results: Sequence[WriteResult]) -> Ledger:
+    profiles = np.array(ledger.caps.profiles)
+    for write, outcome, *_ in results:
+        if outcome == "confirmed" and write.profiles is not None:
+            profiles[ledger.caps.layout.gpu_slots(write.chip.node)[write.chip.number]] = UNKNOWN
+    return replace(ledger, caps=replace(ledger.caps, profiles=profiles))
+
+
+def _unread(reset: Reset) -> list[str]:
+    layout, unread = reset.before.site.layout, reset.before.ledger.caps.unread_since != UNKNOWN
+    return sorted({layout.nodes[position] for position in layout.node_of[unread].tolist()} & set(reset.nodes))
+
+
+def _reached(reset: Reset, journal: Journal) -> Plan:
+    site, before = journal.site, reset.before
+    present = status(site, journal.ledger(), journal.observed(), before.now)
+    loads = {budget.name: budget.load for budget in before.budgets}
+    budgets = [b._replace(load_before=loads.get(b.name, b.load)) for b in present.budgets if b.kind != "pool"]
+    diagnostics = [
+        found
+        for found in present.diagnostics
+        if found.code == "write-failed" or (found.code == "not-compliant" and not found.subject.startswith("pool:"))
+    ]
+    why: dict[str, list[str]] = defaultdict(list)
+    for name in _unread(reset):
+        reading = reset.observed.nodes[name]
+        problems = (chip.problem for chip in (*reading.gpus, *reading.cpus) if chip.problem)
+        why[reading.error or next(problems, "a device is missing")].append(name)
+    for problem, names in why.items():
+        diagnostics.append(error("unreachable", f"{fold(names)}: what cannot be read is not reset: {problem}"))
+    if passive := [name for name in reset.nodes if not site.nodes[name].contacted]:
+        diagnostics.append(warning("not-contacted", f"{fold(passive)}: not reset: offline, or with driver none"))
+    if done := [name for name, result in journal.results.items() if result == "confirmed"]:
+        again = f"{fold(done)}: the next apply or other pass caps them again, unless they leave the config"
+        diagnostics.append(info("still-managed", again))
+    return replace(
+        present,
+        budgets=budgets,
+        actions=list(_actions(reset, present.caps)),
+        results=dict(sorted(journal.results.items())),
+        diagnostics=diagnostics,
+    )
+
+
+def _actions(reset: Reset, caps: Ints) -> Iterator[Action]:
+    layout, was = reset.before.site.layout, reset.before.caps
+    for node in reset.nodes:
+        for cpu, slots in ((False, layout.gpu_slots(node)), (True, layout.cpu_slots(node))):
+            rows = [(index, int(was[slot]), int(caps[slot])) for index, slot in enumerate(slots)]
+            if rows := [row for row in rows if row[1] != row[2] and UNKNOWN not in row]:
+                indexes, before, after = zip(*rows, strict=True)
+                yield Action("release", None, node, cpu, indexes, before, after, "reset to the device's default")
