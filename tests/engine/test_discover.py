@@ -9,9 +9,10 @@ from reconciler.drivers.simulator.options import Login
 from reconciler.engine.discover.models import Build, Range, overhead_of
 from reconciler.engine.discover.targets import Access, node_drivers
 from reconciler.model.diagnostics import Refusal
-from tests.support.bmcs import BOX, bmcs
+from tests.support.bmcs import BOX, bmcs, tree_server
 from tests.support.command import run
 from tests.support.forked import forking
+from tests.support.needs import shared_data
 from tests.support.nvml import StandIn
 from tests.support.sshd import Sshd
 
@@ -124,6 +125,21 @@ def test_nothing_is_contacted_where_the_request_is_bad(command, tmp_path):
             assert (done.code, done.out, cause in done.err) == (1, "", True), done
         assert not fleet.requests
     assert (tmp_path / "mine.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "shown"),
+    [
+        ("dgx-h100", 0, "gpus: {count: 8, min: 200W, max: 700W}\n  overhead: 5kW"),
+        ("supermicro-gb300", 0, "flavor: gb300\n  gpus: {count: 4, min: 200W, max: 1400W}"),
+        ("gb200-no-gpu-limits", 3, "n1: left out: GPU 0-3 cannot be read"),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_recorded_bmcs(command, name, code, shown):
+    with tree_server(json.loads(shared_data(f"redfish/{name}.json").read_text())) as (url, _):
+        done = command("discover", f"n1={url}")
+    assert (done.code, shown in done.out + done.err) == (code, True), done
 
 
 def test_this_machine(tmp_path):

@@ -1,6 +1,8 @@
 """`reset`, on simulated nodes and simulated BMCs."""
 
 import json
+import os
+import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,7 +13,7 @@ from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Pause
 from reconciler.state.open import open_store
 from tests.support.bmcs import bmcs
-from tests.support.command import BASE, write_config
+from tests.support.command import BASE, COMMAND, environment, write_config
 from tests.support.forked import forking
 
 ONE_RESET = 2000 + 8 * 700 + 8 * 500
@@ -80,6 +82,18 @@ def test_a_reset_that_breaks_a_budget_needs_force(rack):
     assert (code, "would put rack at 11,600 W" in said, site.caps, site.store.load()) == (1, True, [500, 500], ledger)
     code, said = site.reset("n[1-2]", "--force")
     assert (code, "rack is not compliant" in said, site.caps) == (3, True, [700, 700])
+
+
+def test_on_a_terminal_it_asks(rack, tmp_path):
+    site = rack(ONE_RESET)
+    words = [*COMMAND, "reset", "n1", tmp_path / "config", "--state", tmp_path / "state"]
+    keyboard, terminal = os.openpty()
+    for answer, code, caps in ((b"n\n", 1, [500, 500]), (b"y\n", 0, [700, 500])):
+        os.write(keyboard, answer)
+        done = subprocess.run(words, stdin=terminal, capture_output=True, text=True, env=environment(), timeout=60)
+        assert (done.returncode, "raising their caps by 1,600 W" in done.stderr, site.caps) == (code, True, caps)
+    os.close(keyboard)
+    os.close(terminal)
 
 
 def test_refusals_change_nothing(rack):

@@ -99,6 +99,13 @@ def test_watch_releases_a_job_whose_epilog_never_ran(slurm, tmp_path):
     slurm.finish(stays)
 
 
+def test_a_user_from_whom_jobs_are_hidden_gets_no_answer(slurm, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
+    monkeypatch.setattr(slurm_driver.os, "geteuid", lambda: 1234)
+    with pytest.raises(slurm_driver.SlurmError, match="PrivateData"):
+        asyncio.run(slurm_driver.jobs_with_nodes())
+
+
 @pytest.mark.parametrize(
     "script",
     [None, "echo 7 RUNNING; exit 1", "echo 'slurm_load_jobs error'", "exec /bin/sleep 30"],

@@ -157,7 +157,7 @@ def test_a_rejected_job_starts_and_gets_its_power_when_there_is_some(cluster):
 def test_every_failure_ends_as_the_site_says(cluster, on_failure, code):
     site = cluster(onFailure=on_failure, timeout="400ms")
     with site.store.lock("a long apply"):
-        failures = {"a long apply": site.prolog(7)}
+        failures = {"timed out": site.prolog(7)}
     failures["SLURM_JOB_ID"] = site.prolog("7; reboot", "n1", "--timeout", "30s")
     failures["SLURM_JOB_NODELIST"] = site.prolog(7, "n[1-", "--timeout", "30s")
     assert not site.store.load().jobs

@@ -12,6 +12,10 @@ from collections import namedtuple
 from contextlib import ExitStack, contextmanager
 
 Result = namedtuple("Result", "code out err")
+_WARM = (
+    "cli.apply", "cli.doctor", "cli.main", "cli.reset", "cli.slurm", "config.git", "drivers.redfish.driver",
+    "engine.slurm.serve", "render.text", "state.open",
+)  # fmt: skip
 
 
 @contextmanager
@@ -71,12 +75,17 @@ def _serve():
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from importlib import import_module
 
+    from reconciler.model.documents import envelope, settings
     from reconciler.state import codec
 
-    for module in ("cli.apply", "cli.slurm", "config.git", "drivers.redfish.driver", "render.json", "render.text"):
+    for module in _WARM:
         import_module(f"reconciler.{module}")
-    for section in (codec.LAYOUT, *codec.FIELDS):
+    # Validators are built at first use, which would otherwise be in every child.
+    for section in (codec.LAYOUT, codec.RECORD, *codec.FIELDS):
         codec._adapter(section)
+    for model in (settings.SlurmSettings, *vars(envelope).values()):
+        if isinstance(model, type) and issubclass(model, settings.Strict):
+            model.model_rebuild()
     for line in sys.stdin:
         print(json.dumps(list(_run(json.loads(line)))), flush=True)
 

@@ -29,6 +29,7 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 ReturnToService=2
+PrivateData=jobs,usage
 KillWait=1
 StateSaveLocation={folder}/saved
 SlurmctldPidFile={folder}/slurmctld.pid

@@ -1,11 +1,12 @@
 """The prolog and the epilog.
 
-Each takes the lock twice: briefly, to put its change in the ledger, and again to run a pass unless another hook's has
-served it meanwhile. So jobs that start together share one pass, and one wait for `settle`.
+Each takes the lock briefly to put its change in the ledger, lets the hooks behind it do the same, and then runs a pass
+unless another's has served it meanwhile. So jobs that start together share one pass, and one wait for `settle`.
 """
 
 import asyncio
 import json
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,8 @@ from reconciler.state.protocol import Store
 T = TypeVar("T")
 
 _SHARE_FOR_SQUEUE = 0.2
+# A hook waits the next of these while jobs keep coming or going. One that is alone waits only the first.
+_PAUSES = (0.15, 0.5, 1, 2, 2, 2)
 
 
 @dataclass(eq=False)
@@ -74,17 +77,15 @@ class Hook:
         with self._lock(self.deadline.to_stop):
             ledger = self.store.load()
             if job_id not in ledger.jobs or ledger.jobs[job_id]._replace(started=job.started) != job:
-                self.store.commit(replace(ledger, jobs={**ledger.jobs, job_id: job}))
-            # A record that is there already is of an earlier run, and does not show that this one was served.
-            recorded = name in ledger.groups
-        with self._lock(self.deadline.to_stop):
-            reached = self._pass(job_id) if recorded or name not in self.store.load().groups else []
-            record = self.store.load().groups.get(name)
+                self.store.commit(ledger := replace(ledger, jobs={**ledger.jobs, job_id: job}))
+        # A record that is there already is of an earlier run, and does not show that this one was served.
+        failures = self._get_served(job_id, ledger, lambda now: name in now.groups and name not in ledger.groups)
+        record = self.store.load().groups.get(name)
         if record and record.status == "active" and not record.reason:
             return f"group {name} is active on {fold(record.gpus)}"
         if record:
             status = "rejected" if record.status == "active" else record.status
-            raise Refusal([error(status, f"group {name} is {status}: {record.reason}"), *reached])
+            raise Refusal([error(status, f"group {name} is {status}: {record.reason}"), *failures])
         if len(outside) == len(job.nodes):
             return f"job {job_id} needs no group any more"
         raise refusal("no-group", f"job {job_id} or its nodes left the ledger while its prolog ran")
@@ -107,13 +108,22 @@ class Hook:
             ledger = self.store.load()
             if job_id in ledger.jobs and restarts is not None and restarts < ledger.jobs[job_id].restarts:
                 return f"group {name} stays: it belongs to a later run of the job"
-            self.store.commit(replace(ledger, jobs=_without(ledger.jobs, job_id)))
-            # A prolog that was cut short has no record, but may have lowered its victims.
-            unrecorded = name not in ledger.groups
-        with self._lock(self.deadline.to_stop):
-            if unrecorded or name in self.store.load().groups:
-                self.notes += self._pass(job_id)
+            self.store.commit(ledger := replace(ledger, jobs=_without(ledger.jobs, job_id)))
+        # A prolog that was cut short left no record, but may have lowered its victims.
+        self.notes += self._get_served(job_id, ledger, lambda now: name not in now.groups and name in ledger.groups)
         return f"group {name} is released"
+
+    def _get_served(self, job_id: str, ledger: Ledger, served: Callable[[Ledger], bool]) -> list[Diagnostic]:
+        """The lock is not given out in turn, so without the pauses a pass would often jump the hooks yet to queue."""
+        for pause in _PAUSES:
+            time.sleep(min(pause, self.deadline.to_stop / 20))
+            earlier, ledger = ledger, self.store.load()
+            if served(ledger):
+                return []
+            if ledger.jobs == earlier.jobs:
+                break
+        with self._lock(self.deadline.to_stop):
+            return [] if served(self.store.load()) else self._pass(job_id)
 
     def _pass(self, job_id: str) -> list[Diagnostic]:
         """Returns the failures of devices. The planner is imported here, by the one hook of many that needs it."""
