@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from reconciler.config.reading.shape import FOREIGN, Reading, read_document
 from reconciler.config.reading.text import decode
 from reconciler.config.reading.values import Expansion, parse
 from reconciler.model.diagnostics import Origin, Refusal, error, refusal
+from reconciler.model.ledger import Ledger
 from reconciler.model.site import Site
 
 
@@ -74,6 +75,11 @@ def load_stored(documents: Mapping[str, str], *, now: datetime | None = None) ->
         return load_documents(map(json.loads, documents.values()), now=now)
     except json.JSONDecodeError as problem:
         raise refusal("stored-config", f"the config stored with the ledger is damaged: {problem}") from None
+
+
+def load_applied(ledger: Ledger) -> Site:
+    """The config that a ledger was last applied from."""
+    return replace(load_stored(ledger.documents), revision=ledger.revision)
 
 
 def _read_file(file: str, content: bytes, spent: Expansion) -> tuple[Reading, Expansion]:

@@ -23,10 +23,10 @@ def credential_for(name: str, host: str) -> Credential:
     """Looked up afresh each time, so that a file can be rotated under a running `watch`."""
     stem = "RECONCILER_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
     # A pattern that is set but empty allows no host: a failed substitution must not lift the limit.
-    patterns = _setting(f"{stem}_HOSTS")
+    patterns = setting(f"{stem}_HOSTS")
     if patterns is not None and not any(fnmatchcase(host.lower(), p.strip().lower()) for p in patterns.split(",")):
         raise CredentialError(f"credentials {name} were not sent, because the host does not match {stem}_HOSTS")
-    username, password = _setting(f"{stem}_USERNAME"), _setting(f"{stem}_PASSWORD")
+    username, password = setting(f"{stem}_USERNAME"), setting(f"{stem}_PASSWORD")
     if not username or not password:
         raise CredentialError(f"credentials {name} are missing; set {stem}_USERNAME and {stem}_PASSWORD")
     try:
@@ -36,7 +36,7 @@ def credential_for(name: str, host: str) -> Credential:
     return Credential(username, password)
 
 
-def _setting(variable: str) -> str | None:
+def setting(variable: str) -> str | None:
     """The variable, else the file that its _FILE twin names, else a file of its name in systemd's folder."""
     if value := os.environ.get(variable):
         return value

@@ -4,24 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from reconciler.engine.control import Stop, clock, whoami
+from reconciler.engine.control import Stop, clock
 from reconciler.engine.decide import Intent, check_ledger, decide
 from reconciler.engine.execute import Execution
 from reconciler.engine.fleet import Fleet
 from reconciler.engine.journal import Journal
 from reconciler.engine.kueue import write_cluster
+from reconciler.engine.profiles import write_profiles
 from reconciler.engine.ramp import Ramp
 from reconciler.engine.reached import cut_short, finished
+from reconciler.engine.record import record_of
 from reconciler.model.diagnostics import Refusal, error, refusal
-from reconciler.model.history import PassRecord
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger
-from reconciler.model.names import fold
 from reconciler.model.observed import Chip, Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.plan import plan
-from reconciler.render.fold import fold_results, steps_of
 from reconciler.state.protocol import Store
 
 INTERRUPTED = error("interrupted", "stopped before the end; what is listed was done, and the next pass does the rest")
@@ -74,7 +73,7 @@ class Engine:
                 reached = await self._finish(execution, intent)
             else:
                 reached = cut_short(execution.plan, journal, [INTERRUPTED])
-            self.store.commit(reached.ledger, _record(reached, stored, intent))
+            self.store.commit(reached.ledger, record_of(reached, stored, self.store, intent.trigger))
         except Refusal as failure:
             if not journal.writes:
                 raise
@@ -96,30 +95,5 @@ class Engine:
                 self.store.commit(journal.ledger())
 
     async def _finish(self, execution: Execution, intent: Intent) -> Plan:
-        reached = finished(execution.plan, execution.journal)
+        reached = finished(await write_profiles(execution), execution.journal)
         return await write_cluster(reached, execution.may_write) if intent.cluster else reached
-
-
-def _record(reached: Plan, stored: Ledger, intent: Intent) -> PassRecord | None:
-    """None for a pass that changed nothing."""
-    ledger = reached.ledger
-    same = (ledger.groups, ledger.revision, ledger.holds, ledger.pause, ledger.excursions.keys())
-    if not reached.has_changes and same == (
-        stored.groups,
-        stored.revision,
-        stored.holds,
-        stored.pause,
-        stored.excursions.keys(),
-    ):
-        return None
-    return PassRecord(
-        at=reached.now,
-        trigger=intent.trigger,
-        by=whoami(),
-        revision=reached.site.revision,
-        compliant=reached.compliant,
-        changes=tuple(f"{change.op} {change.kind}/{change.name}" for change in reached.changes),
-        steps=steps_of(reached),
-        results={result: fold(nodes) for result, nodes in fold_results(reached).items()},
-        diagnostics=tuple(reached.diagnostics[:200]),
-    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.plan import NodeResult, Verb
+from reconciler.model.plan import Move, NodeResult, Verb
 from reconciler.model.site import Revision
 
 
@@ -38,5 +38,6 @@ class PassRecord:
     results: Mapping[NodeResult, str] = field(default_factory=dict)
     """For each result, its nodes as ranges."""
     diagnostics: tuple[Diagnostic, ...] = ()
+    moves: tuple[Move, ...] = ()
     number: int = 0
     """Given by the store, from 1."""

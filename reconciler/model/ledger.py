@@ -122,6 +122,8 @@ class Excursion:
     """The reading that it was last moved for."""
     calm_since: datetime | None = None
     """Since when the meter has read at or under the limit in force."""
+    taken: int = 0
+    """All that its cuts took from the load."""
 
 
 class Job(NamedTuple):

@@ -82,6 +82,8 @@ class WriteResult(NamedTuple):
 class MeterReading(NamedTuple):
     watts: float | None
     problem: str | None = None
+    previous: float | None = None
+    """What it read in the pass before, which `watch` remembers."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from reconciler.model.documents.bundle import PROFILES
-from reconciler.model.layout import UNKNOWN, Floats, Ints, Mask
+from reconciler.model.layout import Floats, Ints, Mask
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.policy import Policy, compose, own_limits
 from reconciler.model.site import Group, Holding, Site
@@ -67,8 +66,31 @@ class Claims:
         return np.array(values, dtype=np.int64)[self.group_of]
 
 
-def profile_mask(profiles: tuple[str, ...] | None) -> int:
-    return UNKNOWN if profiles is None else sum(1 << PROFILES.index(profile) for profile in profiles)
+def steerable(claims: Claims, devices: Devices) -> Mask:
+    """Claims on GPUs of a group with steering on, a shared pool and `dpmEnable`, other than its `gpuLimits`."""
+    by_policy = claims.from_policy([policy.steering for policy in claims.policies])
+    by_group = claims.from_group([group.spec.shared_gpu_enable and group.spec.dpm_enable for group in claims.groups])
+    found: Mask = (by_policy & by_group > 0) & ~claims.listed & ~devices.layout.is_cpu[claims.slot]
+    return found
+
+
+def steering_stamp(claims: Claims, group: int) -> str:
+    mine, spec = claims.of(group), claims.groups[group].spec
+    steering = [claims.policies[policy].steering for policy in dict.fromkeys(claims.policy_of[mine].tolist())]
+    bounds = claims.target[mine].tobytes(), claims.floor[mine].tobytes(), spec.shared_gpu_minimum
+    return claims.stamp(group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds)
+
+
+def _keep_steered(claims: Claims, devices: Devices, records: Mapping[str, GroupRecord]) -> None:
+    """Steered requests stand until anything that they were steered within changes; then the bundle's return."""
+    for number, group in enumerate(claims.groups):
+        stamp = records[group.name].steering_stamp if group.name in records else ""
+        if stamp and stamp == steering_stamp(claims, number):
+            claims.steered[number] = stamp
+    if claims.steered:
+        steered = steerable(claims, devices) & claims.held & np.isin(claims.group_of, list(claims.steered))
+        standing = within_range(devices, claims.slot, np.maximum(devices.table.request[claims.slot], claims.floor))
+        claims.request = np.where(steered, standing, claims.request)
 
 
 def ungrouped_policies(site: Site, devices: Devices) -> list[Policy]:
@@ -154,6 +176,7 @@ def claims_for(
             _apply_gpu_limits(claims, number, devices, records.get(group.name))
     claims.target, claims.request = (within_range(devices, slot, watts) for watts in (claims.target, claims.request))
     claims.floor = within_range(devices, slot, claims.floor)
+    _keep_steered(claims, devices, records)
     return claims
 
 

@@ -1,5 +1,6 @@
 """The planner's entry: from a site, a ledger and what was observed, to a plan."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from reconciler.model.diagnostics import Refusal
@@ -9,18 +10,22 @@ from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.describe.describe import describe
 from reconciler.planner.devices import survey
+from reconciler.planner.excursions import follow_meters
 from reconciler.planner.jobs import with_jobs
+from reconciler.planner.meters import believable
 from reconciler.planner.options import Options
 from reconciler.planner.placement.place import place_and_power
 from reconciler.planner.power import Situation
 from reconciler.planner.records import inherited_bundle_errors, records_for
+from reconciler.planner.steering import steer
 from reconciler.planner.targets import targets_in_force
 
 
 def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options | None = None) -> Plan:
     situation = situation_of(site, ledger, observed, now, options or Options())
     seating, power = place_and_power(situation)
-    return describe(situation, seating, power)
+    dropped = steer(situation, power)
+    return describe(situation, seating, power, dropped)
 
 
 def situation_of(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options) -> Situation:
@@ -30,5 +35,11 @@ def situation_of(site: Site, ledger: Ledger, observed: Observed, now: datetime, 
         raise Refusal(errors)
     devices = survey(site, ledger, observed, now)
     began = survey(site, *options.began, now) if options.began else devices
-    targets = targets_in_force(site, ledger, now)
-    return Situation(site, ledger, now, options, devices, began, records, targets, observed.meters)
+    meters = believable(site, devices, observed.meters)
+    situation = Situation(
+        site, ledger, now, options, devices, began, records, targets_in_force(site, ledger, now), meters
+    )
+    if (excursions := follow_meters(situation)) == ledger.excursions:
+        return situation
+    ledger = replace(ledger, excursions=excursions)
+    return replace(situation, ledger=ledger, targets=targets_in_force(site, ledger, now))

@@ -4,47 +4,28 @@ from dataclasses import replace
 from datetime import datetime
 
 from reconciler.model.diagnostics import info
-from reconciler.model.ledger import GroupRecord, Ledger
+from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
-from reconciler.model.site import Holding, Site
+from reconciler.model.site import Site
 from reconciler.planner.describe import findings
 from reconciler.planner.describe.describe import draw_by_node
 from reconciler.planner.describe.groups import group_reports
 from reconciler.planner.describe.loads import budget_reports
+from reconciler.planner.excursions import excursion_notices
 from reconciler.planner.options import Options
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
 from reconciler.planner.placement.rules import diversity_reports
 from reconciler.planner.plan import situation_of
-from reconciler.planner.power import Power, Situation, start
-from reconciler.planner.records import bundle_of
+from reconciler.planner.standing import standing
 from reconciler.planner.targets import upcoming
-
-
-def standing(situation: Situation) -> tuple[Power, dict[str, GroupRecord]]:
-    """The budgets and requests of the groups as the ledger has them, whatever the config now asks."""
-    site, layout = situation.site, situation.devices.layout
-
-    def present(holding: Holding) -> Holding:
-        fits = (node for node, held in holding.items() if node in site.nodes and held[-1] < len(layout.gpu_slots(node)))
-        return {node: holding[node] for node in fits}
-
-    records = {}
-    for name, group in site.groups.items():
-        record = situation.records.get(name)
-        if record is None:
-            bundle, active = bundle_of(site, group, None), group.spec.active
-            record = GroupRecord("waiting" if active else "inactive", {}, bundle, reason="not applied yet" * active)
-        records[name] = record._replace(gpus=present(record.gpus))
-    wanted = {name: record.gpus for name, record in records.items() if record.status == "active"}
-    return start(situation, wanted, records), records
 
 
 def status(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Plan:
     situation = situation_of(site, ledger, observed, now, Options())
     devices = situation.devices
     power, records = standing(situation)
-    budgets = budget_reports(situation, power, devices.counted, observed.meters)
+    budgets = budget_reports(situation, power, devices.counted)
     pending = site.documents != ledger.documents
     return Plan(
         site=situation.site,
@@ -63,6 +44,7 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Pla
             *findings.drift(devices),
             *findings.unconfirmed_raises(situation, devices.reading),
             *findings.notices(situation),
+            *excursion_notices(situation),
             *expiry_warnings(situation.site, records, now),
             *[info("not-applied", "the config differs from the one last applied; `reconciler plan` shows how")]
             * pending,

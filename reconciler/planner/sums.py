@@ -52,7 +52,7 @@ def sums_for(site: Site, graph: Graph, devices: Devices, claims: Claims) -> Sums
     for number, (group, bundle) in enumerate(zip(claims.groups, claims.bundles, strict=True)):
         policy = site.bundles[bundle].aggregate if bundle else None
         # Other pools cannot bind, since the requests in them add up to no more than the pool.
-        binding = group.spec.shared_gpu_enable and bool(group.spec.gpu_limits)
+        binding = group.spec.shared_gpu_enable and (bool(group.spec.gpu_limits) or number in claims.steered)
         if not policy and not binding:
             continue
         mine = claims.of(number)

@@ -12,16 +12,21 @@ from reconciler.planner.graph import graph_of
 
 
 def targets_in_force(site: Site, ledger: Ledger, now: datetime) -> dict[str, Target]:
-    """By element, the lowest load target or hold, where that is below its rating."""
+    """By element, the lowest load target, hold or excursion, where that is below its rating."""
     candidates = [
         (target.element, Target(name, target.limit, f"load target {name}"))
         for name, target in site.targets.items()
         if target.in_force(now)
     ]
     candidates += [
-        (element, Target(f"hold:{element}", hold.limit, f"a hold ({hold.reason})"))
+        (element, Target(f"hold:{element}", hold.limit, f'a hold for "{hold.reason}"'))
         for element, hold in ledger.holds.items()
         if now < hold.until and element in site.elements
+    ]
+    candidates += [
+        (element, Target("excursion", excursion.limit, "an excursion of its meter"))
+        for element, excursion in ledger.excursions.items()
+        if element in site.elements
     ]
     graph = graph_of(site)
     lowest: dict[str, Target] = {}

@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from reconciler.model.documents.envelope import key_of
@@ -26,13 +25,13 @@ class ChangeLine(NamedTuple):
     detail: str
 
 
-def change_lines(plan: Plan, applied: Mapping[str, str] | None = None) -> list[ChangeLine]:
-    """A line for each document, or a count where many are alike. A patch has no old values; `applied` does."""
+def change_lines(plan: Plan) -> list[ChangeLine]:
+    """A line for each document, or a count where many are alike. A patch has no old values; `plan.applied` does."""
     alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for change in plan.changes:
         key, detail = key_of(change.kind, change.name), ""
         if change.op == "update":
-            detail = _edits(change, (applied or {}).get(key), plan.site.documents.get(key))
+            detail = _edits(change, plan.applied.get(key), plan.site.documents.get(key))
         alike[change.op, change.kind, detail].append(change.name)
     lines: list[ChangeLine] = []
     for (op, kind, detail), names in alike.items():

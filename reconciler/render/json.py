@@ -248,6 +248,7 @@ def _pass(record: PassRecord) -> _Object:
             {"verb": s.verb, "group": s.group, "nodes": s.nodes, "chips": s.chips, "watts": s.watts, "reason": s.reason}
             for s in record.steps
         ],
+        "moves": [{"kind": move.kind, "group": move.group, "reason": move.reason} for move in record.moves],
         "results": dict(record.results),
         "diagnostics": _diagnostics(record.diagnostics),
     }

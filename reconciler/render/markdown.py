@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.explanation import Explanation
@@ -26,8 +26,7 @@ _LONGEST_MESSAGE = 1_000
 _COMMANDS = {"error": "error", "warning": "warning", "info": "notice"}
 
 
-def plan_markdown(plan: Plan, *, done: bool = False, applied: Mapping[str, str] | None = None) -> str:
-    """`applied` is `Ledger.documents` from before the plan."""
+def plan_markdown(plan: Plan, *, done: bool = False) -> str:
     return fit(
         _opening(plan, plan_summary(plan, done=done)),
         [
@@ -37,7 +36,7 @@ def plan_markdown(plan: Plan, *, done: bool = False, applied: Mapping[str, str] 
             _held_up(plan),
             _budgets(tightest(budgets_concerned(plan), _BUDGETS_IN_A_PLAN), before=True),
             _quotas(quotas_concerned(plan)),
-            _changes(change_lines(plan, applied), done=done),
+            _changes(change_lines(plan), done=done),
             _actions(plan),
             _profiles(plan),
             _results(plan),

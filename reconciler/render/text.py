@@ -1,12 +1,12 @@
 """Plans, status, quotas and history as text for a terminal or a pipe."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import zip_longest
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.history import PassRecord
 from reconciler.model.names import fold
-from reconciler.model.plan import Plan
+from reconciler.model.plan import Move, Plan
 from reconciler.model.units import format_time
 from reconciler.render import phrases, tables
 from reconciler.render.changes import ChangeLine, change_lines
@@ -25,15 +25,15 @@ _OP_TONES: dict[str, Tone] = {"create": "green", "update": "yellow", "delete": "
 _SEVERITY_TONES: dict[str, Tone] = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
-def plan_text(plan: Plan, *, colour: bool, done: bool = False, applied: Mapping[str, str] | None = None) -> str:
-    """What a plan would do or, with `done`, what a pass did. `applied` is `Ledger.documents` from before it."""
+def plan_text(plan: Plan, *, colour: bool, done: bool = False) -> str:
+    """What a plan would do or, with `done`, what a pass did."""
     terminal = Terminal(colour)
     budgets = tightest(budgets_concerned(plan), _BUDGETS_IN_A_PLAN)
     return page(
         [
             _preamble(terminal, plan),
-            terminal.section("Documents", _changes(terminal, change_lines(plan, applied), done=done)),
-            terminal.section("Placement", _moves(terminal, plan, done=done)),
+            terminal.section("Documents", _changes(terminal, change_lines(plan), done=done)),
+            terminal.section("Placement", _moves(terminal, plan.moves, done=done)),
             terminal.section("Power", _actions(terminal, plan)),
             terminal.section("Workload profiles", _profiles(terminal, plan)),
             terminal.section("Tightest budgets", tables.budget_table(terminal, budgets, before=True)),
@@ -102,14 +102,14 @@ def _changes(terminal: Terminal, changes: list[ChangeLine], *, done: bool) -> li
     return terminal.table(rows, "<<<")
 
 
-def _moves(terminal: Terminal, plan: Plan, *, done: bool) -> list[str]:
+def _moves(terminal: Terminal, moves: Iterable[Move], *, done: bool) -> list[str]:
     rows = [
         Row(
             (phrases.move_verb(move, done=done), move.group, phrases.move_text(move)),
             "red" if move.kind in ("preempt", "revoke") else "green",
             move.reason,
         )
-        for move in sorted(plan.moves, key=lambda move: not move.lost)
+        for move in sorted(moves, key=lambda move: not move.lost)
     ]
     return terminal.table(rows, "<<<")
 
@@ -195,6 +195,7 @@ def _pass(terminal: Terminal, record: PassRecord) -> list[str]:
         lines.append(terminal.line("  " + "  ".join(filter(None, parts)), "yellow"))
     lines += (terminal.line(f"  {change}") for change in record.changes[:_LINES_OF_A_PASS])
     lines += _more(terminal, len(record.changes) - _LINES_OF_A_PASS, "more change")
+    lines += _moves(terminal, record.moves[:_LINES_OF_A_PASS], done=True)
     rows = [
         Row(
             (s.verb, s.group or NO_GROUP, s.nodes, count(s.chips, "cap"), phrases.signed_watts(s.watts), s.reason),

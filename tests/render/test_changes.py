@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import jsonpatch
 import pytest
@@ -34,7 +35,7 @@ def editing(old, new):
 @pytest.mark.parametrize(("old", "new", "detail"), EDITS.values(), ids=EDITS)
 def test_an_edit_names_its_field(old, new, detail):
     applied = {"Kind/x": json.dumps({"spec": old})}
-    assert change_lines(editing(old, new), applied) == [ChangeLine("update", "Kind/x", detail)]
+    assert change_lines(replace(editing(old, new), applied=applied)) == [ChangeLine("update", "Kind/x", detail)]
 
 
 def test_without_the_old_document_the_new_value_is_told():

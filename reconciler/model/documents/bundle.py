@@ -22,6 +22,14 @@ def _known_profiles(profiles: tuple[str, ...]) -> tuple[str, ...]:
     return profiles
 
 
+def profile_mask(profiles: tuple[str, ...]) -> int:
+    return sum(1 << PROFILES.index(profile) for profile in profiles)
+
+
+def profile_names(mask: int) -> tuple[str, ...]:
+    return tuple(profile for bit, profile in enumerate(PROFILES) if mask >> bit & 1)
+
+
 Profiles = Annotated[Names, AfterValidator(_known_profiles)]
 
 

@@ -1,10 +1,11 @@
 """Assemble the Plan, and the ledger that it leaves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.plan import Plan
@@ -13,7 +14,9 @@ from reconciler.planner.describe.actions import actions_for
 from reconciler.planner.describe.changes import changes_between
 from reconciler.planner.describe.groups import group_records, group_reports
 from reconciler.planner.describe.loads import budget_reports
+from reconciler.planner.describe.profiles import profiles_for
 from reconciler.planner.devices import Devices
+from reconciler.planner.excursions import excursion_notices
 from reconciler.planner.grants import Grants
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
 from reconciler.planner.placement.rules import diversity_reports
@@ -22,22 +25,24 @@ from reconciler.planner.power import Power, Situation
 from reconciler.planner.targets import upcoming
 
 
-def describe(situation: Situation, seating: Seating, power: Power) -> Plan:
+def describe(situation: Situation, seating: Seating, power: Power, steering: Sequence[Diagnostic] = ()) -> Plan:
     site, devices = situation.site, situation.devices
     caps = _caps_to_write(situation, power.grants)
     counted = np.where(devices.fixed, devices.counted, np.maximum(caps, devices.table.unconfirmed))
     records = group_records(situation, seating, power)
-    budgets = budget_reports(situation, power, counted, situation.meters)
+    budgets = budget_reports(situation, power, counted)
+    profiles = profiles_for(situation, power)
     return Plan(
         site=site,
         now=situation.now,
-        ledger=_next_ledger(situation, power.grants, records, seating.stamp),
+        ledger=_next_ledger(situation, power.grants, records, profiles.asked, seating.stamp),
         caps=caps,
         groups=group_reports(situation, power, records, np.where(devices.fixed, counted, caps)),
         budgets=budgets,
         changes=changes_between(situation.ledger.documents, site.documents),
         applied=situation.ledger.documents,
         actions=actions_for(situation, power, caps, records),
+        profile_changes=profiles.changes,
         moves=seating.moves,
         quotas=quota_reports(site, records, situation.now),
         diversity=diversity_reports(site, records),
@@ -48,6 +53,9 @@ def describe(situation: Situation, seating: Seating, power: Power) -> Plan:
             *devices.diagnostics,
             *findings.unconfirmed_raises(situation, caps),
             *findings.notices(situation),
+            *excursion_notices(situation),
+            *steering,
+            *profiles.diagnostics,
             *expiry_warnings(site, records, situation.now),
             *seating.diagnostics,
             *site.warnings,
@@ -64,14 +72,16 @@ def _caps_to_write(situation: Situation, grants: Grants) -> Ints:
     return np.where(devices.fixed, devices.reading, np.where(held, np.minimum(caps, devices.reading), caps))
 
 
-def _next_ledger(situation: Situation, grants: Grants, records: Mapping[str, GroupRecord], stamp: str) -> Ledger:
+def _next_ledger(
+    situation: Situation, grants: Grants, records: Mapping[str, GroupRecord], profiles: Ints, stamp: str
+) -> Ledger:
     site, ledger, devices, ladder = situation.site, situation.ledger, situation.devices, grants.ladder
     # A fixed slot is counted at more than it was granted, and must not come back entitled to that.
     grant = np.minimum(
         np.where(devices.fixed, np.minimum(devices.table.grant, grants.caps), grants.caps), ladder.request
     )
     grant[devices.inventory.offline | devices.inventory.uncappable] = UNKNOWN
-    table = replace(devices.table, grant=grant, request=ladder.request, floor=ladder.floor)
+    table = replace(devices.table, grant=grant, request=ladder.request, floor=ladder.floor, profiles=profiles)
     return replace(
         ledger,
         caps=table,

@@ -1,11 +1,8 @@
 """Each budget's report: its limit, and its load before, after and uncapped."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from reconciler.model.layout import Floats, Ints
-from reconciler.model.observed import MeterReading
 from reconciler.model.plan import BudgetKind, BudgetReport
 from reconciler.planner.describe.groups import by_group
 from reconciler.planner.graph import graph_of
@@ -17,12 +14,10 @@ def _shown(watts: Floats) -> list[float]:
     return [int(value) if value.is_integer() else value for value in watts.round(3).tolist()]
 
 
-def budget_reports(
-    situation: Situation, power: Power, caps: Ints, meters: Mapping[str, MeterReading]
-) -> list[BudgetReport]:
+def budget_reports(situation: Situation, power: Power, caps: Ints) -> list[BudgetReport]:
     """`caps` is what each slot is counted at."""
     budgets, graph = power.grants.budgets, graph_of(situation.site)
-    used = budgets.weigh(caps)
+    used, meters = budgets.weigh(caps), situation.meters
     load = _shown(budgets.loads(used))
     before, uncapped = (
         _shown(budgets.loads(budgets.weigh(w))) for w in (situation.began.counted, situation.devices.uncapped)
@@ -55,16 +50,17 @@ def budget_reports(
 
 
 def _other_pools(situation: Situation, power: Power, caps: Ints) -> list[BudgetReport]:
-    """The pools without `gpuLimits`, which no fill needed to know of."""
+    """The pools that no fill needed to know of."""
     claims, devices = power.claims, situation.devices
     inside = pooled(claims, devices) & claims.held
     limits = pool_limit(by_group(claims, claims.share, inside)).tolist()
     columns = [
         _shown(by_group(claims, w[claims.slot], inside)) for w in (caps, situation.began.counted, devices.uncapped)
     ]
+    known = {budget.name for budget in power.grants.budgets.sums}
     holding = by_group(claims, np.ones_like(claims.slot), claims.held).tolist()
     return [
         BudgetReport(f"pool:{group.name}", "pool", limit, load, before, uncapped, load <= limit)
         for group, held, limit, load, before, uncapped in zip(claims.groups, holding, limits, *columns, strict=True)
-        if held and group.spec.shared_gpu_enable and not group.spec.gpu_limits
+        if held and group.spec.shared_gpu_enable and f"pool:{group.name}" not in known
     ]

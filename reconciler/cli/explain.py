@@ -1,0 +1,45 @@
+"""`reconciler explain`."""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import colour, emit, progress
+from reconciler.cli.running import reading
+from reconciler.engine.control import clock
+from reconciler.engine.preview import observe, would_adopt
+from reconciler.model.observed import Observed
+from reconciler.planner.adopt import adopt
+from reconciler.planner.explain import explain
+from reconciler.render.explain import explanation_text
+from reconciler.render.json import explanation_json
+from reconciler.render.markdown import explanation_markdown
+
+
+@click.command()
+@click.argument("name")
+@options.path
+@options.state
+@options.output()
+@options.offline
+@options.ref
+@options.at
+def command(
+    name: str, path: Path, state: str | None, output: str, offline: bool, ref: str | None, at: datetime | None
+) -> int:
+    """Say why the node, group or element NAME has the power it has: policies, request, floor, and what binds."""
+    now = at or clock()
+    site = options.load_site(path, ref, now)
+    with options.opened(state, path) as store:
+        ledger = store.load()
+        observed = Observed() if offline else reading(observe(site, store, ledger, progress))
+    if would_adopt(site, ledger):
+        ledger = adopt(site, ledger, observed, now)
+    explanation = explain(site, ledger, observed, now, name)
+    if output == "text":
+        emit(explanation_text(explanation, colour=colour()))
+    else:
+        emit(explanation_json(explanation) if output == "json" else explanation_markdown(explanation))
+    return 0

@@ -1,0 +1,40 @@
+"""`reconciler limit`."""
+
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.overriding import overriding, run_override
+from reconciler.engine import overrides
+
+
+@click.command()
+@click.argument("element")
+@click.argument("watts", required=False)
+@overriding
+@click.option("--for", "duration", type=options.DURATION, help="How long the limit holds, such as 2h.")
+@click.option("--reason", help="Shown in every plan and status.")
+@click.option("--clear", is_flag=True, help="End the element's hold, and any excursion, now. Takes no WATTS.")
+def command(
+    element: str,
+    watts: str | None,
+    path: Path,
+    state: str | None,
+    output: str,
+    lock_timeout: float,
+    duration: float | None,
+    reason: str | None,
+    clear: bool,
+) -> int:
+    """Hold ELEMENT under WATTS at once, without git, by the config last applied."""
+    if clear:
+        if duration is not None or (watts and (path != Path() or not Path(watts).is_dir())):
+            raise click.UsageError("--clear takes neither WATTS nor --for.")
+        return run_override("limit", overrides.clear(element), Path(watts or path), state, output, lock_timeout)
+    if not (watts and duration and reason):
+        raise click.UsageError("expected WATTS, a --for above zero, and a --reason; or --clear.")
+    limit = options.WATTS.convert(watts, None, None)
+    if not isinstance(limit, int | float) or limit <= 0:
+        raise click.UsageError("expected a limit above zero; to end a hold, use --clear.")
+    return run_override("limit", overrides.hold(element, limit, duration, reason), path, state, output, lock_timeout)

@@ -1,0 +1,16 @@
+"""`reconciler pause`."""
+
+from pathlib import Path
+
+import click
+
+from reconciler.cli.overriding import overriding, run_override
+from reconciler.engine import overrides
+
+
+@click.command()
+@overriding
+@click.option("--reason", required=True, help="Shown in every plan and status.")
+def command(path: Path, state: str | None, output: str, lock_timeout: float, reason: str) -> int:
+    """Block every raise, but no reduction, until `reconciler resume`."""
+    return run_override("pause", overrides.pause(reason), path, state, output, lock_timeout)

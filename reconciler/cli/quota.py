@@ -1,0 +1,38 @@
+"""`reconciler quota`."""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import colour, emit
+from reconciler.cli.running import reading
+from reconciler.engine.control import clock
+from reconciler.engine.preview import with_usage
+from reconciler.model.observed import Observed
+from reconciler.planner.status import status
+from reconciler.render.json import quota_json
+from reconciler.render.markdown import quota_markdown
+from reconciler.render.text import quota_text
+
+
+@click.command()
+@options.path
+@options.state
+@options.output()
+@options.offline
+@options.ref
+@options.at
+def command(path: Path, state: str | None, output: str, offline: bool, ref: str | None, at: datetime | None) -> int:
+    """Show guaranteed, used and borrowed GPUs for each tenant and type, what is waiting, and the next expiry."""
+    now = at or clock()
+    site = options.load_site(path, ref, now)
+    with options.opened(state, path) as store:
+        ours = status(site, store.load(), Observed(), now)
+    report = ours if offline else reading(with_usage(ours))
+    if output == "text":
+        emit(quota_text(report, colour=colour()))
+    else:
+        emit(quota_json(report) if output == "json" else quota_markdown(report))
+    return 3 if any(found.severity == "error" for found in report.diagnostics[len(ours.diagnostics) :]) else 0

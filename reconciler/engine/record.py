@@ -1,0 +1,50 @@
+"""What a pass leaves in the history."""
+
+from datetime import timedelta
+
+from reconciler.engine.control import whoami
+from reconciler.model.history import PassRecord
+from reconciler.model.ledger import Ledger
+from reconciler.model.names import fold
+from reconciler.model.plan import Plan
+from reconciler.render.fold import fold_results, steps_of
+from reconciler.state.protocol import Store
+
+# Steering and ramps can act at every pass, and would soon push everything else out of the history.
+ROUTINE_RECORDED_EVERY = timedelta(minutes=10)
+MOST_DIAGNOSTICS = 200
+
+
+def record_of(reached: Plan, stored: Ledger, store: Store, trigger: str) -> PassRecord | None:
+    """None for a pass that changed nothing."""
+    last = next(iter(store.history(1)), None)
+    news = (
+        bool(reached.changes or reached.moves or reached.profile_changes)
+        or _outline(reached.ledger) != _outline(stored)
+        or reached.compliant != (last.compliant if last else True)
+    )
+    if not news and not reached.actions:
+        return None
+    steps = steps_of(reached)
+    if not news and last and last.trigger == trigger and reached.now - last.at < ROUTINE_RECORDED_EVERY:
+        verbs = {step.verb for step in (*steps, *last.steps)}
+        if trigger == "ramp" or verbs == {"steer"}:
+            return None
+    gravest_first = sorted(reached.diagnostics, key=lambda diagnostic: not diagnostic.subject)
+    return PassRecord(
+        at=reached.now,
+        trigger=trigger,
+        by=whoami(),
+        revision=reached.site.revision,
+        compliant=reached.compliant,
+        changes=tuple(f"{change.op} {change.kind}/{change.name}" for change in reached.changes),
+        steps=steps,
+        results={result: fold(nodes) for result, nodes in fold_results(reached).items()},
+        diagnostics=tuple(gravest_first[:MOST_DIAGNOSTICS]),
+        moves=tuple(reached.moves),
+    )
+
+
+def _outline(ledger: Ledger) -> object:
+    groups = {name: (record.status, record.refused) for name, record in ledger.groups.items()}
+    return groups, ledger.revision, ledger.holds, ledger.pause, ledger.excursions.keys()

@@ -1,0 +1,1 @@
+"""The loop that repeats the pass."""

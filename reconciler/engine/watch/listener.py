@@ -1,0 +1,99 @@
+"""Serve health, metrics, status and the status page. Nothing here can change anything."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from ipaddress import ip_address
+
+from aiohttp import web
+
+from reconciler.engine.control import clock
+from reconciler.engine.watch.loop import View
+from reconciler.model.diagnostics import Refusal, refusal
+from reconciler.model.history import PassRecord
+from reconciler.model.plan import Plan
+from reconciler.model.units import format_time
+from reconciler.render.html import status_page
+from reconciler.render.json import plan_json
+from reconciler.render.metrics import metrics_text
+from reconciler.state.protocol import Store
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+# Beyond a few intervals, a pass may take as long as its slowest write and read-back.
+SECONDS_OF_SLACK = 300
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@asynccontextmanager
+async def listening(host: str, port: int, view: View, store: Store, interval: float) -> AsyncIterator[str]:
+    """Yields the URL."""
+
+    def latest() -> Plan:
+        if view.plan is None:
+            raise web.HTTPServiceUnavailable(text="the first pass has not finished\n", headers={"Retry-After": "1"})
+        return view.plan
+
+    async def health(_request: web.Request) -> web.Response:
+        last = view.health.last_pass_at
+        fresh = last is not None and (clock() - last).total_seconds() < 3 * interval + SECONDS_OF_SLACK
+        body = {
+            "healthy": fresh and not view.failing,
+            "lastPass": last and format_time(last),
+            "configOk": view.health.config_ok,
+            "compliant": view.plan and view.plan.compliant,
+        }
+        return web.Response(
+            text=json.dumps(body) + "\n", content_type="application/json", status=200 if body["healthy"] else 503
+        )
+
+    async def metrics(_request: web.Request) -> web.Response:
+        body = await asyncio.to_thread(metrics_text, view.plan, view.health)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def status(_request: web.Request) -> web.Response:
+        return web.Response(text=await asyncio.to_thread(plan_json, latest()), content_type="application/json")
+
+    async def page(_request: web.Request) -> web.Response:
+        plan, history = latest(), list[PassRecord]()
+        with suppress(Refusal):
+            history = [] if view.failing else store.history(20)
+        text = await asyncio.to_thread(status_page, plan, history, refresh=max(round(interval), 5))
+        return web.Response(text=text, content_type="text/html")
+
+    @web.middleware
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        # A page elsewhere could point a name of its own at 127.0.0.1, and so read what only this machine should.
+        if _is_loopback(host) and "Sec-Fetch-Site" in request.headers and not _is_loopback(request.url.host or ""):
+            raise web.HTTPForbidden(text="this listener is on loopback; reach it as localhost\n")
+        response = await handler(request)
+        response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+        return response
+
+    app = web.Application(middlewares=[guarded])
+    routes = {
+        "/": page,
+        "/healthz": health,
+        "/health": health,
+        "/metrics": metrics,
+        "/status": status,
+        "/status.json": status,
+    }
+    app.add_routes([web.get(path, handler) for path, handler in routes.items()])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as problem:
+            raise refusal("listen", f"cannot listen on {host}:{port}: {problem.strerror or problem}") from None
+        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,68 @@
+"""What `watch` says on standard error: what was done, and each problem once."""
+
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from time import monotonic
+
+from reconciler.engine.control import clock
+from reconciler.model.diagnostics import Diagnostic, Severity
+from reconciler.model.plan import Plan
+from reconciler.model.units import format_time
+from reconciler.render.fold import steps_of
+from reconciler.render.phrases import visible
+
+# A problem that has not been seen for this many seconds is news again.
+FORGET_AFTER = 600
+MOST_LINES = 50
+
+
+@dataclass(eq=False)
+class Log:
+    as_json: bool = False
+    _said: dict[Diagnostic, float] = field(default_factory=dict)
+
+    def say(self, level: Severity, event: str, message: str, **details: object) -> None:
+        time = format_time(clock())
+        if self.as_json:
+            line = json.dumps({"time": time, "level": level, "event": event, "message": message, **details})
+        else:
+            line = f"{time} {level:<7} {visible(message)}"
+        try:
+            print(
+                line.encode(sys.stderr.encoding, "backslashreplace").decode(sys.stderr.encoding),
+                file=sys.stderr,
+                flush=True,
+            )
+        except OSError:
+            return  # A full or closed log must not stop the caps from being enforced.
+
+    def problems(self, diagnostics: Iterable[Diagnostic]) -> None:
+        now = monotonic()
+        self._said = {diagnostic: seen for diagnostic, seen in self._said.items() if now - seen < FORGET_AFTER}
+        for diagnostic in diagnostics:
+            if diagnostic not in self._said:
+                where = f"{diagnostic.file}:{diagnostic.line}: " if diagnostic.line else ""
+                self.say(diagnostic.severity, diagnostic.code, where + diagnostic.message)
+            self._said[diagnostic] = now
+
+    def did(self, plan: Plan, trigger: str, *, dry_run: bool) -> None:
+        commit = plan.site.revision.commit if plan.site.revision else None
+        counts = f"{len(plan.changes)} documents changed, {len(plan.actions)} actions"
+        at = f" at {commit[:12]}" if commit else ""
+        self.say(
+            "info",
+            "pass",
+            f"{'dry run of a ' * dry_run}pass for {trigger}{at}: {counts}",
+            trigger=trigger,
+            revision=commit,
+            dryRun=dry_run,
+        )
+        for move in plan.moves[:MOST_LINES]:
+            self.say(
+                "info", move.kind, f"{'would ' * dry_run}{move.kind} {move.group}: {move.reason}", group=move.group
+            )
+        for step in steps_of(plan)[:MOST_LINES]:
+            what = f"{step.verb} {step.group or 'ungrouped'} on {step.nodes} ({step.watts:+,} W): {step.reason}"
+            self.say("info", step.verb, "would " * dry_run + what, **asdict(step))

@@ -1,0 +1,154 @@
+"""Follow a folder or a remote branch, and offer each config that appears there."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from threading import Thread
+from time import monotonic
+from typing import Protocol, TypeVar
+
+from reconciler.config import git
+from reconciler.config.load import Cache, load_folder
+from reconciler.config.remote import Remote
+from reconciler.model.diagnostics import Diagnostic, Refusal, refusal
+from reconciler.model.site import Site
+
+T = TypeVar("T")
+
+FETCH_TIMEOUT = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    site: Site | None
+    """The newest valid config seen; the same object for as long as it does not change."""
+    problems: tuple[Diagnostic, ...]
+    """Why there is no newer one."""
+    seen_at: float
+    """On the monotonic clock: the source had `site` as its newest at some time after this."""
+
+
+class Source(Protocol):
+    @property
+    def repository(self) -> Path:
+        """Where to ask git about the commits offered."""
+
+    def offers(self) -> AsyncIterator[Offer]: ...
+
+
+async def in_background(work: Callable[[], T]) -> T:
+    """Like asyncio.to_thread, but the process may exit without waiting for it, as for a fetch that hangs."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as problem:
+            future.set_exception(problem)
+
+    Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+@dataclass(eq=False)
+class Folder:
+    repository: Path
+    poll: float
+    signers: Path | None = None
+    _cache: Cache = field(default_factory=Cache)
+
+    async def offers(self) -> AsyncIterator[Offer]:
+        site: Site | None = None
+        async for _ in self._changes():
+            seen_at = monotonic()
+            try:
+                found = await in_background(self._load)
+                # A checkout or a copy changes files one by one, so take a new config only once it holds still.
+                while site and found.documents != site.documents:
+                    await asyncio.sleep(0.1)
+                    last, found = found, await in_background(self._load)
+                    if found.documents == last.documents:
+                        break
+            except Refusal as refused:
+                yield Offer(None, refused.diagnostics, seen_at)
+                continue
+            site = site if site and (site.documents, site.revision) == (found.documents, found.revision) else found
+            yield Offer(site, (), seen_at)
+
+    def _load(self) -> Site:
+        site = load_folder(self.repository, cache=self._cache)
+        revision = git.revision_of(self.repository)
+        if self.signers:
+            if revision is None or revision.dirty:
+                raise refusal(
+                    "unsigned", "only signed commits are taken, and the folder has changes that are not committed"
+                )
+            git.verify(self.repository, revision.commit, self.signers)
+            return git.load_revision(self.repository, revision.commit)
+        return replace(site, revision=revision)
+
+    async def _changes(self) -> AsyncIterator[object]:
+        """At once, at each change, and every `poll` seconds, which also covers a folder that is replaced whole."""
+        from watchfiles import awatch
+
+        def relevant(_change: object, path: str) -> bool:
+            return (
+                not any(part in (".git", ".reconciler") for part in Path(path).parts)
+                and "ledger." not in Path(path).name
+            )
+
+        yield None
+        while True:
+            with suppress(OSError, RuntimeError):
+                async for changes in awatch(
+                    self.repository,
+                    watch_filter=relevant,
+                    debounce=400,
+                    rust_timeout=int(self.poll * 1000),
+                    yield_on_timeout=True,
+                ):
+                    yield changes
+            await asyncio.sleep(self.poll)
+            yield None
+
+
+@dataclass(eq=False)
+class Branch:
+    remote: Remote
+    poll: float
+    signers: Path | None = None
+
+    @property
+    def repository(self) -> Path:
+        return self.remote.cache_dir
+
+    async def offers(self) -> AsyncIterator[Offer]:
+        head, offer = "", Offer(None, (), 0)
+        while True:
+            seen_at = monotonic()
+            try:
+                fetched = await in_background(lambda: self.remote.fetch(FETCH_TIMEOUT))
+            except Refusal as refused:
+                yield replace(offer, problems=refused.diagnostics)
+            else:
+                # The signers file may gain a key, so a commit that was not taken for that is looked at again.
+                if fetched != head or any(problem.code == "unsigned" for problem in offer.problems):
+                    head, offer = fetched, await in_background(partial(self._load, fetched))
+                yield (offer := replace(offer, seen_at=seen_at))
+            await asyncio.sleep(self.poll)
+
+    def _load(self, commit: str) -> Offer:
+        try:
+            if self.signers:
+                self.remote.verify(commit, self.signers)
+            return Offer(self.remote.load(commit), (), 0)
+        except Refusal as refused:
+            problems = (
+                replace(problem, message=f"commit {commit[:12]}: {problem.message}") for problem in refused.diagnostics
+            )
+            return Offer(None, tuple(problems), 0)

@@ -1,0 +1,32 @@
+"""Which meter readings can be believed."""
+
+from collections.abc import Mapping
+
+from reconciler.model.observed import MeterReading
+from reconciler.model.site import Site
+from reconciler.planner.budgets import budgets_for
+from reconciler.planner.devices import Devices
+from reconciler.planner.graph import graph_of
+
+# A reading this many times both the element's rating and all that its nodes could draw is a fault of the meter.
+ABSURD = 3
+
+
+def believable(site: Site, devices: Devices, meters: Mapping[str, MeterReading]) -> dict[str, MeterReading]:
+    """The readings, with those that cannot be true made unknown."""
+    if not meters:
+        return {}
+    graph = graph_of(site)
+    budgets = budgets_for(
+        graph, devices.layout, {}, (), devices.extra, int(devices.uncapped.sum() + devices.extra.sum())
+    )
+    uncapped = budgets.loads(budgets.weigh(devices.uncapped))
+    believed = {}
+    for element in sorted(meters.keys() & site.elements.keys()):
+        reading, most = meters[element], ABSURD * max(site.elements[element].limit, uncapped[graph.row_of[element]])
+        watts, previous = (
+            value if value and 0 < value <= most else None for value in (reading.watts, reading.previous)
+        )
+        problem = reading.problem or (None if watts else f"its reading of {reading.watts} W cannot be true")
+        believed[element] = MeterReading(watts, problem, previous)
+    return believed

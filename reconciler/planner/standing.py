@@ -1,0 +1,28 @@
+"""The groups as the ledger has them, whatever the config now asks."""
+
+from reconciler.model.ledger import GroupRecord
+from reconciler.model.site import Holding
+from reconciler.planner.power import Power, Situation, start
+from reconciler.planner.records import bundle_of
+
+
+def standing(situation: Situation) -> tuple[Power, dict[str, GroupRecord]]:
+    site, layout = situation.site, situation.devices.layout
+
+    def present(holding: Holding) -> Holding:
+        fits = (
+            node
+            for node, held in holding.items()
+            if node in site.nodes and held[-1] < layout.gpus[layout.position[node]]
+        )
+        return {node: holding[node] for node in fits}
+
+    records = {}
+    for name, group in site.groups.items():
+        record = situation.records.get(name)
+        if record is None:
+            bundle, active = bundle_of(site, group, None), group.spec.active
+            record = GroupRecord("waiting" if active else "inactive", {}, bundle, reason="not applied yet" * active)
+        records[name] = record._replace(gpus=present(record.gpus))
+    wanted = {name: record.gpus for name, record in records.items() if record.status == "active"}
+    return start(situation, wanted, records), records
