@@ -58,8 +58,7 @@ class Outcome:
 
     def former_owners(self):
         """Each GPU's group before the plan, under its present name."""
-        groups = self.config.groups
-        renamed = {spec["metadata"]["renamedFrom"]: name for name, spec in groups.items() if "metadata" in spec}
+        renamed = {self.config.former_name(name): name for name in self.config.groups}
         return {
             Chip(node, False, index): renamed.get(name, name)
             for name, record in self.before.ledger.groups.items()

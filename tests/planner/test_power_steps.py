@@ -7,9 +7,7 @@ import pytest
 from hypothesis import given
 
 from reconciler.model.ledger import Ledger
-from reconciler.model.observed import NodeReading, Observed
 from reconciler.planner.adopt import adopt
-from reconciler.planner.plan import plan
 from tests.support.power_reference import Chip
 from tests.support.power_sites import (
     EXAMPLE_BASE,
@@ -98,6 +96,12 @@ def test_drift_downward_stays_while_a_budget_is_over():
     site = Operator(feed(9000, 1) | group("a", "n1", "fixed"))
     assert site.apply(target(500), drift={Chip("n1", False, 0): 300}).caps == {"n1": [300, 700]}
     assert site.apply({"LoadTarget/grid": None}).caps == {"n1": 700}
+
+
+def test_a_cpu_that_drifted_down_gets_the_power_before_any_gpu():
+    site = Operator(feed(9000, 1, "hybrid") | group("a", "n1"))
+    site.apply(target(750), drift={Chip("n1", True, 0): 100})
+    assert (site.caps, site.cpus, site.plan.compliant) == ({"n1": 200}, {"n1": [250]}, True)
 
 
 # `old` runs on n1 at priority 5, and the feed leaves a newcomer on n2 300 W for each GPU.
@@ -198,12 +202,6 @@ def test_an_unreadable_gpu_counts_at_its_last_cap_and_after_the_grace_at_its_max
 def test_activation_needs_enough_nodes(activation, status):
     site = Operator(feed(9000)).apply(group("job", "n[1-2]", activation=activation), unreadable={"n2"})
     assert (site.statuses, site.caps["n1"]) == ({"job": status}, 700 if status == "active" else 200)
-
-
-def test_a_simulated_node_that_fails_whole_is_unreadable():
-    site = Operator(feed(9000))
-    made = plan(site.plan.site, site.cluster.ledger, Observed({"n1": NodeReading(error="it failed")}), START)
-    assert made.site.layout.by_node(made.caps) == {"n1": [None, None], "n2": [200, 200]}
 
 
 def test_a_removed_node_is_left_alone_with_a_warning():

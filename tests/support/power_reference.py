@@ -156,6 +156,9 @@ class Config:
     def strict(self, group):
         return self.groups[group].get("strictPolicy", False) or not self.groups[group].get("dpmEnable", True)
 
+    def former_name(self, group):
+        return self.groups[group].get("metadata", {}).get("renamedFrom")
+
     def priority(self, group):
         return self.groups[group].get("priority", 0)
 
@@ -237,7 +240,7 @@ class Memory:
 
     grants: dict = field(default_factory=dict)
     asks: dict = field(default_factory=dict)
-    """For each chip of a group: its floor and request as admitted, by group and chip."""
+    """The floor and request as admitted, by group and then chip."""
     held: dict = field(default_factory=dict)
     """The GPUs of each active group."""
     inherited: dict = field(default_factory=dict)
@@ -254,7 +257,7 @@ class Pass:
         self.active = [name for name, group in config.groups.items() if group.get("active", True)]
         default = config.settings.get("globalPolicyBundle")
         self.inherited = {
-            name: memory.inherited.get(name, default)
+            name: memory.inherited.get(name, memory.inherited.get(config.former_name(name), default))
             for name, group in config.groups.items()
             if "policyBundle" not in group
         }
@@ -323,13 +326,14 @@ class Pass:
     def _let_go(self, grants):
         self.asks = {}
         for name in self.active:
-            former = self.config.groups[name].get("metadata", {}).get("renamedFrom")
-            had = self.before.asks.get(name, self.before.asks.get(former))
+            had = self.before.asks.get(name, self.before.asks.get(self.config.former_name(name)))
             if had is not None:
                 kept = {chip for chip in had if chip in self.wanted[name]}
                 nodes = {chip.node for chip in kept if not chip.cpu}
                 self.asks[name] = {
-                    chip: tuple(map(min, had[chip], self.wanted[name][chip])) for chip in kept if chip.node in nodes
+                    chip: tuple(map(min, self._standing(chip), self.wanted[name][chip]))
+                    for chip in kept
+                    if chip.node in nodes
                 }
         self.grants = self._pinned(
             {
@@ -338,6 +342,10 @@ class Pass:
             }
         )
 
+    def _standing(self, chip):
+        """The floor and request that a chip was admitted with; for a shared CPU, the highest."""
+        return map(max, zip(*(chips[chip] for chips in self.before.asks.values() if chip in chips), strict=True))
+
     def _meet_limits(self):
         rungs, budgets = self._rungs(self.asks), self._budgets(self.asks)
         self._lift_cpus()
@@ -345,8 +353,8 @@ class Pass:
             # Under a budget that stays over, a device that is below its grant cannot be raised to it.
             hopeless = {chip for budget in budgets if budget.over(self._lowest()) for chip in budget.weights}
             self.grants |= {chip: min(self.grants[chip], self.present[chip]) for chip in hopeless}
-            self.grants = self._fill(self.asks, self._lowest(), self.grants)
             self._lift_cpus()
+            self.grants = self._fill(self.asks, self._lowest(), self.grants)
         floors = {chip: max(grant, rungs[chip].floor) for chip, grant in self.grants.items()}
         self.grants = self._fill(self.asks, self.grants, floors)
 
@@ -381,15 +389,23 @@ class Pass:
         return eligible and not config.strict(name) and config.groups[name].get("allowReprovision", True)
 
     def _round(self, names, *, sheltering):
-        rejected, sheltered = [], set()
+        """Returns those rejected. Flexible requests share a fill, also across one that could never be admitted."""
+        admitted, sheltered, sharing = [], set(), []
         for flexible, run in groupby(names, self._flexible):
-            for batch in [list(run)] if flexible else [[name] for name in run]:
-                shelter = sheltered | {name for name in batch if sheltering and self.config.strict(name)}
-                admitted = self._fitting([], batch, shelter)
-                self._settle(admitted, shelter)
-                sheltered |= shelter & set(admitted)
-                rejected += [name for name in batch if name not in admitted]
-        return rejected
+            if flexible:
+                sharing = self._fitting(sharing, list(run), sheltered)
+                admitted += sharing
+            for name in () if flexible else run:
+                shelter = sheltered | {name} if sheltering and self.config.strict(name) else sheltered
+                if self._bounds([*sharing, name], shelter, anyone=True):
+                    self._settle(sharing, sheltered)
+                    sharing = []
+                    if self._bounds([name], shelter):
+                        self._settle([name], shelter)
+                        admitted.append(name)
+                        sheltered = shelter
+        self._settle(sharing, sheltered)
+        return [name for name in names if name not in admitted]
 
     def _fitting(self, admitted, names, sheltered):
         """Those admitted so far, with as many of these as fit on their lower bounds."""
@@ -400,25 +416,26 @@ class Pass:
         half = len(names) // 2
         return self._fitting(self._fitting(admitted, names[:half], sheltered), names[half:], sheltered)
 
-    def _bounds(self, names, sheltered):
+    def _bounds(self, names, sheltered, *, anyone=False):
         """For admitting these requests together: what is asked, the lower bounds and the requesting chips."""
         config, asks = self.config, self.asks | {name: self.wanted[name] for name in names}
         before, rungs = self._rungs(self.asks), self._rungs(asks)
         asking = {
-            chip: name
+            chip
             for name in names
             for chip, want in self.wanted[name].items()
             if self.asks.get(name, {}).get(chip) != want
         }
         over = {chip for budget in self._budgets(self.asks) if budget.over(self.grants) for chip in budget.weights}
-        reprovision = all(config.groups[name].get("allowReprovision", True) for name in names)
+        reprovision = anyone or all(config.groups[name].get("allowReprovision", True) for name in names)
         lower = dict(self.grants)
         for chip, grant in self.grants.items():
             owners, least = set(self._owners(chip, asks)), max(rungs[chip].floor, self._guaranteed(chip, asks, rungs))
             own, others = owners & set(names), owners - set(names)
             takeable = not others or (reprovision and not others & sheltered and self._eligible(chip))
             if chip in asking:
-                lower[chip] = rungs[chip].request if config.strict(asking[chip]) else least
+                whole = [self.wanted[name][chip][1] for name in own if config.strict(name)]
+                lower[chip] = max([least, *whole])
                 if not takeable:
                     lower[chip] = max(lower[chip], min(grant, before[chip].request))
             elif (not own & sheltered if own else takeable) and chip not in over:
@@ -427,7 +444,7 @@ class Pass:
         for budget in self._budgets(asks):
             if budget.over(lower) and any(chip in budget.weights for chip in asking):
                 return None
-        return None if over & set(asking) else (asks, lower, asking)
+        return None if over & asking else (asks, lower, asking)
 
     def _settle(self, names, sheltered):
         if names:

@@ -171,7 +171,7 @@ def seeded(count):
 
 
 def stories(features=EVERYTHING):
-    return st.randoms().map(lambda random: random_story(random, features))
+    return st.randoms(use_true_random=True).map(lambda random: random_story(random, features))
 
 
 def random_story(random, features=EVERYTHING, edits=5):
