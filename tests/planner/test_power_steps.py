@@ -183,6 +183,12 @@ def test_a_request_under_a_budget_that_is_over_is_rejected_and_the_rest_goes_on(
     assert site.caps == {"n1": 700, "n2": 200, "n3": 700}
 
 
+def test_a_group_that_caps_its_cpus_may_be_what_brings_a_budget_back():
+    capping = {"PolicyBundle/capping": {"limits": {"cpu": {"target": 100}}}}
+    site = Operator(capping | feed(700, 1, "hybrid") | group("job", "n1", "capping"))
+    assert (site.caps, site.cpus, site.plan.fell_short) == ({"n1": 250}, {"n1": [100]}, False)
+
+
 def test_an_unreadable_gpu_counts_at_its_last_cap_and_after_the_grace_at_its_maximum():
     site = Operator(feed(2400) | group("a", "n1") | group("b", "n2", "mid"))
     for minute, cap in [(10, 700), (14.99, 700), (15, 500)]:

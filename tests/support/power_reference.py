@@ -432,7 +432,7 @@ class Pass:
         for chip, grant in self.grants.items():
             owners, least = set(self._owners(chip, asks)), max(rungs[chip].floor, self._guaranteed(chip, asks, rungs))
             own, others = owners & set(names), owners - set(names)
-            takeable = not others or (reprovision and not others & sheltered and self._eligible(chip))
+            takeable = not others or ((reprovision or own) and not others & sheltered and self._eligible(chip))
             if chip in asking:
                 whole = [self.wanted[name][chip][1] for name in own if config.strict(name)]
                 lower[chip] = max([least, *whole])
@@ -444,7 +444,12 @@ class Pass:
         for budget in self._budgets(asks):
             if budget.over(lower) and any(chip in budget.weights for chip in asking):
                 return None
-        return None if over & asking else (asks, lower, asking)
+        # A CPU never gives way to a limit, so a group that caps its CPUs may be what brings a budget back.
+        capped = {chip: min(self.grants[chip], rungs[chip].request) for chip in asking if chip.cpu}
+        relieved = self._pinned(self.grants | capped)
+        if any(budget.over(relieved) and asking & budget.weights.keys() for budget in self._budgets(self.asks)):
+            return None
+        return asks, lower, asking
 
     def _settle(self, names, sheltered):
         if names:
