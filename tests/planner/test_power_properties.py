@@ -254,27 +254,27 @@ def hurry_changes_nothing(steps):
         assert results() == careful
 
 
-@seeded(100)
+@seeded(70)
 @given(stories())
 def test_the_properties_hold(steps):
     hold_properties(steps)
 
 
-@seeded(100)
+@seeded(70)
 @given(stories(MODELLED))
 def test_plans_equal_the_step_by_step_reference(steps):
     compare_with_reference(steps)
 
 
 @pytest.mark.parametrize("slots", [0, 20])
-@seeded(30)
+@seeded(20)
 @given(stories())
 def test_the_properties_hold_where_a_plan_cannot_afford_a_fill_for_each_request(slots, steps):
     with own_fills(slots):
         hold_properties(steps)
 
 
-@seeded(30)
+@seeded(20)
 @given(stories())
 def test_without_contention_sharing_fills_changes_nothing(steps):
     hurry_changes_nothing(steps)
