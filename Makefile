@@ -6,18 +6,18 @@ BIN := .venv/bin
 PIP := -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help install demo test lint format schema bench clean
+.PHONY: help install compiled demo test lint format schema bench clean
 .NOTPARALLEL:
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
 
-install: .venv/.installed ## Install the command as .venv/bin/reconciler
+install: compiled ## Install the command as .venv/bin/reconciler
 
-demo: .venv/.installed ## Play a short story on a scratch copy of site-config/
+demo: compiled ## Play a short story on a scratch copy of site-config/
 	@$(BIN)/python scripts/demo.py
 
-test: lint ## Run every check and test
+test: lint compiled ## Run every check and test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 lint: .venv/.installed-dev ## Check style, types and the import rules
@@ -33,11 +33,15 @@ format: .venv/.installed-dev ## Mend what ruff can
 schema: .venv/.installed ## Write schema/ from the models
 	$(BIN)/python -m reconciler.config.schema schema
 
-bench: .venv/.installed .venv-bench/.installed ## Measure speed and memory beside octoDNS
+bench: compiled .venv-bench/.installed ## Measure speed and memory beside octoDNS
 	$(BIN)/python benchmarks/run.py $(BENCH_ARGS)
 
 clean: ## Remove the environments and caches
 	rm -rf .venv .venv-bench .tools build dist *.egg-info .hypothesis .*_cache
+
+# An editable install has no bytecode, and where Python may not write any, every start would compile the source.
+compiled: .venv/.installed
+	@$(BIN)/python -m compileall -q reconciler
 
 %/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'

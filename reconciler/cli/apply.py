@@ -13,7 +13,8 @@ from reconciler.cli.running import confirm, reading, require_terminal, writing
 from reconciler.engine import saved
 from reconciler.engine.control import clock
 from reconciler.engine.decide import Intent, check_ledger
-from reconciler.engine.preview import plan_online, would_adopt
+from reconciler.engine.online import plan_online
+from reconciler.engine.preview import would_adopt
 from reconciler.model.plan import Plan
 
 

@@ -72,6 +72,8 @@ def reconciler() -> None:
 def main() -> None:
     # Nothing here multiplies matrices, and starting the threads for that takes longer than a small plan.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Otherwise pydantic looks through every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # A large site is a million objects that live to the end; the default would look them over again and again.
     gc.set_threshold(200_000, 20, 100)
     try:

@@ -1,18 +1,16 @@
 """`reconciler plan`."""
 
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
 from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
-from reconciler.cli.running import reading
 from reconciler.engine import saved
-from reconciler.engine.control import clock
 from reconciler.engine.decide import ADOPTING, Intent
-from reconciler.engine.preview import plan_from_base, plan_offline, plan_online
+from reconciler.engine.preview import plan_from_base, plan_offline
 from reconciler.model.diagnostics import Refusal, warning
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import Plan
@@ -45,7 +43,7 @@ def command(
     allow_large_change: bool,
 ) -> int:
     """Show what `apply` would do with the config in PATH. Changes no device and no state."""
-    now = at or clock()
+    now = at or datetime.now(UTC)
     site = options.load_site(path, ref, now)
     intent = Intent(rebalance=rebalance, allow_large_change=allow_large_change)
     if base is not None:
@@ -55,6 +53,9 @@ def command(
             if offline:
                 plan = plan_offline(site, store.load(), now, intent)
             else:
+                from reconciler.cli.running import reading
+                from reconciler.engine.online import plan_online
+
                 plan = reading(plan_online(site, store, now, intent, progress))
     if out:
         saved.save(saved.outcome_of(plan, adopt=ADOPTING in plan.diagnostics, rebalance=rebalance), out)

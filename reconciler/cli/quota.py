@@ -9,7 +9,7 @@ from reconciler.cli import options
 from reconciler.cli.output import colour, emit
 from reconciler.cli.running import reading
 from reconciler.engine.control import clock
-from reconciler.engine.preview import with_usage
+from reconciler.engine.online import with_usage
 from reconciler.model.observed import Observed
 from reconciler.planner.status import status
 from reconciler.render.json import quota_json

@@ -8,8 +8,8 @@ from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
 from reconciler.cli.running import confirm, reading, require_terminal, writing
 from reconciler.engine.control import clock
+from reconciler.engine.online import observe
 from reconciler.engine.passes import Engine
-from reconciler.engine.preview import observe
 from reconciler.engine.reset import carry_out, judge, site_with
 from reconciler.model.names import expand, fold
 from reconciler.model.plan import Plan

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.config.assemble import assemble
+from reconciler.config.reading import memo
 from reconciler.config.reading.entry import Position
 from reconciler.config.reading.files import Disk, Files, collect
 from reconciler.config.reading.lines import Lines
 from reconciler.config.reading.shape import FOREIGN, Reading, read_document
 from reconciler.config.reading.text import decode
-from reconciler.config.reading.values import Expansion, parse
+from reconciler.config.reading.values import Expansion, Parsed, parse
 from reconciler.model.diagnostics import Origin, Refusal, error, refusal
 from reconciler.model.ledger import Ledger
 from reconciler.model.site import Site
@@ -43,13 +44,14 @@ def load_files(files: Files, title: str, *, now: datetime | None = None, cache: 
     """`title` says what the files are, for when they hold nothing."""
     known, kept = cache.files if cache else {}, {}
     whole, spent = Reading(problems=list(files.problems), lost=[""] if files.problems else []), Expansion()
+    fresh: list[tuple[bytes, Parsed]] = []
     with _collector_off():
         for file, content in files.contents.items():
             if file in known and known[file][0] == content:
                 _, reading, expansion = known[file]
                 spent.plus(expansion).check(Origin(file, 1))
             else:
-                reading, expansion = _read_file(file, content, spent)
+                reading, expansion = _read_file(file, content, spent, fresh)
             kept[file], spent = (content, reading, expansion), spent.plus(expansion)
             whole.entries += reading.entries
             whole.problems += reading.problems
@@ -58,7 +60,10 @@ def load_files(files: Files, title: str, *, now: datetime | None = None, cache: 
             cache.files = kept
         if not whole.entries and not whole.problems:
             raise refusal("empty-config", f"{title} is empty: it has no documents in *.yaml or *.yml files")
-        return assemble(whole, now or datetime.now(UTC))
+        site = assemble(whole, now or datetime.now(UTC))
+        for content, parsed in () if cache else fresh:
+            memo.remember(content, parsed)
+        return site
 
 
 def load_documents(documents: Iterable[Mapping[str, Any]], *, now: datetime | None = None) -> Site:
@@ -82,11 +87,15 @@ def load_applied(ledger: Ledger) -> Site:
     return replace(load_stored(ledger.documents), revision=ledger.revision)
 
 
-def _read_file(file: str, content: bytes, spent: Expansion) -> tuple[Reading, Expansion]:
+def _read_file(
+    file: str, content: bytes, spent: Expansion, fresh: list[tuple[bytes, Parsed]]
+) -> tuple[Reading, Expansion]:
     text = ""
     try:
         text = decode(content, file)
-        parsed = parse(text, file)
+        if (parsed := memo.recall(content)) is None:
+            parsed = parse(text, file)
+            fresh.append((content, parsed))
     except Refusal as refused:
         problem, text = refused.diagnostics[0], text or content.decode(errors="replace").replace("\0", "")
         hint = "" if "kind" in text or problem.code == "too-large" else f"; {FOREIGN}"

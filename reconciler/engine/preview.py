@@ -1,20 +1,15 @@
-"""Look without touching: the plan, the plan against a base revision, and the status."""
+"""Plans that contact nothing: by the ledger's word, or against a base revision."""
 
 from dataclasses import replace
 from datetime import datetime
 
-from reconciler.engine.control import Progress, no_progress
 from reconciler.engine.decide import ADOPTING, Declined, Intent, decide
-from reconciler.engine.fleet import Fleet
-from reconciler.engine.kueue import survey_cluster, with_cluster
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.plan import plan
-from reconciler.planner.status import status
-from reconciler.state.protocol import Store
 
 
 def would_adopt(site: Site, ledger: Ledger) -> bool:
@@ -26,32 +21,6 @@ def plan_offline(site: Site, ledger: Ledger, now: datetime, intent: Intent, obse
     adopting = would_adopt(site, ledger)
     planned = decide(site, ledger, observed or Observed(), now, replace(intent, adopt=intent.adopt or adopting))[1]
     return replace(planned, diagnostics=[ADOPTING, *planned.diagnostics]) if adopting else planned
-
-
-async def observe(
-    site: Site, store: Store, ledger: Ledger, progress: Progress = no_progress, *, meters: bool = False
-) -> Observed:
-    async with Fleet(store, progress) as fleet:
-        return await fleet.observe(site, ledger, meters=meters)
-
-
-async def plan_online(
-    site: Site, store: Store, now: datetime, intent: Intent, progress: Progress = no_progress
-) -> Plan:
-    ledger = store.load()
-    observed = await observe(site, store, ledger, progress)
-    return with_cluster(plan_offline(site, ledger, now, intent, observed), await survey_cluster(site, now))
-
-
-async def status_online(site: Site, store: Store, now: datetime, progress: Progress = no_progress) -> Plan:
-    ledger = store.load()
-    observed = await observe(site, store, ledger, progress, meters=True)
-    return await with_usage(status(site, ledger, observed, now))
-
-
-async def with_usage(report: Plan) -> Plan:
-    survey = await survey_cluster(report.site, report.now)
-    return with_cluster(report, survey and replace(survey, writes=()))
 
 
 def plan_from_base(site: Site, base: Site, now: datetime, intent: Intent) -> Plan:

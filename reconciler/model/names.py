@@ -16,6 +16,7 @@ is_plain = re.compile(r"[\w.-]{1,253}").fullmatch
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _ITEM = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])++")
 _SPAN = re.compile(r"\s*(\d{1,12})\s*(?:-\s*(\d{1,12})\s*)?", re.A)
+_SIMPLE = re.compile(r"([\w.-]{0,200})\[(\d{1,12})-(\d{1,12})\]", re.A)
 _LAST_NUMBER = re.compile(r"(.*?)(\d{1,12})(\D*)", re.A | re.S)
 
 _Pattern = list[str | list[tuple[range, int]]]
@@ -64,6 +65,8 @@ def _size(pattern: _Pattern) -> int:
 
 @lru_cache(maxsize=4096)
 def _patterns(text: str) -> list[_Pattern]:
+    if (simple := _SIMPLE.fullmatch(text)) and (span := range(int(simple[2]), int(simple[3]) + 1)):
+        return [[simple[1], [(span, len(simple[2]))]]]
     if text.count(",") + text.count("[") > MAX_NAMES:
         raise ValueError(f"expected at most {MAX_NAMES:,} names; this list has more")
     if re.search(r"[\[\]]", _BRACKETS.sub("", text)):

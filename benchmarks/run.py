@@ -1,0 +1,25 @@
+"""Run the benchmarks, one after another: all of them, or those named.
+
+python benchmarks/run.py [speed] [fleet] [watch] [placement] [steering]
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+NAMES = ("speed", "fleet", "watch", "placement", "steering")
+
+
+def main() -> int:
+    names = sys.argv[1:] or NAMES
+    if unknown := set(names) - set(NAMES):
+        sys.exit(f"no benchmark is named {', '.join(sorted(unknown))}; expected any of {', '.join(NAMES)}")
+    codes = []
+    for name in names:
+        print(f"\n== {name}", flush=True)
+        codes.append(subprocess.call([sys.executable, Path(__file__).with_name(f"{name}.py")]))
+    return int(any(codes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

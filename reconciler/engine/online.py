@@ -1,0 +1,42 @@
+"""Look at the devices without touching them: the plan and the status."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from reconciler.engine.control import Progress, no_progress
+from reconciler.engine.decide import Intent
+from reconciler.engine.fleet import Fleet
+from reconciler.engine.kueue import survey_cluster, with_cluster
+from reconciler.engine.preview import plan_offline
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import Observed
+from reconciler.model.plan import Plan
+from reconciler.model.site import Site
+from reconciler.planner.status import status
+from reconciler.state.protocol import Store
+
+
+async def observe(
+    site: Site, store: Store, ledger: Ledger, progress: Progress = no_progress, *, meters: bool = False
+) -> Observed:
+    async with Fleet(store, progress) as fleet:
+        return await fleet.observe(site, ledger, meters=meters)
+
+
+async def plan_online(
+    site: Site, store: Store, now: datetime, intent: Intent, progress: Progress = no_progress
+) -> Plan:
+    ledger = store.load()
+    observed = await observe(site, store, ledger, progress)
+    return with_cluster(plan_offline(site, ledger, now, intent, observed), await survey_cluster(site, now))
+
+
+async def status_online(site: Site, store: Store, now: datetime, progress: Progress = no_progress) -> Plan:
+    ledger = store.load()
+    observed = await observe(site, store, ledger, progress, meters=True)
+    return await with_usage(status(site, ledger, observed, now))
+
+
+async def with_usage(report: Plan) -> Plan:
+    survey = await survey_cluster(report.site, report.now)
+    return with_cluster(report, survey and replace(survey, writes=()))
