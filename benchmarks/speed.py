@@ -41,7 +41,8 @@ first = plan(load_folder(folder, cache=cache), Ledger(), Observed(), now)
 ledger = replace(first.ledger, caps=replace(first.ledger.caps, confirmed=first.caps))
 for turn in range(int(sys.argv[3])):
     spec = f"{{element: feed-a, limit: {int(sys.argv[2]) - turn}}}"
-    (folder / "grid.yaml").write_text(f"{{apiVersion: reconciler/v1, kind: LoadTarget, metadata: {{name: grid}}, spec: {spec}}}")
+    head = "apiVersion: reconciler/v1, kind: LoadTarget, metadata: {name: grid}"
+    (folder / "grid.yaml").write_text(f"{{{head}, spec: {spec}}}")
     site, began = load_folder(folder, cache=cache), time.perf_counter()
     planned = plan(site, ledger, Observed(), now, Options(measured=True))
     times.append(time.perf_counter() - began)

@@ -83,8 +83,9 @@ class Admission:
                         self._admit_alone(group)
             self._fill()
             tried, pending = len(pending), [group for group in pending if group in self.rejected]
+            sheltered_itself = self._sheltering and any(specs[group].strict for group in pending)
             self._sheltered[:] = self._sheltering = False
-            if len(pending) == tried:
+            if len(pending) == tried and not sheltered_itself:
                 break
         return pending
 

@@ -150,6 +150,7 @@ def meet_limits(grants: Grants) -> None:
         hopeless = grants.budgets.under(grants.budgets.over(grants.budgets.weigh(grants.lowest())))
         drifted = hopeless & ~grants.pinned & (grants.began != UNKNOWN)
         grants.set(np.where(drifted, grants.bounded(np.minimum(grants.caps, grants.began)), grants.caps))
+        _lift_cpus(grants)
         grants.set(fill(grants.budgets, grants.ladder, grants.lowest(), grants.caps))
     grants.set(grants.up_to(grants.ladder.floor))
 
