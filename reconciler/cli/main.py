@@ -101,6 +101,13 @@ def _run() -> int:
         failure = refusal("interrupted", "interrupted")
     except Refusal as refused:
         failure = refused
+    except BrokenPipeError:
+        raise
+    except Exception as problem:
+        from traceback import print_exc
+
+        print_exc()
+        failure = refusal("internal", f"this is a bug: {type(problem).__name__}: {problem}")
     from reconciler.cli.output import show_failure
 
     show_failure(failure, _output_asked())
