@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info
 from reconciler.model.layout import Mask
@@ -34,12 +35,20 @@ class Lessons:
     banned: dict[str, Mask] = field(default_factory=dict)
     frozen: set[str] = field(default_factory=set)
     verdicts: dict[str, tuple[GroupStatus, str]] = field(default_factory=dict)
+    ceded: dict[str, list[tuple[str, Mask]]] = field(default_factory=dict)
+    """For a group: those served after it that took its power, each with the nodes that it must leave."""
+
+    def closed(self) -> dict[str, Mask]:
+        closed = dict(self.banned)
+        for name, nodes in chain.from_iterable(self.ceded.values()):
+            closed[name] = nodes | closed.get(name, nodes)
+        return closed
 
 
 def assign(situation: Situation, lessons: Lessons) -> tuple[Seating, bool]:
     """The seating, and whether power had any say in it."""
     site, stock = situation.site, stock_of(situation.site)
-    guarantees, wants = guarantees_at(site, situation.now), wants_of(situation, lessons.banned)
+    guarantees, wants = guarantees_at(site, situation.now), wants_of(situation, lessons.closed())
     denied = {name: why for name, want in wants.items() if (why := _denial(want, guarantees))}
     running = _running(site, stock, wants, guarantees)
     jobs = {name: group.members for name, group in site.groups.items() if group.job}
@@ -89,7 +98,8 @@ def assign(situation: Situation, lessons: Lessons) -> tuple[Seating, bool]:
             records[name] = GroupRecord("waiting", {}, records[name].bundle, records[name].inherited)
     moves = list(moves_of(serving, wants, situation.records, denied))
     diagnostics: list[Diagnostic] = [] if search.proven else [_UNPROVEN]
-    return Seating(wanted, records, turned_away, moves, diagnostics), board.power_mattered
+    served = [want.name for want in serving.served]
+    return Seating(wanted, records, turned_away, moves, diagnostics, served), board.power_mattered
 
 
 def _denial(want: Want, guarantees: Guarantees) -> str | None:

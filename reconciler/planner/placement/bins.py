@@ -21,19 +21,23 @@ class Bins:
     """Every group is offered every bin that it could use."""
 
 
-def bins_for(board: Board, wants: Sequence[Want], had: Arrangement, now: Arrangement, pairs: int, turn: int) -> Bins:
-    """The board is without these groups. Each is offered where it is and was, and its share of `pairs` more bins."""
+def bins_for(
+    board: Board, wants: Sequence[Want], had: Arrangement, now: Arrangement, short: Ints, pairs: int, turn: int
+) -> Bins:
+    """The board is without these groups. Each is offered where it is and was, and its share of `pairs` more bins,
+    up to half of them where a rule is `short` now."""
     position = board.stock.layout.position
     replicated = [want for want in wants if want.resource]
-    used = {want: {position[node] for node in (*had[want], *now[want])} for want in wants}
+    used = {want: {position[node] for node in (*had[want], *now[want], *want.group.members)} for want in wants}
     groups = _alike(board, wants, had, now)
     in_use = set().union(*used.values())
     by_node = any(mix.rule.scope == "node" for mix in board.mixes)
-    apart = sum(want.most for want in replicated if by_node or not _fills_nodes(board, want))
+    fills = {want: _fills_nodes(board, want) for want in replicated}
+    apart = sum(want.most for want in replicated if by_node or not fills[want])
     nodes: list[list[int]] = []
     for alike in groups:
         alike.sort(key=lambda node: node not in in_use)
-        single = apart and max(apart, sum(node in in_use for node in alike))
+        single = max(apart, sum(node in in_use for node in alike)) if apart or by_node else 0
         nodes += [[node] for node in alike[:single]]
         if alike[single:] and not by_node:
             nodes.append(alike[single:])
@@ -41,20 +45,27 @@ def bins_for(board: Board, wants: Sequence[Want], had: Arrangement, now: Arrange
 
     first = np.array([members[0] for members in nodes], dtype=np.int64)
     counts = np.array([len(members) for members in nodes], dtype=np.int64)
-    order = np.lexsort((board.rank[first], -counts, -_shortfall(board, first)))
-    offered, complete, share = {}, True, max(pairs // max(len(replicated), 1), 4)
+    order = np.lexsort((board.rank[first], -counts, -short[first]))
+    wanting = short[first] > 0
+    # Only a complete model can prove an answer best, which is worth a somewhat larger one.
+    share = len(nodes) if len(nodes) * len(replicated) <= 3 * pairs else max(pairs // len(replicated), 4)
+    offered, complete = {}, True
     for number, want in enumerate(replicated):
         free, sizes = board.free[want.resource or ""][first], want.sizes[first]
-        fits = want.open[first] & (free >= sizes) & ((counts == 1) | _fills_nodes(board, want))
+        fits = want.open[first] & (free >= sizes) & ((counts == 1) | fills[want])
         usable = order[fits[order]]
         if len(usable) > share:
-            # Strided, so that between them the groups cover every bin, and each sees good bins and poor ones.
-            usable, complete = (
-                usable[(number * 7 + turn * 3 + np.arange(share) * len(usable) // share) % len(usable)],
-                False,
-            )
+            offset, complete = number * 7 + turn * 3, False
+            chosen = _strided(usable[wanting[usable]], share // 2, offset)
+            others = usable[~np.isin(usable, chosen)]
+            usable = np.concatenate((chosen, _strided(others, share - len(chosen), offset)))
         offered[want] = sorted({*usable.tolist(), *(of_node[node] for node in used[want])})
     return Bins(nodes, of_node, offered, complete)
+
+
+def _strided(bins: Ints, count: int, offset: int) -> Ints:
+    """So that between them the groups cover every bin, and each sees good bins and poor ones."""
+    return bins if len(bins) <= count else bins[(offset + np.arange(count) * len(bins) // count) % len(bins)]
 
 
 def _fills_nodes(board: Board, want: Want) -> bool:
@@ -66,11 +77,12 @@ def _fills_nodes(board: Board, want: Want) -> bool:
     )
 
 
-def _shortfall(board: Board, nodes: Ints) -> Ints:
-    short = np.zeros(len(nodes), dtype=np.int64)
+def shortfall(board: Board) -> Ints:
+    """For each node, how many groups the MIN rules lack there."""
+    short = np.zeros(len(board.rank), dtype=np.int64)
     for mix in board.mixes:
         if not mix.at_most:
-            short += np.append(mix.violations(), 0)[mix.item_of[nodes]]
+            short += np.append(mix.violations(), 0)[mix.item_of]
     return short
 
 

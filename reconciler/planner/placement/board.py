@@ -115,6 +115,9 @@ class Board:
                             found[other] = None
         return sorted(found, key=lambda other: other.name)
 
+    def room_of(self, want: Want) -> Room:
+        return self.room if want.group.spec.allow_reprovision else self.near
+
     def broken(self) -> int:
         return sum(int(mix.violations().sum()) for mix in self.mixes if mix.binding)
 

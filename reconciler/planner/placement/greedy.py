@@ -34,7 +34,7 @@ def place(board: Board, want: Want, obstacles: Obstacles) -> bool:
     named = np.isin(nodes, list(board.named)) if board.named else np.zeros(len(nodes), dtype=bool)
     sizes, rank, kinds = want.sizes[nodes], board.rank[nodes], board.kind_of[nodes]
     unpowered, cramped = np.zeros((2, len(nodes)), dtype=bool)
-    room = board.room if want.group.spec.allow_reprovision else board.near
+    room = board.room_of(want)
     while missing:
         left = free[nodes]
         barred, mending, cost, crowding = _by_the_rules(board, want, nodes, left // sizes, missing, obstacles)

@@ -1,14 +1,17 @@
 """Placement as a mixed-integer program over counts of replicas in bins."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.planner.placement.bins import Bins, deal
 from reconciler.planner.placement.board import Arrangement, Board
 from reconciler.planner.placement.mix import Mix
 from reconciler.planner.placement.program import Program, Terms
+from reconciler.planner.placement.room import Room
 from reconciler.planner.placement.wants import Want
 
 
@@ -48,6 +51,7 @@ class Model:
         self._kept: dict[tuple[Want, int], int] = {}
         self._added: dict[tuple[Want, int], int] = {}
         self._taken: dict[Want, int] = {}
+        self._present: dict[tuple[int, ...], int] = {}
         for want in had:
             if want.resource:
                 self._add_replicas(want, want in undecided, want.replicas(board.stock, running.get(want, {})))
@@ -70,11 +74,13 @@ class Model:
             spare = [(variable, round(cost / scale)) for variable, cost in spare]
         return [self.goals, self._moves, self._optional, self._dropped, spare]
 
-    def put_on_board(self, values: Sequence[int]) -> None:
+    def put_on_board(self, values: Sequence[float]) -> None:
         board = self._board
         for want, variable in self._taken.items():
             board.arrange({want: want.group.members if values[variable] else self._had[want]})
-        kept, added = ({key: values[v] for key, v in found.items() if values[v]} for found in (self._kept, self._added))
+        kept, added = (
+            {key: int(values[v]) for key, v in found.items() if values[v]} for found in (self._kept, self._added)
+        )
         deal(self._bins, kept, added, self._had, board)
 
     def _replicas_in(self, want: Want, arrangement: Arrangement) -> dict[int, tuple[int, tuple[int, ...]]]:
@@ -162,33 +168,50 @@ class Model:
             self.program.require([(variable, size / unit) for variable, size in terms.items()], most=free // unit)
 
     def _limit_power(self) -> None:
-        """Only the budgets that could bind. Replicas that share a GPU or a CPU are each charged for all of it."""
-        board = self._board
+        board, program = self._board, self.program
+        for _, terms, spare in self._binding(board.room):
+            program.require(terms, most=spare)
+        # A group that may not reprovision has less to draw on, under the budgets where it gains a replica.
+        arriving: dict[int, list[int]] = defaultdict(list)
+        for (want, number), variable in self._added.items():
+            if not want.group.spec.allow_reprovision:
+                for row, _ in board.wiring.above(self._bins.nodes[number][0]):
+                    arriving[row].append(variable)
+        most = {use.variable: use.most for use in self._uses}
+        for row, terms, spare in self._binding(board.near) if arriving else ():
+            if row in arriving:
+                arrives = program.variable(1, any(program.start[variable] for variable in arriving[row]))
+                for variable in arriving[row]:
+                    program.require([(variable, 1), (arrives, -most[variable])], most=0)
+                beyond = sum(max(watts, 0) * most[variable] for variable, watts in terms)
+                program.require([*terms, (arrives, beyond)], most=spare + beyond)
+
+    def _binding(self, room: Room) -> Iterator[tuple[int, Terms, float]]:
+        """The budgets that could bind, each with its load and its spare watts.
+
+        Replicas that share a GPU or a CPU are each charged for all of it.
+        """
+        board, units = self._board, np.sum(list(self._board.free.values()), axis=0).tolist()
         loads: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         worst: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         rises: dict[object, int] = {}
         for use in self._uses:
-            nodes = self._bins.nodes[use.bin]
-            node, spec = nodes[0], use.want.group.spec
-            key = (
-                node,
-                use.indexes,
-                use.want if use.want.had else (use.want.bundle, spec.strict, spec.shared_gpu_minimum),
-            )
+            nodes, want = self._bins.nodes[use.bin], use.want
+            node, spec = nodes[0], want.group.spec
+            keeps = board.stock.layout.nodes[node] in want.had
+            key = node, use.indexes, want if keeps else (want.bundle, spec.strict, spec.shared_gpu_minimum)
             if key not in rises:
-                rises[key] = board.room.rise(node, board.holders[node] | {use.want: use.indexes})
-            fits = len(nodes) * int(sum(free[node] for free in board.free.values())) / len(use.indexes)
+                rises[key] = room.rise(node, board.holders[node] | {want: use.indexes})
+            fits = len(nodes) * units[node] / len(use.indexes)
             for row, weight in board.wiring.above(node):
                 loads[row][use.variable] += rises[key] * weight
                 worst[row][use.bin] = max(worst[row][use.bin], rises[key] * weight * fits)
         for row, terms in loads.items():
-            spare = max(board.room.spare[row], self.program.value(terms.items()), 0)
+            spare = max(room.spare[row], self.program.value(terms.items()) if room is board.room else 0, 0)
             if sum(worst[row].values()) > spare:
                 scale = board.wiring.budgets.rows[row].scale
-                self.program.require(
-                    [(variable, watts / scale) for variable, watts in terms.items()], most=spare / scale
-                )
                 board.power_mattered = True
+                yield row, [(variable, watts / scale) for variable, watts in terms.items()], spare / scale
 
     def _count(self, mix: Mix) -> None:
         program = self.program
@@ -218,7 +241,11 @@ class Model:
         program = self.program
         if len(uses) == 1 and uses[0].most == 1:
             return uses[0].variable
-        present = program.variable(1, any(program.start[use.variable] for use in uses))
+        # Rules that share it give a relaxation tight enough to prove an answer best.
+        key = tuple(use.variable for use in uses)
+        if key not in self._present:
+            self._present[key] = program.variable(1, any(program.start[use.variable] for use in uses))
+        present = self._present[key]
         if at_most:
             for use in uses:
                 program.require([(use.variable, 1), (present, -use.most)], most=0)

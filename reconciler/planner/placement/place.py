@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from reconciler.model.layout import Mask
 from reconciler.model.site import Holding
 from reconciler.planner.placement.assign import Lessons, assign
 from reconciler.planner.placement.reasons import less
@@ -55,15 +56,40 @@ def _learn(situation: Situation, seating: Seating, power: Power, lessons: Lesson
     for number, verdict in power.verdicts.items():
         group = power.claims.groups[number]
         gained = less(seating.wanted[group.name], _held(seating, group.name))
-        if group.job or not gained:
+        if group.job or not gained or group.name in lessons.frozen:
             continue
         learnt = True
         placed = group.spec.placement is not None
-        lessons.verdicts[group.name] = "waiting" if placed or verdict.waiting else "rejected", verdict.reason
         under = np.zeros(len(layout.nodes), dtype=bool)
         under[layout.node_of[budgets.under(np.isin(np.arange(len(budgets.rows)), verdict.budgets[:1]))]] = True
+        if other_nodes and (rival := _rival(situation, seating, power, number, under)):
+            lessons.ceded.setdefault(group.name, []).append((rival, under))
+            budget = budgets.rows[verdict.budgets[0]].name
+            lessons.verdicts[rival] = (
+                "waiting",
+                f"the power under {budget} is needed for {group.name}, which goes first",
+            )
+            continue
+        for name, _ in lessons.ceded.pop(group.name, ()):
+            if name not in lessons.banned and name not in lessons.frozen:
+                lessons.verdicts.pop(name, None)
+        lessons.verdicts[group.name] = "waiting" if placed or verdict.waiting else "rejected", verdict.reason
         if placed and other_nodes and any(under[layout.position[node]] for node in gained):
             lessons.banned[group.name] = under | lessons.banned.get(group.name, under)
         else:
             lessons.frozen.add(group.name)
     return learnt
+
+
+def _rival(situation: Situation, seating: Seating, power: Power, number: int, under: Mask) -> str | None:
+    """Power is given by priority and GPUs by guarantee, so a group that was served later may have taken this one's."""
+    groups, position = power.claims.groups, situation.devices.layout.position
+    if groups[number].name not in seating.served:
+        return None
+    ahead = {
+        group.name for at, group in enumerate(groups[:number]) if group.spec.placement and at not in power.verdicts
+    }
+    for name in reversed(seating.served[seating.served.index(groups[number].name) :]):
+        if name in ahead and any(under[position[node]] for node in less(seating.wanted[name], _held(seating, name))):
+            return name
+    return None

@@ -2,20 +2,30 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import ceil, inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from reconciler.model.layout import Floats
+
 Terms = list[tuple[int, float]]
 """Variables, each with its coefficient."""
 
-# The search is bounded by branch-and-bound nodes and not by the clock, so that `plan` and `apply` agree.
+# The search is bounded by size and by branch-and-bound nodes, not by the clock, so that `plan` and `apply` agree.
 NODES_FOR_EACH_OBJECTIVE = 200
+VARIABLES_TO_SEARCH_WHOLE = 2_500
+_SLACK = 1e-6
+_SETTINGS = {
+    "output_flag": False,
+    "threads": 1,
+    "mip_rel_gap": 0.0,
+    "mip_max_nodes": NODES_FOR_EACH_OBJECTIVE,
+}
 
 
 class Solution(NamedTuple):
-    values: list[int] | None
+    values: list[float] | None
     proven: bool
     """The best there is; or, with no values, that there is none."""
 
@@ -28,6 +38,7 @@ class Program:
     _rows: list[tuple[float, Terms, float]] = field(default_factory=list)
 
     def variable(self, upper: float, start: float, *, whole: bool = True) -> int:
+        """One that is not `whole` must come out whole by itself wherever the others are."""
         self._upper.append(upper)
         self._whole.append(whole)
         self.start.append(start)
@@ -42,35 +53,64 @@ class Program:
 
     def minimise(self, objectives: Sequence[Terms]) -> Solution:
         """Each objective in turn, never at the expense of an earlier one. No coefficient of theirs is negative."""
-        fits = all(least - 1e-6 <= self.value(terms) <= most + 1e-6 for least, terms, most in self._rows)
-        fits = fits and all(value <= upper for value, upper in zip(self.start, self._upper, strict=True))
-        best, proven = self.start if fits else None, True
+        best, proven = self.start if self._allows(self.start) else None, True
         for objective in objectives or [[]]:
-            if best is None or self.value(objective, best) > 1e-9:
-                found, settled = self._solve(objective, best)
-                if found is None and best is None:
+            if best is None or self.value(objective, best) > 0:
+                best, settled = self._solve(objective, best)
+                if best is None:
                     return Solution(None, settled)
-                if best is None or (found and self.value(objective, found) < self.value(objective, best) - 1e-6):
-                    best = found
                 proven = proven and settled
-            self.require(objective, most=self.value(objective, best) + 1e-6)
-        return Solution([round(value) for value in best or ()], proven)
+            self.require(objective, most=self.value(objective, best) + _SLACK)
+        return Solution(best, proven)
 
-    def _solve(self, objective: Terms, start: Sequence[float] | None) -> tuple[list[float] | None, bool]:
-        if not self.start:
-            return None, True
+    def _allows(self, values: Sequence[float]) -> bool:
+        return all(value <= upper for value, upper in zip(values, self._upper, strict=True)) and all(
+            least - _SLACK <= self.value(terms, values) <= most + _SLACK for least, terms, most in self._rows
+        )
+
+    def _solve(self, objective: Terms, best: list[float] | None) -> Solution:
+        """Cheapest first: the relaxation gives a bound, and an answer that meets it is usually close by."""
+        lower, upper = np.zeros(len(self.start)), np.array(self._upper, dtype=float)
+        relaxed, settled = self._run(objective, lower, upper, None, whole=False) if self.start else (None, True)
+        if relaxed is None:
+            return Solution(best, settled and best is None)
+        bound = self.value(objective, relaxed)
+        if all(float(cost).is_integer() for _, cost in objective):
+            bound = ceil(bound - 1e-4)
+
+        floors, ceilings = np.floor(np.add(relaxed, _SLACK)), np.ceil(np.subtract(relaxed, _SLACK))
+        boxes = [(floors, ceilings), (floors - (floors > 0), np.minimum(ceilings + (ceilings > 0), upper))]
+        boxes.append((lower, np.where(ceilings + (best or 0) > 0, upper, 0)))
+        if best is None or len(self.start) <= VARIABLES_TO_SEARCH_WHOLE:
+            boxes.append((lower, upper))
+        for least, most in boxes:
+            if best is not None and self.value(objective, best) <= bound + _SLACK:
+                break
+            # A row that is met but for a rounding error must not leave the variables that follow others without room.
+            least, most = np.where(self._whole, least, lower), np.where(self._whole, most, upper)
+            inside = best is not None and bool(((least <= best) & (best <= most)).all())
+            found, settled = self._run(objective, least, most, best if inside else None, whole=True)
+            if found and (best is None or self.value(objective, found) < self.value(objective, best) - _SLACK):
+                best = found
+            if settled and not least.any() and np.array_equal(most, upper):
+                return Solution(best, True)
+        return Solution(best, best is not None and self.value(objective, best) <= bound + _SLACK)
+
+    def _run(
+        self, objective: Terms, lower: Floats, upper: Floats, start: Sequence[float] | None, *, whole: bool
+    ) -> Solution:
         import highspy
 
         solver: Any = highspy.Highs()  # type: ignore[no-untyped-call]
-        settings = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_max_nodes": NODES_FOR_EACH_OBJECTIVE}
-        for name, value in settings.items():
+        for name, value in _SETTINGS.items():
             solver.setOptionValue(name, value)
         count, everything = len(self.start), np.arange(len(self.start), dtype=np.int32)
         costs = np.zeros(count)
         np.add.at(costs, [variable for variable, _ in objective], [cost for _, cost in objective])
-        solver.addVars(count, np.zeros(count), np.array(self._upper, dtype=float))
+        solver.addVars(count, lower, upper)
         solver.changeColsCost(count, everything, costs)
-        solver.changeColsIntegrality(count, everything, np.array(self._whole, dtype=np.uint8))
+        if whole:
+            solver.changeColsIntegrality(count, everything, np.array(self._whole, dtype=np.uint8))
         entries = np.array([term for _, terms, _ in self._rows for term in terms], dtype=float).reshape(-1, 2)
         solver.addRows(
             len(self._rows),
@@ -87,5 +127,6 @@ class Program:
         status = solver.getModelStatus()
         settled = status in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kInfeasible)
         if solver.getInfo().primal_solution_status != int(highspy.SolutionStatus.kSolutionStatusFeasible):
-            return None, settled
-        return [round(value) for value in solver.getSolution().col_value], settled
+            return Solution(None, settled)
+        values = solver.getSolution().col_value
+        return Solution([round(value) for value in values] if whole else values, settled)

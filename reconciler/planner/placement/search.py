@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reconciler.model.site import Holding
-from reconciler.planner.placement.bins import bins_for
+from reconciler.planner.placement.bins import bins_for, shortfall
 from reconciler.planner.placement.board import Arrangement, Board
 from reconciler.planner.placement.model import Model
 from reconciler.planner.placement.wants import Want, overlap
@@ -59,13 +59,13 @@ class Search:
     ) -> tuple[Arrangement | None, bool, bool]:
         board = self.board
         now = {want: dict(board.holding(want)) for want in sorted(wants, key=lambda want: not want.resource)}
-        broken = board.broken()
+        broken, short = board.broken(), shortfall(board)
         with board.trying({want: {} for want in wants} | dict(given)):
             if any(mix.binding and mix.at_most and (mix.violations() > mix.allowed).any() for mix in board.mixes):
                 return None, True, True
             unmended = board.broken()
             had = {want: self._incumbent(want) for want in now}
-            bins = bins_for(board, wants, had, now, pairs, turn)
+            bins = bins_for(board, wants, had, now, short, pairs, turn)
             self._pairs_left -= max(sum(map(len, bins.offered.values())), 300)
             model = Model(board, bins, had, now, undecided, self.running)
             if aim in ("fit", "improve"):

@@ -18,4 +18,6 @@ class Seating:
     """Groups that do not get the GPUs they ask for, and why. One that is also in `wanted` runs on what it had."""
     moves: list[Move] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    served: list[str] = field(default_factory=list)
+    """The groups whose requests were given GPUs, in their order."""
     stamp: str = ""

@@ -26,13 +26,15 @@ class Serving:
     waiting: dict[Want, Obstacles] = field(default_factory=dict)
     preempted: dict[Want, tuple[Want, Holding]] = field(default_factory=dict)
     """Each victim: for whom it went, and what it held."""
+    served: dict[Want, None] = field(default_factory=dict)
+    _frozen: Collection[Want] = ()
     _doomed: set[Want] = field(default_factory=set)
     """Victims that it was no use trying to spare."""
 
     def serve(self, wants: Collection[Want], frozen: Collection[Want]) -> None:
         """The `frozen` stay as they are, whatever they ask."""
         board, running = self.board, self.search.running
-        pending = []
+        pending, self._frozen = [], frozen
         for want in wants:
             self._count(want)
             if want in frozen:
@@ -70,7 +72,8 @@ class Serving:
             fitting.undecided |= {
                 want: None
                 for want in pending
-                if want.resource or set(board.in_the_way(want, want.group.members)) <= fitting.loose.keys()
+                if want not in self._frozen
+                and (want.resource or set(board.in_the_way(want, want.group.members)) <= fitting.loose.keys())
             }
         if changing := [*fitting.loose, *fitting.undecided]:
             board.arrange(self.search.rearrange(changing, fitting.undecided, "mend") or {})
@@ -87,7 +90,10 @@ class Serving:
             if want in self.preempted and self._restore(want) and self._satisfied(want):
                 continue
             obstacles = Obstacles()
-            if (found := self.fitting.fit(want, obstacles)) is not None:
+            if want in self.preempted and (want in self._frozen or not want.resource):
+                self.waiting[want] = obstacles
+                self.fitting.undecided.pop(want, None)
+            elif (found := self.fitting.fit(want, obstacles)) is not None:
                 self._seat(want, found)
             elif self.tally.within_guarantee(want) and (victims := self._reclaim(want)) is not None:
                 again, self.waiting = [*(other for _, other in queue), *self.waiting, *victims], {}
@@ -118,10 +124,17 @@ class Serving:
         return want.satisfied_by(self.board.stock, self.board.holding(want))
 
     def _restore(self, victim: Want) -> bool:
-        held = self.preempted[victim][1]
+        board, (winner, held) = self.board, self.preempted[victim]
         found = self.fitting.fit(victim, Obstacles(), exactly=held)
         if found is None:
             return False
+        # It may have gone for its power and not for its GPUs.
+        room = board.room_of(winner)
+        before = list(room.spare)
+        with board.trying(found):
+            if any(spare < min(was, 0) for spare, was in zip(room.spare, before, strict=True)):
+                board.power_mattered = True
+                return False
         del self.preempted[victim]
         self.waiting.pop(victim, None)
         self.search.running[victim] = held
@@ -130,6 +143,7 @@ class Serving:
 
     def _seat(self, want: Want, found: Arrangement) -> None:
         self.board.arrange(found)
+        self.served[want] = None
         self.fitting.undecided.pop(want, None)
         self._count(want)
         if self._satisfied(want):
