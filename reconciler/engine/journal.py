@@ -101,6 +101,7 @@ class Journal:
         self.forget((result.write for result in results if result.outcome == "refused"), raising=raising)
         starts = layout.starts.tolist()
         changed: dict[str, list[tuple[int, int | None]]] = {}
+        in_doubt = []
         for write, outcome, cap, detail in results:
             node, cpu, number = write.chip
             position = layout.position[node]
@@ -114,6 +115,10 @@ class Journal:
                     table.unconfirmed[slot] = UNKNOWN
             elif outcome == "unconfirmed":
                 table.unread_since[slot] = milliseconds(now)
+            if outcome == "unconfirmed" and not raising and write.watts not in (None, cap):
+                # Landing after a deeper cut, it would be a raise.
+                table.unconfirmed[slot] = max(table.unconfirmed[slot], write.watts)
+                in_doubt.append(slot)
             if cap is not None or outcome == "unconfirmed":
                 changed.setdefault(node, []).append((place, cap))
             if outcome != "confirmed":
@@ -123,6 +128,7 @@ class Journal:
             else:
                 self.results.setdefault(node, outcome)
         self.writes += len(results)
+        self.renew(np.array(in_doubt, dtype=np.int64), now)
         table.lands_by[table.unconfirmed == UNKNOWN] = UNKNOWN
         for node in changed.keys() & self._nodes.keys():
             if node in self._hardware:
