@@ -13,7 +13,7 @@ from reconciler.engine.ramp import Ramp
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Observed
+from reconciler.model.observed import Observed, WriteResult
 from reconciler.model.plan import Plan
 from reconciler.state.protocol import Store
 
@@ -32,7 +32,18 @@ class Execution:
     ramp: Ramp | None = None
 
     async def run(self) -> bool:
-        """Whether it came to the end. Each round but the last fixes a chip or frees one, so there is an end."""
+        """Whether it came to the end."""
+        try:
+            return await self._rounds()
+        except asyncio.CancelledError:
+            # Whoever gives up on the writes in flight is still owed a record of the rest.
+            if not self.stop.at_once or not (task := asyncio.current_task()):
+                raise
+            task.uncancel()
+            return False
+
+    async def _rounds(self) -> bool:
+        """Each round but the last fixes a chip or frees one, so there is an end."""
         journal = self.journal
         while True:
             failures, held_back = journal.failures, np.count_nonzero(journal.unconfirmed != UNKNOWN)
@@ -61,7 +72,12 @@ class Execution:
         journal = self.journal
         writes = journal.writes_for(slots, caps)
         label = "Raising" if raising else "Lowering"
-        results = await self.fleet.write(journal.site, self.plan.ledger, writes, self.may_write, label)
+        try:
+            results = await self.fleet.write(journal.site, self.plan.ledger, writes, self.may_write, label)
+        except asyncio.CancelledError:
+            unheard = [WriteResult(write, "unconfirmed", detail="the answer was not waited for") for write in writes]
+            journal.record(unheard, clock(), raising=raising)
+            raise
         if not self.may_write():
             # What was never sent did not fail, and says nothing of its device.
             journal.forget([result.write for result in results if result.outcome == "refused"], raising=raising)
@@ -92,4 +108,5 @@ class Execution:
             await sending
         finally:
             sending.cancel()
+            await asyncio.wait([sending])
             journal.renew(slots, clock())
