@@ -61,10 +61,17 @@ def identify(site: Site, inventory: Inventory, known: Mapping[str, Hardware], ob
             continue
         hardware[name] = _hardware(model, reading, found, last)
         for place, (chip, last_id) in enumerate(zip(found, last.ids, strict=True)):
-            if chip.id and chip.id != last_id and chip.cap is None and chip.id in last.ids:
+            if chip.cap is None and _displaced(chip, last_id, found, last):
                 strangers[layout.starts[position] + place] = True
         findings += (Finding(name, *finding) for finding in differences(node, model, reading))
     return Identity(chips, known if hardware == known else hardware, strangers, findings)
+
+
+def _displaced(chip: ChipReading, last_id: str, found: tuple[ChipReading, ...], last: Hardware) -> bool:
+    """Whether this chip came from another slot, or the one that was in its slot went to another."""
+    came = bool(chip.id) and chip.id in last.ids
+    went = bool(last_id) and any(other.id == last_id for other in found)
+    return chip.id != last_id and (came or went)
 
 
 def _seat(chips: tuple[ChipReading, ...], ids: tuple[str, ...]) -> tuple[ChipReading, ...]:
