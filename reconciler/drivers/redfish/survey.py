@@ -70,7 +70,8 @@ class Survey:
     async def check_members(self, inventory: Inventory) -> None:
         """Look for GPUs that have appeared: now and then, and every time while some seem to be missing."""
         count = len(inventory.gpus)
-        complete = count.bit_count() == 1 and not any(slot.absent for slot in inventory.gpus)
+        # One or two may be a whole server, or what is left of one; asking is cheap there either way.
+        complete = count >= 4 and count.bit_count() == 1 and not any(slot.absent for slot in inventory.gpus)
         if complete and time.time() - max(inventory.found_at, inventory.listed_at) < _LIST_EVERY:
             return
         for path, expected in inventory.collections.items():
