@@ -30,7 +30,10 @@ from reconciler.render.markdown import explanation_markdown
 def command(
     name: str, path: Path, state: str | None, output: str, offline: bool, ref: str | None, at: datetime | None
 ) -> int:
-    """Say why the node, group or element NAME has the power it has: policies, request, floor, and what binds."""
+    """Say why the node, group or element NAME has the power it has: policies, request, floor, and what binds.
+
+    It tells of the state that `apply` would reach. Where a node and a group share a name, write group/NAME.
+    """
     now = at or clock()
     site = options.load_site(path, ref, now)
     with options.opened(state, path) as store:

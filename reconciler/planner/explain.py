@@ -2,111 +2,93 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal
 
 import numpy as np
 
-from reconciler.model.diagnostics import refusal
 from reconciler.model.explanation import CapStory, Explanation, Source, Standing
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.ledger import Ledger
-from reconciler.model.names import fold, nearest
+from reconciler.model.names import fold
 from reconciler.model.observed import Observed
-from reconciler.model.plan import BudgetReport, Plan
+from reconciler.model.plan import BudgetReport, GroupReport, Plan
+from reconciler.model.policy import own_limits
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
 from reconciler.planner.claims import ungrouped_policies
 from reconciler.planner.describe.actions import limit_words, owners
 from reconciler.planner.describe.describe import describe
 from reconciler.planner.describe.sources import sources_of
+from reconciler.planner.describe.subjects import element_facts, find, node_facts
 from reconciler.planner.options import Options
 from reconciler.planner.placement.place import place_and_power
 from reconciler.planner.plan import situation_of
 from reconciler.planner.power import Power, Situation
 
-Kind = Literal["node", "group", "element"]
-
 
 def explain(site: Site, ledger: Ledger, observed: Observed, now: datetime, subject: str) -> Explanation:
-    """Of the state that `apply` would reach. `group/x` tells a group from a node of the same name."""
+    """Of the state that `apply` would reach."""
     situation = situation_of(site, ledger, observed, now, Options())
-    kind, name = _find(situation.site, subject)
+    kind, name = find(situation.site, subject)
     seating, power = place_and_power(situation)
-    teller = _Teller(situation, power, describe(situation, seating, power), owners(power.claims, site.layout.size))
+    claims, size = power.claims, site.layout.size
+    holders = np.bincount(claims.slot[claims.held], minlength=size)
+    teller = _Teller(situation, observed, power, describe(situation, seating, power), owners(claims, size), holders)
     return {"node": teller.node, "group": teller.group, "element": teller.element}[kind](name)
-
-
-def _find(site: Site, subject: str) -> tuple[Kind, str]:
-    known: dict[str, tuple[Kind, str]] = {}
-    names: dict[Kind, list[str]] = {
-        "element": list(site.elements),
-        "group": list(site.groups),
-        "node": list(site.nodes),
-    }
-    for kind, found in names.items():
-        known |= {spelling: (kind, name) for name in found for spelling in (f"{kind}/{name}", name)}
-    if subject not in known:
-        close = nearest(subject, (name for found in names.values() for name in found))
-        raise refusal(
-            "dangling-name",
-            f"no node, group or element is named {subject}" + (f"; did you mean {close}?" if close else ""),
-        )
-    return known[subject]
 
 
 @dataclass(frozen=True, eq=False)
 class _Teller:
     situation: Situation
+    observed: Observed
     power: Power
     plan: Plan
     owner: Ints
+    holders: Ints
+    """For each slot, how many groups hold it."""
 
     def node(self, name: str) -> Explanation:
         site, layout = self.situation.site, self.situation.devices.layout
-        node, model = site.nodes[name], site.models[site.nodes[name].model]
         slots = layout.slots_of(np.array([layout.position[name]]))
-        gpus = f"{model.gpus.count} GPUs of {model.gpus.min} to {model.gpus.max} W"
-        besides = format_watts(model.overhead + model.memory)
-        facts = [
-            f"Model {node.model}: {gpus}, and {besides} besides.",
-            f"Fed by {', '.join(node.parents)}." if node.parents else "Under no element.",
-            "Simulated." if name in site.simulated else f"Driver: {node.driver.type}.",
-        ]
-        return Explanation(
-            "node", name, (*facts, *self._pending({name})), tuple(self._stories(slots)), self._above(slots)
-        )
+        facts = (*node_facts(site, name), *self._pending({name}))
+        if site.nodes[name].offline:
+            return Explanation("node", name, (*facts, "It is offline, and draws nothing."))
+        return Explanation("node", name, facts, tuple(self._stories(slots)), self._above(slots))
 
     def group(self, name: str) -> Explanation:
-        claims, report = self.power.claims, self.plan.groups[name]
+        claims, report, layout = self.power.claims, self.plan.groups[name], self.situation.devices.layout
         number = next((number for number, group in enumerate(claims.groups) if group.name == name), UNKNOWN)
         mine = claims.group_of == number
-        facts = [f"{report.reason[0].upper()}{report.reason[1:]}."] if report.reason else []
+        facts = [_standing_words(report)] if report.reason or report.status == "inactive" else []
         if (mine & claims.held & ~claims.eligible).any():
             facts.append("It is not lowered for a budget or for another group: its policy does not make it eligible.")
-        stories = tuple(self._stories(claims.slot[mine & claims.held]))
+        if offline := [node for node in report.gpus if self.situation.site.nodes[node].offline]:
+            facts.append(f"Offline, and drawing nothing: {fold(offline)}.")
         facts += self._pending(set(report.gpus))
-        return Explanation("group", name, tuple(facts), stories, self._above(claims.slot[mine]), group=report)
+        # What it shares with a more important group is told here by its own policy.
+        held, owner = claims.slot[mine & claims.held], self.owner.copy()
+        owner[held] = number
+        stories = tuple(replace(self, owner=owner)._stories(held[~self.situation.devices.inventory.offline[held]]))
+        # A group that was refused holds nothing, but the budgets above its members are why.
+        members = self.situation.site.groups[name].members
+        named = [layout.gpu_slots(node)[index] for node, indexes in members.items() for index in indexes]
+        slots = np.union1d(claims.slot[mine], np.array(named, dtype=np.int64))
+        budgets = () if report.status == "inactive" else self._above(slots)
+        return Explanation("group", name, tuple(facts), stories, budgets, group=report)
 
     def element(self, name: str) -> Explanation:
-        element, budgets = self.situation.site.elements[name], self.power.grants.budgets
+        budgets = self.power.grants.budgets
         row = next(at for at, found in enumerate(budgets.rows) if found.name == name)
-        facts = [
-            f"Rated {format_watts(element.limit)}"
-            + (f", derated to {element.derate:.0%}." if element.derate < 1 else ".")
-        ]
-        facts += [f"Fed by {', '.join(element.parents)}."] * bool(element.parents)
-        facts += [f"Its children's load is divided by an efficiency of {element.efficiency:.1%}."] * (
-            element.efficiency < 1
-        )
-        facts += [f"It carries a static load of {format_watts(element.static_load)}."] * bool(element.static_load)
-        facts += ["It is offline, and treated as lost."] * element.offline
-        facts += [f"{limit_words(budgets, row)}."] * (row in budgets.targets)
+        facts = list(element_facts(self.situation.site, name))
+        if row in budgets.targets:
+            facts.append(f"For now, {limit_words(budgets, row)}.")
         own = [
             budget for budget in self.plan.budgets if budget.name == name or budget.name.startswith(f"{name} without ")
         ]
         under = budgets.under(np.arange(len(budgets.rows)) == row)
+        layout = self.situation.devices.layout
+        facts += self._pending({layout.nodes[node] for node in np.unique(layout.node_of[under]).tolist()})
         return Explanation(
             "element", name, tuple(facts), budgets=_tightest_first(own), standings=self._standings(under)
         )
@@ -142,14 +124,18 @@ class _Teller:
     def _stories(self, slots: Ints) -> Iterator[CapStory]:
         grants, devices, layout = self.power.grants, self.situation.devices, self.situation.devices.layout
         throttled = (grants.caps < grants.ladder.request)[slots] & ~devices.fixed[slots]
+        if self.situation.ledger.pause:
+            throttled &= (grants.caps < grants.most)[slots]
         binding = np.where(throttled, grants.budgets.tightest(grants.used, grants.budgets.reach(slots)), UNKNOWN)
+        groups = self.power.claims.groups
         on_node: dict[tuple[int, tuple[object, ...]], list[int]] = defaultdict(list)
         columns = (layout.is_cpu, self.owner, devices.reading, grants.caps, grants.ladder.request, grants.ladder.floor)
         for slot, row in zip(slots.tolist(), binding.tolist(), strict=True):
-            node = int(layout.node_of[slot])
+            node, owner = int(layout.node_of[slot]), int(self.owner[slot])
             facts = (
                 *(int(column[slot]) for column in columns),
                 devices.inventory.kind_of[node],
+                None if owner == UNKNOWN else groups[owner].spec.gpu_limits.get(layout.nodes[node]),
                 self._why(slot, row),
                 row,
             )
@@ -194,35 +180,64 @@ class _Teller:
 
     def _sources(self, slot: int) -> tuple[Source, ...]:
         claims, devices, owner = self.power.claims, self.situation.devices, int(self.owner[slot])
-        position = int(devices.layout.node_of[slot])
-        node = self.situation.site.nodes[devices.layout.nodes[position]]
+        site, position = self.situation.site, int(devices.layout.node_of[slot])
+        node, cpu = site.nodes[devices.layout.nodes[position]], bool(devices.layout.is_cpu[slot])
         if owner == UNKNOWN:
-            policy = ungrouped_policies(self.situation.site, devices)[devices.inventory.kind_of[position]]
-            return tuple(sources_of(self.situation.site, node, policy, None, None))
+            policy = ungrouped_policies(site, devices)[devices.inventory.kind_of[position]]
+            return tuple(sources_of(site, node, policy, None, None, cpu=cpu))
         place = np.flatnonzero((claims.group_of == owner) & (claims.slot == slot))[0]
-        policy = claims.policies[claims.policy_of[place]]
-        return tuple(sources_of(self.situation.site, node, policy, claims.groups[owner], claims.bundles[owner]))
+        policy, group = claims.policies[claims.policy_of[place]], claims.groups[owner]
+        sources = tuple(sources_of(site, node, policy, group, claims.bundles[owner], cpu=cpu))
+        if (
+            node.name in group.spec.gpu_limits
+            and not cpu
+            and group.spec.shared_gpu_enable
+            and owner not in self.power.verdicts
+        ):
+            held = claims.wanted[owner][node.name]
+            written = dict(zip(held, own_limits(group.spec.gpu_limits[node.name], held), strict=True))
+            if (request := int(claims.request[place])) < written[int(devices.layout.index_of[slot])]:
+                sources += (Source("clamped to", format_watts(request), f"pool:{group.name}"),)
+        return sources
 
     def _why(self, slot: int, row: int) -> str:
-        grants, devices, owner = self.power.grants, self.situation.devices, int(self.owner[slot])
-        if devices.inventory.offline[slot]:
-            return "The node is offline, and draws nothing."
+        if self.situation.devices.fixed[slot]:
+            return self._why_fixed(slot)
+        shared = f" {self.holders[slot]} groups share it, so it takes their highest request and best priority."
+        return self._why_granted(slot, row) + shared * bool(self.holders[slot] > 1)
+
+    def _why_fixed(self, slot: int) -> str:
+        devices = self.situation.devices
         if devices.inventory.uncappable[slot]:
             return "Its driver cannot cap it, so it counts at its hardware maximum."
-        if devices.unread[slot]:
-            return "It cannot be read, so it is fixed at what it may be drawing."
-        if grants.caps[slot] >= grants.ladder.request[slot]:
-            if owner in self.power.verdicts:
-                return "It has the request that it was admitted with; the change to its group was refused."
-            return (
-                "Its request follows measured demand."
-                if owner in self.power.claims.steered
-                else "It has all that it requests."
-            )
-        if self.situation.ledger.pause and grants.caps[slot] >= grants.most[slot]:
-            return "It is below its request, and raises are paused."
-        level = "its floor" if grants.caps[slot] < grants.ladder.floor[slot] else "its request"
-        return f"It is below {level} because {limit_words(grants.budgets, row)}."
+        reading = self.observed.nodes.get(devices.layout.nodes[devices.layout.node_of[slot]])
+        cause = f" ({reading.error})" if reading and reading.error else ""
+        if devices.counted[slot] == devices.uncapped[slot]:
+            return f"It cannot be read{cause}, so it counts at its hardware maximum."
+        return f"It cannot be read{cause}, so until unreachableGrace ends it counts at the cap that it may still have."
+
+    def _why_granted(self, slot: int, row: int) -> str:
+        grants, owner = self.power.grants, int(self.owner[slot])
+        if grants.caps[slot] < grants.ladder.request[slot]:
+            level = "its floor" if grants.caps[slot] < grants.ladder.floor[slot] else "its request"
+            if row == UNKNOWN:
+                return f"It is below {level}, and raises are paused."
+            return f"It is below {level} because {limit_words(grants.budgets, row)}."
+        if owner == UNKNOWN:
+            return "It is in no group, and has all that it requests."
+        if owner in self.power.verdicts:
+            return "It has the request that it was admitted with; the change to its group was refused."
+        if owner in self.power.claims.steered:
+            return "Its request follows measured demand."
+        return "It has all that it requests."
+
+
+def _standing_words(report: GroupReport) -> str:
+    if report.status == "inactive":
+        return "It is inactive, so it holds and requests nothing."
+    if report.status == "active":
+        return f"It keeps what it had, as its change cannot be made: {report.reason}."
+    return f"It is {report.status}: {report.reason}."
 
 
 def _tightest_first(budgets: list[BudgetReport]) -> tuple[BudgetReport, ...]:

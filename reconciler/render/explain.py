@@ -1,5 +1,6 @@
 """An explanation as text."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from reconciler.model.explanation import CapStory, Explanation, Standing
@@ -26,15 +27,23 @@ def explanation_text(explanation: Explanation, *, colour: bool) -> str:
                 *(terminal.line(f"  {fact}") for fact in explanation.facts),
             ],
             group_table(terminal, [(explanation.name, explanation.group)] if explanation.group else []),
-            *(_story(terminal, story) for story in explanation.caps),
+            *_stories(terminal, explanation.caps),
             terminal.section("Budgets, tightest first", budget_table(terminal, budgets)),
             terminal.section("Who is under it", _standings(terminal, explanation.standings, _MOST_STANDINGS, "  ")),
         ]
     )
 
 
+def _stories(terminal: Terminal, stories: Sequence[CapStory]) -> list[list[str]]:
+    """Caps that differ only by the last step of a fill are told once, under all their titles."""
+    titles: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for story in stories:
+        title = f"{fold(story.nodes)} {chips_text(story.indexes, cpu=story.cpu)}: {format_watts(story.grant)}"
+        titles[tuple(_story(terminal, story))].append(terminal.line(title, "bold"))
+    return [[*found, *told] for told, found in titles.items()]
+
+
 def _story(terminal: Terminal, story: CapStory) -> list[str]:
-    title = f"{fold(story.nodes)} {chips_text(story.indexes, cpu=story.cpu)}: {format_watts(story.grant)}"
     rows = [
         Row(("group", story.group or NO_GROUP)),
         Row(("request", format_watts(story.request))),
@@ -47,7 +56,7 @@ def _story(terminal: Terminal, story: CapStory) -> list[str]:
         limit = format_watts(budget.limit) + (f" (set by {budget.target})" if budget.target else "")
         standing = f"{budget.name}: {format_watts(budget.load)} of {limit}, {margin_text(budget)}"
         rows.append(Row(("bound by", standing), "yellow"))
-    lines = [terminal.line(title, "bold"), terminal.line(f"  {story.why}"), *terminal.table(rows, "<<")]
+    lines = [terminal.line(f"  {story.why}"), *terminal.table(rows, "<<")]
     if story.ahead:
         lines += ["  ahead of it:", *_standings(terminal, story.ahead, _MOST_AHEAD, "    ")]
     return lines
