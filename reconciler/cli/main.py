@@ -52,6 +52,16 @@ class _Commands(click.Group):
         command.name = cmd_name
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            close = get_close_matches(args[0].lower(), COMMANDS, n=1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem
 
@@ -116,6 +126,6 @@ def _run() -> int:
 
 def _output_asked() -> str:
     """Read from the raw arguments, because a failure to parse them must come in that form too."""
-    words = [part for word in sys.argv[1:] for part in word.split("=", 1)]
-    asked = [value for flag, value in pairwise(words) if flag in ("--output", "-o")]
+    words = [part for word in sys.argv[1:] for part in (("-o", word[2:]) if word[:2] == "-o" else word.split("=", 1))]
+    asked = [value for flag, value in pairwise(filter(None, words)) if flag in ("--output", "-o")]
     return asked[-1] if asked else "text"
