@@ -24,6 +24,6 @@ def open_store(location: str) -> Store:
         from reconciler.state.postgres import PostgresDatabase
     except ImportError:
         raise refusal(
-            "missing-extra", "state in PostgreSQL needs psycopg: pip install 'gpu-reconciler[postgres]'"
+            "missing-extra", "state in PostgreSQL needs the extra `postgres`: in a clone, run pip install '.[postgres]'"
         ) from None
     return SectionStore(PostgresDatabase(location))

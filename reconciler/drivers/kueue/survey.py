@@ -70,7 +70,7 @@ def connect(settings: KueueSettings) -> "Cluster":
         from reconciler.drivers.kueue.cluster import Cluster
     except ImportError:
         raise refusal(
-            "missing-extra", "Site.kueue.context needs lightkube: pip install 'gpu-reconciler[kueue]'"
+            "missing-extra", "Site.kueue.context needs the extra `kueue`: in a clone, run pip install '.[kueue]'"
         ) from None
     return Cluster(settings)
 
