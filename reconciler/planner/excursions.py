@@ -6,13 +6,15 @@ caps have cut into what the GPUs really draw by as much as the meter is over.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from datetime import datetime
 from math import ceil
 
 import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import Ints
-from reconciler.model.ledger import Excursion
+from reconciler.model.ledger import Excursion, Ledger
+from reconciler.model.site import Site
 from reconciler.model.units import format_time, format_watts
 from reconciler.planner.fill import fill
 from reconciler.planner.grants import Grants, meet_limits
@@ -26,7 +28,17 @@ MARGIN = 0.005
 SECONDS_BETWEEN_CUTS = 3
 # After this long, any reading that is not the very same counts as having shown the last cut.
 SECONDS_FOR_A_CUT_TO_SHOW = 30
+# How long a meter is given to show what was cut for a new limit, or for another meter over the same GPUs.
+SECONDS_OF_LAG = 10
 STEPS_BACK = 4
+
+
+def declared_limits(site: Site, ledger: Ledger, now: datetime) -> dict[str, float]:
+    """What each meter is compared with: its element's limit in force, leaving excursions aside."""
+    graph, targets = graph_of(site), targets_in_force(site, replace(ledger, excursions={}), now)
+    return {
+        name: targets[name].limit if name in targets else graph.rows[row].rating for name, row in graph.row_of.items()
+    }
 
 
 def follow_meters(situation: Situation) -> Mapping[str, Excursion]:
@@ -34,25 +46,27 @@ def follow_meters(situation: Situation) -> Mapping[str, Excursion]:
     excursions = {
         name: found for name, found in ledger.excursions.items() if name in site.elements and site.elements[name].meter
     }
-    if not situation.options.measured:
+    if not situation.options.measured or not situation.meters:
         return excursions
-    graph, declared = graph_of(site), targets_in_force(site, replace(ledger, excursions={}), now)
+    graph, limits = graph_of(site), declared_limits(site, ledger, now)
     grants: Grants | None = None
     # Children first: what is cut for a rack then counts toward its feed.
     for element in [name for name in reversed(list(site.elements)) if name in situation.meters]:
         row, (watts, _, previous), excursion = graph.row_of[element], situation.meters[element], excursions.get(element)
-        limit = declared[element].limit if element in declared else graph.rows[row].rating
+        limit = limits[element]
         if excursion and (watts is None or watts > limit):
             excursions[element] = excursion = replace(excursion, calm_since=None)
-        elif excursion and excursion.calm_since is None:
-            excursions[element] = excursion = replace(excursion, calm_since=now)
+        elif excursion and watts and excursion.calm_since is None:
+            # The cut has shown, so the same excess again is a new one, and not a meter that is stuck.
+            excursions[element] = excursion = replace(excursion, calm_since=now, reading=watts)
         if watts is None or previous is None or not (excursion or min(watts, previous) > limit):
             continue
         if grants is None:
             grants = standing(situation)[0].grants
             meet_limits(grants)
         if min(watts, previous) > limit:
-            if _cut_has_shown(situation, excursion, watts, previous, limit):
+            shown = _cut_has_shown(situation, excursion, watts, previous, limit)
+            if shown and not _awaits_another(situation, grants, element, limits):
                 excursions[element] = _cut(situation, grants, row, excursion, min(watts, previous), limit)
         elif excursion and max(watts, previous) <= limit:
             if eased := _ease(situation, grants, row, excursion, max(watts, previous), limit):
@@ -74,6 +88,21 @@ def _cut_has_shown(situation: Situation, last: Excursion | None, watts: float, p
     return change >= abs(last.reading - limit) / 2 or (change > 0 and waited >= SECONDS_FOR_A_CUT_TO_SHOW)
 
 
+def _awaits_another(situation: Situation, grants: Grants, element: str, limits: Mapping[str, float]) -> bool:
+    """Whether some of these GPUs were just cut for another meter, which has yet to show it."""
+    budgets, row_of = grants.budgets, graph_of(situation.site).row_of
+    rows = [
+        row_of[name]
+        for name, other in situation.ledger.excursions.items()
+        if name != element and name in limits and other.reading > limits[name]
+        if (situation.now - other.moved_at).total_seconds() < SECONDS_OF_LAG
+    ]
+    if not rows:
+        return False
+    mine, theirs = (budgets.under(np.isin(np.arange(len(budgets.rows)), some)) for some in (row_of[element], rows))
+    return bool((mine & theirs).any())
+
+
 def _load(grants: Grants, row: int, caps: Ints) -> float:
     found = grants.budgets.rows[row]
     return float((found.base + int(grants.budgets.weigh(caps)[row])) / found.scale)
@@ -82,7 +111,8 @@ def _load(grants: Grants, row: int, caps: Ints) -> float:
 def _cut(
     situation: Situation, grants: Grants, row: int, last: Excursion | None, watts: float, limit: float
 ) -> Excursion:
-    budgets, devices = grants.budgets, situation.devices
+    # When planning again in the middle of a pass, the meter has not seen that pass's writes.
+    budgets, devices = grants.budgets, situation.began
     drawn = np.where(np.isnan(devices.draw), devices.counted, np.fmin(devices.draw, devices.counted)).astype(np.int64)
     enough = _load(grants, row, drawn) - (watts - limit * (1 - MARGIN))
     lowest = grants.lowest()
@@ -109,19 +139,30 @@ def _cut(
 def _ease(
     situation: Situation, grants: Grants, row: int, excursion: Excursion, watts: float, limit: float
 ) -> Excursion | None:
-    """Draw rises by no more than caps do, so half of the meter's headroom at a time cannot overshoot."""
+    """The excursion a step further back, if one is due; None once it is over."""
     settings, now = situation.site.settings, situation.now
     if (now - (excursion.calm_since or now)).total_seconds() < settings.excursion_hold:
         return excursion
     unneeded = min(limit, _load(grants, row, grants.bounded(grants.ladder.request)))
     if excursion.limit >= unneeded:
         return None
-    pause = max(settings.settle, settings.excursion_hold / 12)
-    if (now - excursion.moved_at).total_seconds() < pause or limit - watts < 2 * MARGIN * limit:
+    rest = unneeded - excursion.limit
+    # With a meter that lags, the same headroom must not be spent twice.
+    last = _step(excursion, excursion.reading, limit, rest)
+    safe = watts - excursion.reading >= last / 2 or limit - watts >= rest + last
+    pause = max(settings.settle, settings.excursion_hold / (12 if safe else 2))
+    if (now - excursion.moved_at).total_seconds() < pause or not (step := _step(excursion, watts, limit, rest)):
         return excursion
-    step = min((limit * (1 - MARGIN) - watts) / 2, max(excursion.taken / STEPS_BACK, MARGIN * limit))
-    raised = excursion.limit + ceil(step)
+    raised = excursion.limit + step
     return replace(excursion, limit=raised, moved_at=now, reading=watts) if raised < unneeded else None
+
+
+def _step(excursion: Excursion, watts: float, limit: float, rest: float) -> int:
+    """Draw rises by no more than caps do, so neither a rest that fits nor half of the headroom can overshoot."""
+    most = max(excursion.taken / STEPS_BACK, MARGIN * limit)
+    if limit - watts >= rest:
+        return ceil(most)
+    return ceil(min((limit * (1 - MARGIN) - watts) / 2, most)) if limit - watts >= 2 * MARGIN * limit else 0
 
 
 def excursion_notices(situation: Situation) -> Iterator[Diagnostic]:
