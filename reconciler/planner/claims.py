@@ -74,18 +74,20 @@ def steerable(claims: Claims, devices: Devices) -> Mask:
     return found
 
 
-def steering_stamp(claims: Claims, group: int) -> str:
+def steering_stamp(claims: Claims, devices: Devices, group: int) -> str:
     mine, spec = claims.of(group), claims.groups[group].spec
     steering = [claims.policies[policy].steering for policy in dict.fromkeys(claims.policy_of[mine].tolist())]
     bounds = claims.target[mine].tobytes(), claims.floor[mine].tobytes(), spec.shared_gpu_minimum
-    return claims.stamp(group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds)
+    # A fixed GPU takes its share out of the pool, and no steal could bring an ineligible group back under that.
+    fixed = (devices.fixed[claims.slot[mine]] & ~claims.eligible[mine]).tobytes()
+    return claims.stamp(group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds, fixed)
 
 
 def _keep_steered(claims: Claims, devices: Devices, records: Mapping[str, GroupRecord]) -> None:
     """Steered requests stand until anything that they were steered within changes; then the bundle's return."""
     for number, group in enumerate(claims.groups):
         stamp = records[group.name].steering_stamp if group.name in records else ""
-        if stamp and stamp == steering_stamp(claims, number):
+        if stamp and stamp == steering_stamp(claims, devices, number):
             claims.steered[number] = stamp
     if claims.steered:
         steered = steerable(claims, devices) & claims.held & np.isin(claims.group_of, list(claims.steered))

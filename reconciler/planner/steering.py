@@ -1,26 +1,28 @@
 """Move a group's watts from GPUs well under their cap to GPUs pressed against it.
 
-The group keeps the same total of grants, and the same total of requests, each as far up its rung as the others. So
-when power is stolen or given back, the group's share is what it would have been unsteered.
+The group keeps the same total of grants, and the same total of requests, each as far up its rung as the others
+where its maximum allows. So when power is stolen or given back, the group's share is what it would have been unsteered.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import Floats, Ints, Mask
 from reconciler.planner.claims import steerable, steering_stamp
+from reconciler.planner.fairness import share_fairly
 from reconciler.planner.grants import Grants, give_back
 from reconciler.planner.graph import graph_of
 from reconciler.planner.power import Power, Situation
 
 # As shares of a GPU's maximum: it is pressed within the first of its cap, keeps the second above its draw, and is not
 # written for less than the third.
-PRESSED, CUSHION, DEADBAND = 0.02, 0.045, 0.04
+PRESSED, CUSHION, DEADBAND = 0.04, 0.06, 0.04
 
 
 def steer(situation: Situation, power: Power) -> list[Diagnostic]:
+    share_fairly(situation, power)
     if not situation.options.measured or situation.ledger.pause:
         return []
     claims, grants, devices = power.claims, power.grants, situation.devices
@@ -54,7 +56,7 @@ def steer(situation: Situation, power: Power) -> list[Diagnostic]:
         if (caps != grants.caps[slots]).any():
             grants.steered[slots] = caps != grants.caps[slots]
             claims.request[places] = grants.ladder.request[slots] = _requests(grants, slots, caps)
-            claims.steered[group] = steering_stamp(claims, group)
+            claims.steered[group] = steering_stamp(claims, devices, group)
             grants.set_some(slots, caps)
     if grants.steered.any():
         give_back(grants)
@@ -81,23 +83,36 @@ def _proposal(grants: Grants, slots: Ints) -> Ints:
     caps, most, step = grants.caps[slots], grants.devices.maximum[slots], grants.ladder.step
     least, pressed = grants.down_to(grants.ladder.floor, slots), _pressed(grants, slots)
     least = np.maximum(least, np.minimum(grants.keep[slots], caps))
-    enough = np.ceil((grants.devices.draw[slots] + CUSHION * most) / step) * step
-    need = np.where(pressed, most, np.clip(enough, least, caps)).astype(np.int64)
+    draw, total, deadband = grants.devices.draw[slots], int(caps.sum()), _in_steps(DEADBAND * most.astype(float), step)
+    need = np.where(pressed, most, np.clip(_in_steps(draw + CUSHION * most, step), least, caps))
     # How much a pressed GPU would use is unknown, so those that cannot all be satisfied are brought level.
-    goal = np.clip(_level(least, need, int(caps.sum())) // step * step, least, need)
-    deadband = DEADBAND * most
-    gives, takes = (caps - goal) * (caps - goal >= deadband), (goal - caps) * (pressed & (goal - caps >= deadband))
+    level = _highest_within(total, int(most.max()), lambda watts: np.clip(watts, least, need)) // step * step
+    goal = np.clip(level, least, need)
+
+    def cushioned(percent: int) -> Ints:
+        return np.clip(_in_steps(draw * percent / 100, step), goal, np.maximum(goal, caps))
+
+    # What nobody needs is left with the busiest of the others, which are the likeliest to want it next.
+    surplus = caps - cushioned(_highest_within(total, 100 * int(most.max() / draw.min() + 1), cushioned))
+    # A small share is rounded up to the deadband, and fewer GPUs are written. That must not be undone next pass.
+    able = (surplus > 0) & (caps - goal >= deadband * (1 + pressed))
+    gives = np.maximum(surplus, deadband) * able
+    takes = np.minimum(np.maximum(goal - caps, deadband), most - caps) * (pressed & (caps <= level))
     moved = min(int(gives.sum()), int(takes.sum()))
     proposal: Ints = caps - _largest_first(gives, moved) + _largest_first(takes, moved)
     return proposal
 
 
-def _level(least: Ints, most: Ints, total: int) -> int:
-    """The highest common cap at which these GPUs, each within its bounds, add up to no more than the total."""
-    low, high = 0, int(most.max())
+def _in_steps(watts: Floats, step: int) -> Ints:
+    return np.ceil(watts / step).astype(np.int64) * step
+
+
+def _highest_within(total: int, high: int, caps_at: Callable[[int], Ints]) -> int:
+    """The highest setting at which the caps, which rise with it, add up to no more than the total."""
+    low = 0
     while low < high:
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if np.clip(middle, least, most).sum() <= total else (low, middle - 1)
+        low, high = (middle, high) if caps_at(middle).sum() <= total else (low, middle - 1)
     return low
 
 
