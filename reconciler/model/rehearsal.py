@@ -1,0 +1,71 @@
+"""What a config does over a span of time, as `simulate` replayed it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.layout import Floats, Mask
+from reconciler.model.plan import BudgetKind
+from reconciler.model.site import Site
+
+
+class BudgetCourse(NamedTuple):
+    """One value of each for every pass; NaN while the budget is not in force, or nothing is drawn from a trace."""
+
+    name: str
+    kind: BudgetKind
+    limit: Floats
+    load: Floats
+    drawn: Floats
+    over: Mask
+
+
+class GroupCourse(NamedTuple):
+    """One value of each for every pass. A group that is not active is granted nothing."""
+
+    name: str
+    priority: int
+    requested: Floats
+    granted: Floats
+    drawn: Floats
+
+
+class Happening(NamedTuple):
+    """An event, or a diagnostic at the pass where it appeared."""
+
+    at: datetime
+    what: Diagnostic
+
+
+@dataclass(frozen=True, eq=False)
+class Rehearsal:
+    site: Site
+    passes: Sequence[datetime]
+    """What a pass reached holds until the next. The first and the last are the ends of the span."""
+    budgets: Sequence[BudgetCourse]
+    """Without the pools and the implied loss cases, unless they were ever over."""
+    groups: Sequence[GroupCourse]
+    happenings: Sequence[Happening]
+    writes: int
+    from_ledger: bool
+    """Otherwise it began with a first apply."""
+    traced: bool
+
+    @property
+    def compliant(self) -> bool:
+        return not any(budget.over.any() for budget in self.budgets)
+
+    @cached_property
+    def elapsed(self) -> Floats:
+        """For each pass, the seconds since the first."""
+        return np.array([(time - self.passes[0]).total_seconds() for time in self.passes])
+
+    @cached_property
+    def lasting(self) -> Floats:
+        """For each pass, the seconds until the next."""
+        return np.diff(self.elapsed, append=self.elapsed[-1])
