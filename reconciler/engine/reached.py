@@ -8,7 +8,7 @@ import numpy as np
 from reconciler.engine.journal import Journal
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.layout import UNKNOWN, Ints
-from reconciler.model.plan import Action, Plan
+from reconciler.model.plan import Action, BudgetReport, Plan
 from reconciler.planner.status import status
 
 
@@ -20,9 +20,7 @@ def finished(plan: Plan, journal: Journal) -> Plan:
     if np.array_equal(np.where(plan.caps == UNKNOWN, UNKNOWN, journal.confirmed), plan.caps) or not layout.size:
         return reached
     present = status(plan.site, ledger, journal.observed(), plan.now)
-    before = {budget.name: budget.load_before for budget in plan.budgets}
-    budgets = [budget._replace(load_before=before.get(budget.name, budget.load)) for budget in present.budgets]
-    return replace(reached, caps=present.caps, budgets=budgets, actions=list(_done(plan, present.caps)))
+    return replace(reached, caps=present.caps, budgets=_budgets(plan, present), actions=list(_done(plan, present.caps)))
 
 
 def cut_short(plan: Plan, journal: Journal, reasons: list[Diagnostic]) -> Plan:
@@ -31,10 +29,16 @@ def cut_short(plan: Plan, journal: Journal, reasons: list[Diagnostic]) -> Plan:
     return replace(
         present,
         ledger=journal.ledger(),
+        budgets=_budgets(plan, present),
         actions=list(_done(plan, present.caps)),
         results=dict(sorted(journal.results.items())),
         diagnostics=[*reasons, *present.diagnostics],
     )
+
+
+def _budgets(plan: Plan, present: Plan) -> list[BudgetReport]:
+    before = {budget.name: budget.load_before for budget in plan.budgets}
+    return [budget._replace(load_before=before.get(budget.name, budget.load)) for budget in present.budgets]
 
 
 def _note_untouched(plan: Plan, journal: Journal) -> None:
