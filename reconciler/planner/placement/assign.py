@@ -48,7 +48,8 @@ class Lessons:
 def assign(situation: Situation, lessons: Lessons) -> tuple[Seating, bool]:
     """The seating, and whether power had any say in it."""
     site, stock = situation.site, stock_of(situation.site)
-    guarantees, wants = guarantees_at(site, situation.now), wants_of(situation, lessons.closed())
+    guarantees, closed = guarantees_at(site, situation.now), lessons.closed()
+    wants = wants_of(situation, closed)
     denied = {name: why for name, want in wants.items() if (why := _denial(want, guarantees))}
     running = _running(site, stock, wants, guarantees)
     jobs = {name: group.members for name, group in site.groups.items() if group.job}
@@ -68,7 +69,8 @@ def assign(situation: Situation, lessons: Lessons) -> tuple[Seating, bool]:
             board.named[stock.layout.position[node]].update(indexes)
     search = Search(board, dict(running))
     serving = Serving(board, Tally(guarantees), search, Fitting(board, search))
-    serving.serve(wants.values(), {wants[name] for name in denied.keys() | lessons.frozen})
+    frozen = {*denied, *lessons.frozen, *(name for name in closed if not wants[name].resource)}
+    serving.serve(wants.values(), {wants[name] for name in frozen})
 
     turned_away: dict[str, tuple[GroupStatus, str]] = {name: ("denied", why) for name, why in denied.items()}
     wanted = dict(jobs)
@@ -97,9 +99,10 @@ def assign(situation: Situation, lessons: Lessons) -> tuple[Seating, bool]:
         if name in records and records[name].gpus and want not in search.running:
             records[name] = GroupRecord("waiting", {}, records[name].bundle, records[name].inherited)
     moves = list(moves_of(serving, wants, situation.records, denied))
-    diagnostics: list[Diagnostic] = [] if search.proven else [_UNPROVEN]
+    diagnostics: list[Diagnostic] = [] if search.proven and not closed else [_UNPROVEN]
     served = [want.name for want in serving.served]
-    return Seating(wanted, records, turned_away, moves, diagnostics, served), board.power_mattered
+    reclaimers = {winner.name for winner, _ in serving.preempted.values()}
+    return Seating(wanted, records, turned_away, moves, diagnostics, served, reclaimers), board.power_mattered
 
 
 def _denial(want: Want, guarantees: Guarantees) -> str | None:

@@ -115,6 +115,11 @@ class Board:
                             found[other] = None
         return sorted(found, key=lambda other: other.name)
 
+    def unshelter(self, want: Want) -> None:
+        self.room.unsheltered.add(want)
+        for node in map(self.stock.layout.position.__getitem__, self.holding(want)):
+            self.room.update(node, self.holders[node])
+
     def room_of(self, want: Want) -> Room:
         return self.room if want.group.spec.allow_reprovision else self.near
 

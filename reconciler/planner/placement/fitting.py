@@ -69,11 +69,11 @@ class Fitting:
         if not others and not uneven and not moving:
             return False
         (kind,) = want.needs
-        missing = want.needs[kind] - stock.use(board.holding(want), resource)[kind]
+        missing = want.least * want.smallest - stock.use(board.holding(want), resource)[kind]
         spare = int(board.free[resource][stock.having(None, kind[1])].sum())
         for other in others:
             held = stock.use(board.holding(other), other.resource)[kind]
-            spare += held if other in self.undecided else max(held - other.needs[kind], 0)
+            spare += held if other in self.undecided else max(held - other.least * other.smallest, 0)
         if spare < missing:
             return False
         with board.trying({other: {} for other in others}):

@@ -83,13 +83,22 @@ def _learn(situation: Situation, seating: Seating, power: Power, lessons: Lesson
 
 def _rival(situation: Situation, seating: Seating, power: Power, number: int, under: Mask) -> str | None:
     """Power is given by priority and GPUs by guarantee, so a group that was served later may have taken this one's."""
-    groups, position = power.claims.groups, situation.devices.layout.position
-    if groups[number].name not in seating.served:
+    claims, position = power.claims, situation.devices.layout.position
+    name = claims.groups[number].name
+    if name not in seating.served:
         return None
+    # A placement's floor was allowed for. Members keep their place in the power step's order, but for a reclaim.
     ahead = {
-        group.name for at, group in enumerate(groups[:number]) if group.spec.placement and at not in power.verdicts
+        group.name
+        for at, group in enumerate(claims.groups[:number])
+        if at not in power.verdicts
+        and (
+            (claims.request[claims.of(at)] > claims.floor[claims.of(at)]).any()
+            if group.spec.placement
+            else name in seating.reclaimers
+        )
     }
-    for name in reversed(seating.served[seating.served.index(groups[number].name) :]):
-        if name in ahead and any(under[position[node]] for node in less(seating.wanted[name], _held(seating, name))):
-            return name
+    for other in reversed(seating.served[seating.served.index(name) :]):
+        if other in ahead and any(under[position[node]] for node in less(seating.wanted[other], _held(seating, other))):
+            return other
     return None

@@ -30,6 +30,8 @@ class Tally:
         return self._tenants[tenant, kind] - self.guarantees.get(tenant, {}).get(kind, 0) if tenant else 0
 
     def more(self, want: Want) -> Counter[Type]:
+        if want.resource and want not in self.groups:
+            return +Counter(dict.fromkeys(want.needs, want.least * want.smallest))
         return want.needs - self.groups.get(want, Counter())
 
     def within_guarantee(self, want: Want) -> bool:

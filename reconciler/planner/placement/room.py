@@ -66,16 +66,20 @@ class Room:
         self._watts = [sum(self._level[start:end]) for start, end in pairwise(self._starts)]
         self.spare: list[int] = (wiring.budgets.ceiling - wiring.budgets.weigh(level)).tolist()
 
+        self.unsheltered: set[Want] = set()
+        """Strict newcomers that have had their whole request, and may now be victims like anyone."""
+
         @cache
-        def need(want: Want, kind: int) -> tuple[int, int]:
+        def need(want: Want, kind: int, unsheltered: bool) -> tuple[int, int]:
             spec, policy = want.group.spec, composed(kind, want.bundle)
-            if whole or spec.strict:
+            yields = unsheltered and policy.dpm and (spec.workload or policy.aggregate)
+            if whole or (spec.strict and not yields):
                 return policy.gpu_request, policy.cpu_request
             keep = min((spec.shared_gpu_enable and spec.shared_gpu_minimum) or 0, policy.gpu_request)
             return max(policy.gpu_floor, keep), policy.cpu_floor
 
         composed = cache(lambda kind, bundle: compose(site, *devices.inventory.kinds[kind], bundle))
-        self._need: Callable[[Want, int], tuple[int, int]] = need
+        self._need: Callable[[Want, int, bool], tuple[int, int]] = need
 
     def rise(self, node: int, holders: Holders) -> int:
         """How many more watts a node would draw with these holders than it does."""
@@ -83,7 +87,8 @@ class Room:
         gpus = self._layout.gpus[node]
         watts: dict[int, int] = {}
         for want, indexes in holders.items():
-            had, (gpu, cpu) = self._running.get(want.name, {}).get(name, ()), self._need(want, self._kind_of[node])
+            had = self._running.get(want.name, {}).get(name, ())
+            gpu, cpu = self._need(want, self._kind_of[node], want in self.unsheltered)
             for index in (*indexes, *range(gpus, end - start)):
                 slot = start + index
                 stays = self._fixed[slot] or index in had or (had and index >= gpus)

@@ -20,4 +20,6 @@ class Seating:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     served: list[str] = field(default_factory=list)
     """The groups whose requests were given GPUs, in their order."""
+    reclaimers: set[str] = field(default_factory=set)
+    """Those of them that somebody was preempted for."""
     stamp: str = ""

@@ -14,6 +14,7 @@ from reconciler.planner.placement.fitting import Fitting
 from reconciler.planner.placement.greedy import Obstacles
 from reconciler.planner.placement.reclaim import Tally, Turn, victims_for
 from reconciler.planner.placement.search import Search
+from reconciler.planner.placement.stock import Type
 from reconciler.planner.placement.wants import Want
 
 
@@ -43,6 +44,19 @@ class Serving:
                 pending.append(want)
             else:
                 self._loosen(want)
+        self._settle(pending)
+        # As in the power step, those short of power try again once strict groups are no longer sheltered.
+        if any(obstacles.budgets for obstacles in self.waiting.values()):
+            sheltered = [want for want in self.served if want.group.spec.strict]
+            for want in sheltered:
+                board.unshelter(want)
+                self.fitting.loose.pop(want, None)
+            if sheltered:
+                pending, self.waiting = list(self.waiting), {}
+                self._settle(pending)
+
+    def _settle(self, pending: list[Want]) -> None:
+        board = self.board
         self._mend(pending)
         while pending:
             pending = self._serve_until_reclaim(pending)
@@ -53,9 +67,11 @@ class Serving:
         return any(held.items() - self.board.holding(want).items() for want, held in self.search.running.items())
 
     def _count(self, want: Want) -> None:
-        holding, stock = self.board.holding(want), self.board.stock
-        required = want.first(stock, holding, want.least) if want.resource else holding
-        self.tally.set(want, stock.use(required, want.resource))
+        self.tally.set(want, self._required(want, self.board.holding(want)))
+
+    def _required(self, want: Want, holding: Holding) -> Counter[Type]:
+        stock = self.board.stock
+        return stock.use(want.first(stock, holding, want.least) if want.resource else holding, want.resource)
 
     def _loosen(self, want: Want) -> None:
         held = self.search.running.get(want, {})
@@ -95,7 +111,7 @@ class Serving:
                 self.fitting.undecided.pop(want, None)
             elif (found := self.fitting.fit(want, obstacles)) is not None:
                 self._seat(want, found)
-            elif self.tally.within_guarantee(want) and (victims := self._reclaim(want)) is not None:
+            elif self.tally.within_guarantee(want) and (victims := self._reclaim_within_guarantee(want)) is not None:
                 again, self.waiting = [*(other for _, other in queue), *self.waiting, *victims], {}
                 again = list(dict.fromkeys(again))
                 self._doomed.clear()
@@ -145,12 +161,26 @@ class Serving:
         self.board.arrange(found)
         self.served[want] = None
         self.fitting.undecided.pop(want, None)
-        self._count(want)
+        for changed in found:
+            if changed not in self.fitting.undecided:
+                self._count(changed)
         if self._satisfied(want):
             self._loosen(want)
 
+    def _reclaim_within_guarantee(self, want: Want) -> list[Want] | None:
+        """Whole nodes come in several sizes, and the larger ones may take a tenant beyond its guarantee."""
+        if not want.resource or len(sizes := np.unique(want.sizes[want.open])) < 2:
+            return self._reclaim(want)
+        everywhere = want.open
+        for size in sizes[::-1]:
+            want.open = everywhere & (want.sizes <= size)
+            if (victims := self._reclaim(want)) is not None:
+                return victims
+        want.open = everywhere
+        return None
+
     def _reclaim(self, want: Want) -> list[Want] | None:
-        board, position = self.board, self.board.stock.layout.position
+        board, tally, position = self.board, self.tally, self.board.stock.layout.position
 
         def fit_without(victims: Sequence[Want]) -> Arrangement | None:
             with self._without(victims):
@@ -169,6 +199,9 @@ class Serving:
         if not board.mixes or fit_without([]) is None:
             victims = victims_for(self.tally, want, candidates, lambda some: fit_without(some) is not None)
         if victims is None or (found := fit_without(victims)) is None:
+            return None
+        more = self._required(want, found[want]) - tally.groups.get(want, Counter())
+        if any(tally.above(want.tenant, kind) + count > 0 for kind, count in more.items()):
             return None
         for victim in victims:
             if victim in self.search.running:

@@ -16,7 +16,7 @@ from reconciler.planner.power import Situation
 from reconciler.planner.records import bundle_of
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Want:
     group: Group
     bundle: str | None
@@ -32,8 +32,10 @@ class Want:
     sizes: Ints = None  # type: ignore[assignment]
     """For each node, the units in one replica."""
     open: Mask = None  # type: ignore[assignment]
-    """The nodes that a new replica may go to."""
+    """The nodes that a new replica may go to. A reclaim narrows them to those that fit the guarantee."""
     movable: bool = False
+    smallest: int = 0
+    """The units in a replica on the smallest node that suits it."""
 
     @property
     def name(self) -> str:
@@ -113,6 +115,6 @@ def wants_of(situation: Situation, banned: Mapping[str, Mask]) -> dict[str, Want
         free = free & ~banned[name] if name in banned else free
         needs = Counter({(resource, placement.flavor): units})
         wants[name] = Want(
-            group, bundle, record.since, had, needs, resource, least, most, sizes, free, placement.movable
+            group, bundle, record.since, had, needs, resource, least, most, sizes, free, placement.movable, smallest
         )
     return wants
