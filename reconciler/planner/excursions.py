@@ -44,7 +44,9 @@ def declared_limits(site: Site, ledger: Ledger, now: datetime) -> dict[str, floa
 def follow_meters(situation: Situation) -> Mapping[str, Excursion]:
     site, ledger, now = situation.site, situation.ledger, situation.now
     excursions = {
-        name: found for name, found in ledger.excursions.items() if name in site.elements and site.elements[name].meter
+        name: found
+        for name, found in ledger.excursions.items()
+        if name in site.elements and site.elements[name].meter and not site.elements[name].offline
     }
     if not situation.options.measured or not situation.meters:
         return excursions
@@ -66,7 +68,7 @@ def follow_meters(situation: Situation) -> Mapping[str, Excursion]:
             meet_limits(grants)
         if min(watts, previous) > limit:
             shown = _cut_has_shown(situation, excursion, watts, previous, limit)
-            if shown and not _awaits_another(situation, grants, element, limits):
+            if shown and not _awaits_another(situation, grants, element, watts - limit):
                 excursions[element] = _cut(situation, grants, row, excursion, min(watts, previous), limit)
         elif excursion and max(watts, previous) <= limit:
             if eased := _ease(situation, grants, row, excursion, max(watts, previous), limit):
@@ -88,19 +90,21 @@ def _cut_has_shown(situation: Situation, last: Excursion | None, watts: float, p
     return change >= abs(last.reading - limit) / 2 or (change > 0 and waited >= SECONDS_FOR_A_CUT_TO_SHOW)
 
 
-def _awaits_another(situation: Situation, grants: Grants, element: str, limits: Mapping[str, float]) -> bool:
-    """Whether some of these GPUs were just cut for another meter, which has yet to show it."""
+def _awaits_another(situation: Situation, grants: Grants, element: str, excess: float) -> bool:
+    """Whether enough was just cut from these GPUs for other meters, which this one may have yet to show."""
     budgets, row_of = grants.budgets, graph_of(situation.site).row_of
-    rows = [
-        row_of[name]
+    recent = {
+        row_of[name]: other.taken
         for name, other in situation.ledger.excursions.items()
-        if name != element and name in limits and other.reading > limits[name]
+        if name != element and name in row_of and (other.calm_since or situation.now) >= other.moved_at
         if (situation.now - other.moved_at).total_seconds() < SECONDS_OF_LAG
-    ]
-    if not rows:
+    }
+    if not recent:
         return False
-    mine, theirs = (budgets.under(np.isin(np.arange(len(budgets.rows)), some)) for some in (row_of[element], rows))
-    return bool((mine & theirs).any())
+    shared = budgets.above(
+        budgets.reach(np.flatnonzero(budgets.under(np.arange(len(budgets.rows)) == row_of[element])))
+    )
+    return sum(taken for row, taken in recent.items() if shared[row]) >= excess / 2
 
 
 def _load(grants: Grants, row: int, caps: Ints) -> float:

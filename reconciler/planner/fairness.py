@@ -3,14 +3,15 @@
 A fill takes from the GPU that is highest on its rung and gives to the lowest. Steering can leave a throttled group
 with some GPUs at the top and others at the bottom, so that it would be first to lose and first to gain. The power is
 therefore shared again with those GPUs made even, and each total that comes of it is spread as it was steered.
+Where steering has just ended they are left even, since that is no request for more.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from reconciler.model.layout import Ints
-from reconciler.planner.claims import steerable
 from reconciler.planner.grants import give_back
 from reconciler.planner.graph import graph_of
 from reconciler.planner.power import Power, Situation, share_power
@@ -18,14 +19,19 @@ from reconciler.planner.power import Power, Situation, share_power
 
 def share_fairly(situation: Situation, power: Power) -> None:
     claims, grants, devices = power.claims, power.grants, situation.devices
-    if not claims.steered or situation.options.rebalance or grants.over().any():
+    records = (situation.records.get(group.name) for group in claims.groups)
+    were_steered = [number for number, record in enumerate(records) if record and record.steering_stamp]
+    if not were_steered or situation.options.rebalance or grants.over().any():
         return
     table, ladder = devices.table, grants.ladder
-    sets = [slots for slots in _alike(situation, power) if (table.grant[slots] < table.request[slots]).any()]
-    if all(np.array_equal(grants.caps[slots], table.grant[slots]) for slots in sets):
+    steered, ended = (
+        [slots for slots in _alike(situation, power, groups) if (table.grant[slots] < table.request[slots]).any()]
+        for groups in (claims.steered.keys(), were_steered - claims.steered.keys())
+    )
+    if all(np.array_equal(grants.caps[slots], table.grant[slots]) for slots in steered + ended):
         return
     grant, request = table.grant.copy(), table.request.copy()
-    for slots in sets:
+    for slots in steered + ended:
         least, most = devices.minimum[slots], devices.maximum[slots]
         request[slots] = _between(least, most, int(request[slots].sum()), ladder.step)
         grant[slots] = _between(least, request[slots], int(grant[slots].sum()), ladder.step)
@@ -36,13 +42,13 @@ def share_fairly(situation: Situation, power: Power) -> None:
         return
 
     caps = fair.grants.caps.copy()
-    for slots in sets:
-        total, steered = int(caps[slots].sum()), table.grant[slots]
-        floor = np.minimum(np.maximum(ladder.floor[slots], grants.keep[slots]), steered)
-        if total >= steered.sum():
-            caps[slots] = _between(steered, ladder.request[slots], total, ladder.step)
+    for slots in steered:
+        total, before = int(caps[slots].sum()), table.grant[slots]
+        floor = np.minimum(np.maximum(ladder.floor[slots], grants.keep[slots]), before)
+        if total >= before.sum():
+            caps[slots] = _between(before, ladder.request[slots], total, ladder.step)
         elif total >= floor.sum():
-            caps[slots] = _between(floor, steered, total, ladder.step)
+            caps[slots] = _between(floor, before, total, ladder.step)
     caps = grants.bounded(np.minimum(caps, ladder.request))
     if not grants.budgets.over(grants.budgets.weigh(caps)).any():
         grants.set(caps)
@@ -50,11 +56,12 @@ def share_fairly(situation: Situation, power: Power) -> None:
         give_back(grants)
 
 
-def _alike(situation: Situation, power: Power) -> list[Ints]:
-    """The steered slots, in sets of one group that count alike in every budget."""
+def _alike(situation: Situation, power: Power, groups: Collection[int]) -> list[Ints]:
+    """These groups' GPUs, in sets of one group that count alike in every budget. None whose members changed."""
     claims, devices = power.claims, situation.devices
-    steered = steerable(claims, devices) & claims.held & np.isin(claims.group_of, list(claims.steered))
-    places = np.flatnonzero(steered & ~(devices.fixed | power.grants.requested)[claims.slot])
+    same = [number for number in groups if situation.records[claims.groups[number].name].gpus == claims.wanted[number]]
+    apart = (devices.fixed | devices.layout.is_cpu | power.grants.pinned)[claims.slot] | claims.listed
+    places = np.flatnonzero(np.isin(claims.group_of, same) & ~apart)
     slots = claims.slot[places]
     wiring = graph_of(situation.site).wiring[devices.layout.node_of[slots]]
     keys = np.stack((claims.group_of[places], claims.policy_of[places], wiring))

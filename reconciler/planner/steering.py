@@ -90,10 +90,11 @@ def _proposal(grants: Grants, slots: Ints) -> Ints:
     goal = np.clip(level, least, need)
 
     def cushioned(percent: int) -> Ints:
-        return np.clip(_in_steps(draw * percent / 100, step), goal, np.maximum(goal, caps))
+        return np.clip(_in_steps(draw * percent / 100, step), need, np.maximum(need, caps))
 
     # What nobody needs is left with the busiest of the others, which are the likeliest to want it next.
-    surplus = caps - cushioned(_highest_within(total, 100 * int(most.max() / draw.min() + 1), cushioned))
+    percent = _highest_within(total, 100 * int(most.max() / draw.min() + 1), cushioned)
+    surplus = caps - (cushioned(percent) if percent else goal)
     # A small share is rounded up to the deadband, and fewer GPUs are written. That must not be undone next pass.
     able = (surplus > 0) & (caps - goal >= deadband * (1 + pressed))
     gives = np.maximum(surplus, deadband) * able
