@@ -20,6 +20,8 @@ def explanation_text(explanation: Explanation, *, colour: bool) -> str:
     terminal = Terminal(colour)
     telling = [budget for budget in explanation.budgets if not (budget.implied and budget.compliant)]
     budgets = [budget for rank, budget in enumerate(telling) if rank < _MOST_BUDGETS or not budget.compliant]
+    left_out = len(telling) - len(budgets)
+    more = [terminal.line(f"  and {count(left_out, 'more budget')}", "dim")] if left_out else []
     return page(
         [
             [
@@ -28,7 +30,7 @@ def explanation_text(explanation: Explanation, *, colour: bool) -> str:
             ],
             group_table(terminal, [(explanation.name, explanation.group)] if explanation.group else []),
             *_stories(terminal, explanation.caps),
-            terminal.section("Budgets, tightest first", budget_table(terminal, budgets)),
+            terminal.section("Budgets, tightest first", budget_table(terminal, budgets) + more),
             terminal.section("Who is under it", _standings(terminal, explanation.standings, _MOST_STANDINGS, "  ")),
         ]
     )
