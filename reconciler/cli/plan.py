@@ -10,7 +10,7 @@ from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
 from reconciler.engine import saved
 from reconciler.engine.decide import ADOPTING, Intent
-from reconciler.engine.preview import plan_from_base, plan_offline
+from reconciler.engine.preview import as_if_applied, plan_from_base, plan_offline
 from reconciler.model.diagnostics import Refusal, warning
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import Plan
@@ -66,6 +66,7 @@ def command(
 def _against(base: str, path: Path, site: Site, now: datetime, intent: Intent) -> Plan:
     try:
         before = options.load_site(path, base, now)
+        ledger = as_if_applied(before, now)
     except Refusal as refused:
         if refused.diagnostics[0].code in ("unknown-revision", "git"):
             raise
@@ -76,4 +77,4 @@ def _against(base: str, path: Path, site: Site, now: datetime, intent: Intent) -
             f"the base has no valid config, so this plan starts from nothing: {refused.diagnostics[0].message}",
         )
         return replace(plan, diagnostics=[note, *plan.diagnostics])
-    return plan_from_base(site, before, now, intent)
+    return plan_from_base(site, before, ledger, now, intent)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from reconciler.engine.decide import ADOPTING, Declined, Intent, decide
 from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.ledger import Ledger
+from reconciler.model.ledger import Hardware, Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
@@ -23,10 +23,21 @@ def plan_offline(site: Site, ledger: Ledger, now: datetime, intent: Intent, obse
     return replace(planned, diagnostics=[ADOPTING, *planned.diagnostics]) if adopting else planned
 
 
-def plan_from_base(site: Site, base: Site, now: datetime, intent: Intent) -> Plan:
-    """The plan after a simulated apply of the base. What is already wrong there is only a warning here."""
-    applied = plan_offline(base, Ledger(), now, Intent())
-    ledger = replace(applied.ledger, caps=replace(applied.ledger.caps, confirmed=applied.caps), revision=None)
+def as_if_applied(site: Site, now: datetime) -> Ledger:
+    """The ledger after a simulated apply, in which every device answers and every write lands."""
+    applied, layout = plan_offline(site, Ledger(), now, Intent()), site.layout
+    # The ledger's word on a real node's caps is taken only once its chips are known.
+    hardware = {
+        name: Hardware(tuple(map(str, range(gpus + cpus))))
+        for name, gpus, cpus in zip(layout.nodes, layout.gpus, layout.cpus, strict=True)
+        if site.nodes[name].real
+    }
+    table = replace(applied.ledger.caps, confirmed=applied.caps)
+    return replace(applied.ledger, caps=table, hardware=hardware, revision=None)
+
+
+def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, intent: Intent) -> Plan:
+    """The plan from the base's ledger. What is already wrong there is only a warning here."""
     known = plan(base, ledger, Observed(), now)
     try:
         return _forgive(decide(site, ledger, Observed(), now, intent)[1], known)
