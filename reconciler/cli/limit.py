@@ -32,7 +32,7 @@ def command(
         if duration is not None or (watts and (path != Path() or not Path(watts).is_dir())):
             raise click.UsageError("--clear takes neither WATTS nor --for.")
         return run_override("limit", overrides.clear(element), Path(watts or path), state, output, lock_timeout)
-    if not (watts and duration and reason):
+    if not (watts and duration and reason and reason.strip()):
         raise click.UsageError("expected WATTS, a --for above zero, and a --reason; or --clear.")
     limit = options.WATTS.convert(watts, None, None)
     if not isinstance(limit, int | float) or limit <= 0:

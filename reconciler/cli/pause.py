@@ -13,4 +13,6 @@ from reconciler.engine import overrides
 @click.option("--reason", required=True, help="Shown in every plan and status.")
 def command(path: Path, state: str | None, output: str, lock_timeout: float, reason: str) -> int:
     """Block every raise, but no reduction, until `reconciler resume`."""
+    if not reason.strip():
+        raise click.UsageError("expected a --reason that is not blank.")
     return run_override("pause", overrides.pause(reason), path, state, output, lock_timeout)

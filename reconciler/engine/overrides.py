@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime
+from math import ceil
 
 from reconciler.config.load import load_applied
 from reconciler.engine.control import clock, whoami
@@ -32,7 +33,9 @@ async def override(engine: Engine, trigger: str, edit: Edit) -> Plan:
         sweep.start(site, ledger, meters=False)
         await engine.stop.unless_asked(sweep.wait(SECONDS_TO_READ))
         observed = await engine.stop.unless_asked(sweep.take(site, ledger, check=False))
-    return (await replace(engine, ramp=Ramp()).run(site, ledger, observed, now, intent)).plan
+    ramp = Ramp()
+    reached = (await replace(engine, ramp=ramp).run(site, ledger, observed, now, intent)).plan
+    return replace(reached, diagnostics=[*reached.diagnostics, *ramp.notices(reached)])
 
 
 def _check_element(site: Site, element: str) -> None:
@@ -44,7 +47,8 @@ def _check_element(site: Site, element: str) -> None:
 def hold(element: str, watts: float, seconds: float, reason: str) -> Edit:
     def edit(site: Site, ledger: Ledger) -> Ledger:
         _check_element(site, element)
-        held = Hold(watts, clock() + timedelta(seconds=seconds), reason, whoami())
+        # Times are shown in whole seconds, and the hold must end when it is shown to.
+        held = Hold(watts, datetime.fromtimestamp(ceil(clock().timestamp() + seconds), UTC), reason, whoami())
         return replace(ledger, holds={**ledger.holds, element: held})
 
     return edit

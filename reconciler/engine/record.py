@@ -28,7 +28,7 @@ def record_of(reached: Plan, stored: Ledger, store: Store, trigger: str) -> Pass
     steps = steps_of(reached)
     if not news and last and last.trigger == trigger and reached.now - last.at < ROUTINE_RECORDED_EVERY:
         verbs = {step.verb for step in (*steps, *last.steps)}
-        if trigger == "ramp" or verbs == {"steer"}:
+        if (trigger == "ramp" and all(step.watts > 0 for step in steps)) or verbs == {"steer"}:
             return None
     gravest_first = sorted(reached.diagnostics, key=lambda diagnostic: not diagnostic.subject)
     return PassRecord(
