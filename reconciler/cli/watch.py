@@ -15,7 +15,6 @@ from reconciler.config.remote import Remote
 from reconciler.engine.control import Stop
 from reconciler.engine.fleet import Fleet
 from reconciler.engine.passes import Engine
-from reconciler.engine.ramp import Ramp
 from reconciler.engine.watch.choice import Choice
 from reconciler.engine.watch.log import Log
 from reconciler.engine.watch.loop import Watcher
@@ -84,6 +83,8 @@ def command(
         raise click.UsageError("--interval and --poll must be above zero.")
     if branch and not repo:
         raise click.UsageError("--branch needs --repo.")
+    if repo and path.is_absolute():
+        raise click.UsageError("with --repo, PATH is the config's folder inside the repository, so it is relative.")
     secret, log = _webhook_secret(webhooks), Log((log_format or output) == "json")
     with ExitStack() as stack:
         source: Source
@@ -104,7 +105,7 @@ def command(
         async def watch(stop: Stop) -> Plan | None:
             async with AsyncExitStack() as services:
                 fleet = await services.enter_async_context(Fleet(store))
-                watcher = Watcher(Engine(store, fleet, stop, Ramp()), choice, log, interval, dry_run=dry_run)
+                watcher = Watcher(Engine(store, fleet, stop), choice, log, interval, dry_run=dry_run)
                 if listen:
                     from reconciler.engine.watch.listener import listening
 
@@ -128,7 +129,7 @@ def _webhook_secret(urls: tuple[str, ...]) -> str:
     if not urls:
         return ""
     try:
-        valid = all(parts.scheme in ("http", "https") and parts.hostname for parts in map(urlsplit, urls))
+        valid = all(url.scheme in ("http", "https") and url.hostname and url.port != 0 for url in map(urlsplit, urls))
     except ValueError:
         valid = False
     if not valid:

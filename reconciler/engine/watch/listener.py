@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from ipaddress import ip_address
@@ -29,7 +30,14 @@ def _is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host.rpartition(".")[2] == "localhost"
+
+
+def _host_asked_for(request: web.Request) -> str:
+    try:
+        return request.url.host or ""
+    except ValueError:
+        return ""
 
 
 @asynccontextmanager
@@ -71,7 +79,7 @@ async def listening(host: str, port: int, view: View, store: Store, interval: fl
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         # A page elsewhere could point a name of its own at 127.0.0.1, and so read what only this machine should.
-        if _is_loopback(host) and "Sec-Fetch-Site" in request.headers and not _is_loopback(request.url.host or ""):
+        if _is_loopback(host) and not _is_loopback(_host_asked_for(request)):
             raise web.HTTPForbidden(text="this listener is on loopback; reach it as localhost\n")
         response = await handler(request)
         response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
@@ -87,7 +95,9 @@ async def listening(host: str, port: int, view: View, store: Store, interval: fl
         "/status.json": status,
     }
     app.add_routes([web.get(path, handler) for path, handler in routes.items()])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    # aiohttp would put a traceback in the log for each request that is not HTTP.
+    silent = logging.Logger(__name__, logging.CRITICAL)
+    runner = web.AppRunner(app, access_log=None, logger=silent, shutdown_timeout=1)
     await runner.setup()
     try:
         try:

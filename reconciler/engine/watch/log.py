@@ -44,8 +44,14 @@ class Log:
         for diagnostic in diagnostics:
             if diagnostic not in self._said:
                 where = f"{diagnostic.file}:{diagnostic.line}: " if diagnostic.line else ""
-                self.say(diagnostic.severity, diagnostic.code, where + diagnostic.message)
+                place = {"file": diagnostic.file, "line": diagnostic.line} if diagnostic.file else {}
+                self.say(diagnostic.severity, diagnostic.code, where + diagnostic.message, **place)
             self._said[diagnostic] = now
+
+    def forget(self, diagnostics: Iterable[Diagnostic]) -> None:
+        """These have ended, so they are news if they come back."""
+        for diagnostic in diagnostics:
+            self._said.pop(diagnostic, None)
 
     def did(self, plan: Plan, trigger: str, *, dry_run: bool) -> None:
         commit = plan.site.revision.commit if plan.site.revision else None

@@ -12,12 +12,13 @@ from reconciler.engine.decide import Intent, check_ledger
 from reconciler.engine.kueue import survey_cluster, with_cluster
 from reconciler.engine.passes import Engine
 from reconciler.engine.preview import plan_offline
+from reconciler.engine.ramp import Ramp
 from reconciler.engine.slurm.gone import running_jobs, without_gone
 from reconciler.engine.watch.choice import Choice
 from reconciler.engine.watch.log import Log
 from reconciler.engine.watch.sweep import Sweep, drifted
 from reconciler.engine.watch.troubles import Backoff, Rivals
-from reconciler.model.diagnostics import Refusal, refusal
+from reconciler.model.diagnostics import Diagnostic, Refusal, refusal
 from reconciler.model.health import Health
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger
@@ -42,7 +43,9 @@ class View:
 
 class Watcher:
     def __init__(self, engine: Engine, choice: Choice, log: Log, interval: float, *, dry_run: bool) -> None:
-        self._engine, self._choice, self._log, self._interval, self._dry_run = engine, choice, log, interval, dry_run
+        self._choice, self._log, self._interval, self._dry_run = choice, log, interval, dry_run
+        self._ramp = Ramp()
+        self._engine = replace(engine, ramp=self._ramp)
         self._sweep = Sweep(engine.fleet)
         self._backoff, self._rivals = Backoff(max(2 * interval, 4)), Rivals(max(20 * interval, 900))
         self._wake, self._offered = asyncio.Event(), asyncio.Event()
@@ -50,6 +53,7 @@ class Watcher:
         self._next_sweep = self._retry_at = 0.0
         self._due: datetime | None = None
         self._seen: Ledger | None = None
+        self._config_problems: tuple[Diagnostic, ...] = ()
         self._jobs: tuple[set[str] | None, datetime] = None, clock()
         self.view = View()
         self.after_tick: Callable[[], None] = lambda: None
@@ -57,11 +61,12 @@ class Watcher:
     async def run(self) -> None:
         stop = self._engine.stop
         following = asyncio.create_task(self._follow())
+        following.add_done_callback(lambda _: self._offered.set())
         waking = asyncio.create_task(stop.asked.wait())
         waking.add_done_callback(lambda _: self._wake.set())
         try:
             async with self._sweep:
-                await self._begin()
+                await self._begin(following)
                 while not stop.asked.is_set():
                     self._wake.clear()
                     if following.done():
@@ -81,13 +86,15 @@ class Watcher:
             self._offered.set()
             self._wake.set()
 
-    async def _begin(self) -> None:
+    async def _begin(self, following: asyncio.Task[None]) -> None:
         """Refuse to start where there is nothing that could be enforced."""
         choice, ledger = self._choice, self._engine.store.load()
         choice.saw(ledger)
         with suppress(TimeoutError, Refusal):
             patience = SECONDS_FOR_FIRST_OFFER if ledger.documents else None
             await self._engine.stop.unless_asked(asyncio.wait_for(self._offered.wait(), patience))
+        if following.done():
+            following.result()
         site = choice.candidate(ledger) or choice.stored(ledger)
         if self._engine.stop.asked.is_set():
             return
@@ -117,13 +124,24 @@ class Watcher:
             elif not self._engine.stop.asked.is_set():
                 await asyncio.sleep(0.05)
                 self._wake.set()
-        self._log.problems(self._choice.problems)
-        self.view.health = replace(self.view.health, config_ok=not self._choice.problems)
+        self._report_config()
+
+    def _report_config(self) -> None:
+        """A commit that is not taken starts no pass, and is shown at once all the same."""
+        before, problems, view = self._config_problems, self._choice.problems, self.view
+        self._log.problems(problems)
+        self._log.forget(set(before) - set(problems))
+        if before and not problems:
+            self._log.say("info", "config-ok", "the newest config is valid and within reach again")
+        if view.plan and problems != before:
+            rest = [diagnostic for diagnostic in view.plan.diagnostics if diagnostic not in before]
+            view.plan = replace(view.plan, diagnostics=[*problems, *rest])
+        self._config_problems, view.health = problems, replace(view.health, config_ok=not problems)
 
     def _start_sweep(self, ledger: Ledger) -> None:
         if self._sweeping or monotonic() < self._next_sweep:
             return
-        if site := self._choice.stored(ledger) or self._choice.offer.site:
+        if site := self._choice.candidate(ledger) or self._choice.stored(ledger) or self._choice.offer.site:
             self._next_sweep = monotonic() + self._interval
             self._sweep.start(site, ledger)
             self._sweeping = asyncio.create_task(self._wait_for_sweep(jobs=bool(ledger.jobs)))
@@ -139,7 +157,7 @@ class Watcher:
             await self._sweep.wait(patience)
 
     def _trigger(self, ledger: Ledger) -> str | None:
-        seen, ramp = self._seen, self._engine.ramp
+        seen = self._seen
         if self._due and clock() >= self._due:
             return "schedule"
         if self._sweeping and self._sweeping.done():
@@ -153,7 +171,7 @@ class Watcher:
             return "commit"
         if any(getattr(ledger, part) != getattr(seen, part) for part in ("documents", "holds", "pause", "jobs")):
             return "ledger"
-        return "retry" if self.view.failing else "ramp" if ramp and ramp.behind else None
+        return "retry" if self.view.failing else "ramp" if self._ramp.behind else None
 
     async def _attempt(self, trigger: str) -> None:
         store, began = self._engine.store, monotonic()
@@ -168,15 +186,18 @@ class Watcher:
         self._publish(plan, monotonic() - began)
 
     async def _pass(self, ledger: Ledger, trigger: str) -> Plan:
-        choice, intent = self._choice, Intent(trigger=trigger, measured=True)
+        choice, intent = self._choice, Intent(trigger=trigger, measured=True, cluster=trigger != "ramp")
         if site := choice.candidate(ledger):
+            swept = bool(self._sweeping and self._sweeping.done())
             self._backoff.clear()
             try:
-                return await self._enforce(site, ledger, choice.intent_for(site, ledger, intent))
+                return await self._enforce(site, ledger, choice.intent_for(site, ledger, replace(intent, cluster=True)))
             except Refusal as refused:
                 if refused.diagnostics[0].code.startswith(("state-", "lock", "interrupted")):
                     raise
                 choice.decline(site, ledger, refused.diagnostics)
+                if swept:
+                    self._next_sweep = 0  # Its readings went with the plan that was declined.
         if (site := choice.stored(ledger)) is None:
             raise refusal("empty-ledger", "no config has been applied yet, and the one on offer cannot be")
         if trigger in ("schedule", "ledger"):
@@ -197,14 +218,25 @@ class Watcher:
             ):
                 self._log.did(planned, intent.trigger, dry_run=True)
             return planned
+        return await self._carry_out(site, ledger, observed, now, intent)
 
-        self._rivals.drifted(drifted(observed.nodes, ledger))
+    async def _carry_out(self, site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent) -> Plan:
+        drift = drifted(observed.nodes, ledger)
+        self._rivals.drifted(drift)
+        if self._seen:
+            self._ramp.saw(self._seen.caps, ledger.caps, site.settings.ramp_up)
+        if intent.trigger == "drift" and self._ramp.behind and not drift:
+            intent = replace(intent, trigger="ramp")
         if (jobs := without_gone(ledger.jobs, *self._jobs)) is not ledger.jobs:
             ledger = replace(ledger, jobs=jobs)
         resting = {chip: why for chip, why in self._backoff.resting().items() if chip.node in site.nodes}
-        done = await engine.run(site, ledger, replace(observed, stuck=resting), now, intent)
-        self._backoff.failed(done.stuck, resting)
-        if done.plan.has_changes:
+        done = await self._engine.run(site, ledger, replace(observed, stuck=resting), now, intent)
+        self._backoff.failed(done.stuck, resting, done.plan)
+        if any(change.kind == "Topology" for change in done.plan.changes):
+            self._next_sweep = 0  # It may have mended a node's address.
+        # A ramp takes two steps a second, and only its first and last are worth a line.
+        only_raises = all(sum(action.after) > sum(action.before) for action in done.plan.actions)
+        if done.plan.has_changes and not (intent.trigger == "ramp" and self._ramp.behind and only_raises):
             self._log.did(done.plan, intent.trigger, dry_run=False)
         health = self.view.health
         self.view.health = replace(
@@ -219,8 +251,13 @@ class Watcher:
         return await self._sweep.glance(site, ledger)
 
     def _publish(self, plan: Plan, seconds: float) -> None:
-        diagnostics = [*self._choice.problems, *plan.diagnostics, *self._rivals.warnings()]
+        diagnostics = [*plan.diagnostics, *self._rivals.warnings(), *self._ramp.notices(plan)]
         self._log.problems(diagnostics)
+        if self.view.plan:
+            self._log.forget(
+                {found for found in self.view.plan.diagnostics if found.subject}
+                - {*diagnostics, *self._config_problems}
+            )
         table, health = plan.ledger.caps, self.view.health
         unread = table.unread_since != UNKNOWN
         grace_ends = table.unread_since[unread] / 1000 + plan.site.settings.unreachable_grace
@@ -228,7 +265,7 @@ class Watcher:
             datetime.fromtimestamp(end + 0.002, UTC) for end in grace_ends[grace_ends >= plan.now.timestamp()].tolist()
         ]
         self._due = min([*moments, *(event.at for event in plan.upcoming[:1])], default=None)
-        self.view.plan = replace(plan, diagnostics=diagnostics)
+        self.view.plan = replace(plan, diagnostics=[*self._config_problems, *diagnostics])
         self.view.failing = any(diagnostic.code == "interrupted" for diagnostic in diagnostics)
         self.view.health = replace(
             health,

@@ -1,6 +1,7 @@
 """Follow a folder or a remote branch, and offer each config that appears there."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -12,7 +13,8 @@ from time import monotonic
 from typing import Protocol, TypeVar
 
 from reconciler.config import git
-from reconciler.config.load import Cache, load_folder
+from reconciler.config.load import Cache, load_files, load_folder
+from reconciler.config.reading.files import Disk, Files, collect
 from reconciler.config.remote import Remote
 from reconciler.model.diagnostics import Diagnostic, Refusal, refusal
 from reconciler.model.site import Site
@@ -55,12 +57,18 @@ async def in_background(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
+def _same(one: Site, other: Site) -> bool:
+    return (one.documents, one.revision) == (other.documents, other.revision)
+
+
 @dataclass(eq=False)
 class Folder:
     repository: Path
     poll: float
     signers: Path | None = None
     _cache: Cache = field(default_factory=Cache)
+    _last: tuple[Files, Site] | None = None
+    _signed: Site | None = None
 
     async def offers(self) -> AsyncIterator[Offer]:
         site: Site | None = None
@@ -69,28 +77,38 @@ class Folder:
             try:
                 found = await in_background(self._load)
                 # A checkout or a copy changes files one by one, so take a new config only once it holds still.
-                while site and found.documents != site.documents:
+                while site and not _same(found, site):
                     await asyncio.sleep(0.1)
                     last, found = found, await in_background(self._load)
-                    if found.documents == last.documents:
+                    if _same(found, last):
                         break
             except Refusal as refused:
                 yield Offer(None, refused.diagnostics, seen_at)
                 continue
-            site = site if site and (site.documents, site.revision) == (found.documents, found.revision) else found
+            site = site if site and _same(site, found) else found
             yield Offer(site, (), seen_at)
 
     def _load(self) -> Site:
-        site = load_folder(self.repository, cache=self._cache)
-        revision = git.revision_of(self.repository)
+        site, revision = self._read(), git.revision_of(self.repository)
         if self.signers:
             if revision is None or revision.dirty:
                 raise refusal(
                     "unsigned", "only signed commits are taken, and the folder has changes that are not committed"
                 )
             git.verify(self.repository, revision.commit, self.signers)
-            return git.load_revision(self.repository, revision.commit)
+            if not self._signed or self._signed.revision != revision:
+                self._signed = git.load_revision(self.repository, revision.commit)
+            return self._signed
         return replace(site, revision=revision)
+
+    def _read(self) -> Site:
+        """Checking a large site at every poll would keep a core busy, so unchanged files are not checked again."""
+        if not os.path.isdir(self.repository):  # noqa: PTH112 - Path.is_dir raises where a parent may not be searched
+            return load_folder(self.repository)
+        files = collect(Disk(), os.path.realpath(self.repository))
+        if not self._last or self._last[0] != files:
+            self._last = files, load_files(files, f"the config folder {self.repository}", cache=self._cache)
+        return self._last[1]
 
     async def _changes(self) -> AsyncIterator[object]:
         """At once, at each change, and every `poll` seconds, which also covers a folder that is replaced whole."""
@@ -136,8 +154,8 @@ class Branch:
             except Refusal as refused:
                 yield replace(offer, problems=refused.diagnostics)
             else:
-                # The signers file may gain a key, so a commit that was not taken for that is looked at again.
-                if fetched != head or any(problem.code == "unsigned" for problem in offer.problems):
+                # The signers file may gain a key, and git may recover, so those are no lasting faults of a commit.
+                if fetched != head or any(problem.code in ("unsigned", "git") for problem in offer.problems):
                     head, offer = fetched, await in_background(partial(self._load, fetched))
                 yield (offer := replace(offer, seen_at=seen_at))
             await asyncio.sleep(self.poll)

@@ -8,6 +8,7 @@ from time import monotonic
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.names import fold
 from reconciler.model.observed import Chip
+from reconciler.model.plan import Plan
 
 LONGEST_REST = 300
 DRIFTS_OF_A_RIVAL = 3
@@ -28,13 +29,25 @@ class Backoff:
         self._chips = {chip: found for chip, found in self._chips.items() if now < found[1] + LONGEST_REST}
         return {chip: why for chip, (why, until, _) in self._chips.items() if now < until}
 
-    def failed(self, stuck: Mapping[Chip, str], resting: Collection[Chip]) -> None:
+    def failed(self, stuck: Mapping[Chip, str], resting: Collection[Chip], reached: Plan) -> None:
+        """Under an element that is over its limit the rest does not grow: that cut is needed, and nobody flaps."""
+        overloaded = _overloaded(reached) if stuck else set()
         for chip in stuck.keys() - resting:
-            rest = min(self._chips[chip][2] * 2 if chip in self._chips else self.first_rest, LONGEST_REST)
+            again = chip in self._chips and overloaded.isdisjoint(reached.site.nodes[chip.node].parents)
+            rest = min(self._chips[chip][2] * 2 if again else self.first_rest, LONGEST_REST)
             self._chips[chip] = stuck[chip], monotonic() + rest, rest
 
     def clear(self) -> None:
         self._chips.clear()
+
+
+def _overloaded(plan: Plan) -> set[str]:
+    """The elements that are over their limits, and those below them."""
+    names = {budget.name for budget in plan.budgets if not budget.compliant}
+    for name, element in plan.site.elements.items():
+        if not names.isdisjoint(element.parents):
+            names.add(name)
+    return names
 
 
 @dataclass(eq=False)

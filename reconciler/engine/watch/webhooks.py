@@ -34,12 +34,9 @@ def events_of(record: PassRecord, last: PassRecord | None) -> Iterator[dict[str,
     refused = about(record, "rejected", "denied")
     for group in sorted(refused.keys() - about(last, "rejected", "denied").keys()):
         yield {"event": "rejection", "group": group, "reason": refused[group].message}
-    if record.compliant != (last.compliant if last else True):
-        yield {
-            "event": "compliance",
-            "compliant": record.compliant,
-            "budgets": sorted(filter(None, about(record, "not-compliant"))),
-        }
+    over = about(record, "not-compliant").keys()
+    if record.compliant != (last.compliant if last else True) or over != about(last, "not-compliant").keys():
+        yield {"event": "compliance", "compliant": record.compliant, "budgets": sorted(filter(None, over))}
     now, before = about(record, "excursion"), about(last, "excursion")
     for element in sorted(now.keys() ^ before.keys()):
         yield {"event": "excursion", "element": element, "active": element in now}
@@ -109,6 +106,6 @@ async def _post(session: aiohttp.ClientSession, url: str, body: bytes, secret: s
                 if reply.status < 300:
                     return None
                 problem = f"it answered {reply.status}"
-        except (aiohttp.ClientError, TimeoutError) as failure:
+        except (aiohttp.ClientError, TimeoutError, ValueError) as failure:
             problem = type(failure).__name__
     return problem
