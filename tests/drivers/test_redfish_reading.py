@@ -63,8 +63,8 @@ def test_a_recorded_sensor_whose_clock_is_the_epoch_is_believed():
 
 
 COSTS = {
-    "plain": ({}, 8),
-    "paged": ({"page_size": 2}, 8),
+    "plain": ({}, 9),
+    "paged": ({"page_size": 2}, 13),
     "expanded": ({"expand": True}, 1),
     "expanded and paged": ({"expand": True, "page_size": 4}, 3),
 }
@@ -120,6 +120,21 @@ def test_gpus_that_come_and_go(expand, monkeypatch):
         later = time.time() + 121
         monkeypatch.setattr(time, "time", lambda: later)
         assert caps() == [700] * 9
+
+
+@pytest.mark.parametrize("expand", [False, True])
+def test_the_next_command_sees_an_added_gpu_at_once(expand):
+    with bmcs(["a"], expand=expand) as fleet:
+        hint = first_read(fleet.node("a")).hint
+        fleet.fault("a", "extra-gpu")
+        assert len(first_read(fleet.node("a"), hint=hint).gpus) == 9
+
+
+def test_a_root_that_needs_its_trailing_slash():
+    tree = small_tree()
+    tree["/redfish/v1/"], tree["/redfish/v1"] = tree["/redfish/v1"], status(404)
+    with tree_server(tree) as (url, _):
+        assert [gpu.cap for gpu in first_read(redfish_node(url)).gpus] == [700, 700]
 
 
 def edited(changes, names=("GPU_0", "GPU_1")):

@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 
 import pytest
@@ -59,7 +60,7 @@ FAULTS = {
     "a write that may yet land": (("late", 1, 60), [MAYBE, YES], [700, 500], 2),
     "a lie": (("lying",), [MAYBE, MAYBE], [700, 700], 2),
     "hung on write": (("hung-write",), [MAYBE, NO], [700, 700], 1),
-    "a dropped connection": (("dropped",), [MAYBE, NO], [500, 700], 1),
+    "a dropped connection": (("dropped",), [YES, YES], [500, 500], 2),
 }
 
 
@@ -121,6 +122,52 @@ def test_a_gpu_that_is_gone_is_refused_and_the_rest_are_written():
         reading = client.read(fleet.node("a"))
         fleet.fault("a", "missing-gpu", value=0)
         assert outcomes(client.write(fleet.node("a"), capping(reading, 500))) == [NO, YES]
+
+
+@pytest.mark.parametrize(("same_command", "expected"), [(True, [NO, YES]), (False, [YES, YES])])
+def test_a_replacement_is_written_only_if_it_is_what_was_read(same_command, expected):
+    tree = small_tree([f"GPU_{index}" for index in range(4)])
+    with tree_server(tree) as (url, _), redfish() as client:
+        node = redfish_node(url)
+        hint = (client.read(node) if same_command else first_read(node)).hint
+        tree[f"{PROCESSORS}/GPU_0"]["UUID"] = "another"
+        reading = client.read(node, hint)
+        results = client.write(node, capping(reading, {0: 300})) + client.write(node, capping(reading, {1: 400}))
+    assert outcomes(results) == expected
+
+
+def resetting(tree, name, when):
+    """The GPU's metrics, on a BMC that resets the connection in place of any request for which `when` holds.
+
+    Any other PATCH stores 500 W.
+    """
+    metrics = tree[path := f"{PROCESSORS}/{name}/Metrics"]
+
+    def answer(request):
+        if when(request):
+            request.transport.abort()
+        elif request.method == "PATCH":
+            metrics["PowerLimitWatts"] |= {"SetPoint": 500}
+        return web.json_response(metrics)
+
+    tree[path] = answer
+
+
+def test_a_write_lost_with_its_connection_is_sent_again():
+    tree, patches = small_tree(), itertools.count()
+    resetting(tree, "GPU_0", lambda request: request.method == "PATCH" and not next(patches))
+    with tree_server(tree) as (url, _), redfish() as client:
+        assert outcomes(client.write(redfish_node(url), capping(client.read(redfish_node(url)), 500))) == [YES, YES]
+
+
+def test_a_bmc_that_resets_every_used_connection_gets_each_write_once():
+    names, used = [f"GPU_{index}" for index in range(4)], []
+    tree = small_tree(names)
+    for name in names:
+        resetting(tree, name, lambda request: request.transport in used or used.append(request.transport))
+    with tree_server(tree) as (url, seen), redfish() as client:
+        assert outcomes(client.write(redfish_node(url), capping(client.read(redfish_node(url)), 500))) == [YES] * 4
+    assert [request.method for request in seen].count("PATCH") == 4
 
 
 def test_a_persistent_limit_outlives_a_reboot_until_it_is_reset():

@@ -151,12 +151,10 @@ def test_an_unconfirmed_raise_holds_the_victims_back_until_it_is_too_old_to_land
         assert (site.apply().said(), site.caps()) == (set(), BEFORE)
 
 
-def test_a_raise_whose_answer_was_lost_counts_until_it_is_read(tmp_path):
+def test_a_raise_whose_answer_was_lost_is_read_back_in_the_same_run(tmp_path):
     with running(tmp_path) as site:
         site.specs["ResourceGroup/prod"] = PROD
         site.fleet.fault("n3", "dropped", 1)
-        done = site.apply()
-        assert (done.code, done.report["caps"]["n3"], site.caps()["n3"]) == (3, [None, 200], [700, 200])
         site.assert_converged(site.apply())
         assert site.caps() == AFTER
 

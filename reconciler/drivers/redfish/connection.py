@@ -36,6 +36,9 @@ class Connection:
         self._preamble = f"Host: {address.origin.partition('//')[2]}\r\nUser-Agent: reconciler/{__version__}\r\n"
         self._protocol: ResponseHandler | None = None
         self._used_at = 0.0
+        self._drops = False
+        """The service dropped the last connection unannounced, and none has been used twice since."""
+        self._new = False
 
     @property
     def is_open(self) -> bool:
@@ -43,7 +46,13 @@ class Connection:
         usable = protocol is not None and protocol.is_connected() and not protocol.should_close
         return usable and time.monotonic() - self._used_at < _KEEP_ALIVE
 
+    @property
+    def fit_to_write(self) -> bool:
+        """A read can be sent again when a used connection turns out to be dead, but a write is then in doubt."""
+        return self.is_open and (self._new or not self._drops)
+
     async def open(self) -> None:
+        self._drops = self._drops or (self._protocol is not None and not self._protocol.is_connected())
         self.close()
         loop, url = asyncio.get_running_loop(), self.address.url("/")
         context = tls.context(self.endpoint) if url.scheme == "https" else None
@@ -60,14 +69,16 @@ class Connection:
             transport.abort()
             raise Failure("the TLS certificate does not match `fingerprint`")
         protocol.set_response_params(read_until_eof=True, auto_decompress=False)
-        self._protocol, self._used_at = protocol, time.monotonic()
+        self._protocol, self._used_at, self._new = protocol, time.monotonic(), True
 
     async def send(self, method: str, path: str, headers: dict[str, str], data: bytes | None, seconds: float) -> Reply:
         request = self._request(method, path, headers, data)
         if self.is_open:
             try:
+                self._drops = self._drops and self._new
                 return await self._exchange(request, seconds)
             except Lost as problem:
+                self._drops = True
                 # Some BMCs reset a connection that is used again. A write may have landed all the same.
                 if isinstance(problem, Silence) or method not in ("GET", "DELETE"):
                     raise
@@ -88,7 +99,7 @@ class Connection:
         return f"{method} {path} HTTP/1.1\r\n{self._preamble}{fields}{length}\r\n".encode() + (data or b"")
 
     async def _exchange(self, request: bytes, seconds: float) -> Reply:
-        protocol, self._used_at = self._protocol, 0.0
+        protocol, self._used_at, self._new = self._protocol, 0.0, False
         if protocol is None or not protocol.transport:
             raise Failure("the connection closed before anything was sent")
         try:

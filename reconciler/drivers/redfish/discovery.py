@@ -1,6 +1,7 @@
 """Find a BMC's GPUs and CPUs by walking from its root through its systems to their processors."""
 
 import re
+import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -26,8 +27,7 @@ class Discovery(NamedTuple):
 
 async def discover(visit: Visit, earlier: Inventory | None) -> Discovery:
     try:
-        # The root needs no password, and a wrong one sent to it might count toward a lockout unnoticed.
-        root = await visit.get(visit.address.root, anonymous=True)
+        root = await _root(visit)
         visit.login.sessions_path = _link(visit, root, "Links", "Sessions") or visit.login.sessions_path
         if not (systems_path := _link(visit, root, "Systems")):
             raise Unreadable("the service root has no link to Systems")
@@ -60,6 +60,16 @@ def uuid_of(processor: Body) -> str:
 def inline_metrics(processor: Body) -> Body | None:
     metrics = part(processor, "EnvironmentMetrics")
     return metrics if len(metrics) > 1 else None
+
+
+async def _root(visit: Visit) -> Body:
+    # The root needs no password, and a wrong one sent to it might count toward a lockout unnoticed.
+    try:
+        return await visit.get(visit.address.root, anonymous=True)
+    except Unreadable as problem:
+        if problem.status != 404:
+            raise
+        return await visit.get(visit.address.root + "/", anonymous=True)
 
 
 def _expansion(root: Body) -> str:
@@ -114,6 +124,7 @@ def _take_stock(visit: Visit, collections: dict[str, Processors], earlier: Inven
         and all(body for path in boards for body in collections[path].values()),
         sessions_path=visit.login.sessions_path,
         if_match=earlier.if_match if earlier else "star",
+        listed_at=time.time(),
     )
     return Discovery(inventory, metrics)
 

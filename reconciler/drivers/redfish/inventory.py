@@ -31,6 +31,10 @@ class Slot:
     """Whether a persistent limit is offered; None until the metrics have been read."""
     absent: bool = False
     """It holds the place of a GPU that is gone, so that those after it keep their indexes."""
+    hearsay: bool = False
+    """Its UUID is from a hint, and has not been checked since."""
+    read_as: str = ""
+    """The id of the GPU that it replaced, if it was read under that id."""
 
     @property
     def id(self) -> str:
@@ -103,4 +107,5 @@ def _slot(row: _Row, stem: str) -> Slot:
     name, uuid, metrics, profiles, persistence, absent = row
     path = stem + name
     metrics = path + _USUAL_METRICS if metrics == "+" else metrics
-    return Slot(path, uuid, metrics, path + profiles[1:] if profiles[:1] == "+" else profiles, persistence, absent)
+    profiles = path + profiles[1:] if profiles[:1] == "+" else profiles
+    return Slot(path, uuid, metrics, profiles, persistence, absent, hearsay=True)

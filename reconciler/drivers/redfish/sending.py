@@ -14,6 +14,7 @@ from reconciler.drivers.redfish.visit import Visit, retry_after
 
 _BUSY, _TIMED_OUT = "0x50a", "0x600"
 _BUSY_PAUSE = 0.3
+_MAX_DROPS = 2
 _FAILED_TASKS = ("Exception", "Killed", "Cancelled")
 
 
@@ -31,6 +32,7 @@ class Sender:
         self._visit = visit
         self._seconds = seconds
         self._retry_busy = True
+        self._drops = 0
 
     async def post(self, path: str, body: Body) -> Answer:
         return await self._judge(await self._send("POST", path, SENDING, body))
@@ -40,7 +42,14 @@ class Sender:
         for style in styles:
             if (headers := await self._precondition(path, style)) is None:
                 continue
-            reply = await self._send("PATCH", path, headers, body)
+            try:
+                reply = await self._send("PATCH", path, headers, body)
+            except Lost as problem:
+                # Unlike silence, a dropped connection leaves a BMC that can be asked what became of the write.
+                self._drops += 1
+                if isinstance(problem, Silence) or self._drops > _MAX_DROPS:
+                    raise
+                return Answer("failed", str(problem))
             if reply.status not in (412, 428):
                 if reply.ok:
                     inventory.if_match = style

@@ -42,8 +42,11 @@ class Survey:
     async def walk(self) -> Inventory:
         if self.inventory:
             self.inventory.whole = False  # Should this walk fail, the next call tries again.
-        self.inventory, self._inline = await discover(self.visit, self.inventory)
+        earlier = self.inventory
+        self.inventory, self._inline = await discover(self.visit, earlier)
         self.walked = True
+        if earlier:
+            _note_replacements(earlier.gpus, self.inventory.gpus)
         return self.inventory
 
     async def expand(self, inventory: Inventory) -> None:
@@ -64,21 +67,25 @@ class Survey:
         slots = [slot for slot in (*inventory.gpus, *inventory.cpus) if "ProcessorType" in listed.get(slot.path, ())]
         if any(slot.uuid and slot.uuid != uuid_of(listed[slot.path]) for slot in slots):
             raise Stale
+        for slot in slots:
+            slot.hearsay = False
         self._inline = {slot: body for slot in slots if slot.metrics and (body := inline_metrics(listed[slot.path]))}
         inventory.expand = bool(self._inline)
 
     async def check_members(self, inventory: Inventory) -> None:
-        """Look for GPUs that have appeared: now and then, and every time while some seem to be missing."""
+        """Look for GPUs that have appeared: in each command, now and then, and always while some seem missing."""
         count = len(inventory.gpus)
         # One or two may be a whole server, or what is left of one; asking is cheap there either way.
         complete = count >= 4 and count.bit_count() == 1 and not any(slot.absent for slot in inventory.gpus)
-        if complete and time.time() - max(inventory.found_at, inventory.listed_at) < _LIST_EVERY:
+        if complete and time.time() - inventory.listed_at < _LIST_EVERY:
             return
         for path, expected in inventory.collections.items():
             try:
                 if digest(await members(self.visit, path)) != expected:
                     raise Stale
-            except Unreadable:
+            except Unreadable as problem:
+                if complete and problem.status != 404:
+                    return  # The GPUs that are known can still be capped.
                 raise Stale from None
         inventory.listed_at = time.time()
 
@@ -89,6 +96,7 @@ class Survey:
                     raise Stale
             except Unreadable:
                 raise Stale from None
+            slot.hearsay = False
 
     def forget_metrics(self, slot: Slot) -> None:
         """What was fetched before a write is no read-back."""
@@ -113,6 +121,15 @@ class Survey:
         owner, controls, name = path.rpartition("/Controls/")
         own = "CPU" in owner.rpartition("/")[2] + name or "TDPPower" in name
         return path if controls and own else None
+
+
+def _note_replacements(earlier: Sequence[Slot], present: Sequence[Slot]) -> None:
+    """What this process read under the id of a GPU that it never saw was its replacement's, and so is the write."""
+    old, new = {slot.id for slot in earlier}, {slot.id for slot in present}
+    gone = {slot.path: slot.id for slot in earlier if slot.hearsay and slot.id not in new}
+    for slot in present:
+        if slot.id not in old and not slot.absent:
+            slot.read_as = gone.get(slot.path, "")
 
 
 def odd_ones_out(slots: Sequence[Slot], treatment: Mapping[Slot, Hashable]) -> list[Slot]:

@@ -99,7 +99,7 @@ class Visit:
 
     async def _clear_to_write(self) -> None:
         # Connecting can take long, so the last word comes after it.
-        if not self._connection.is_open and self._may_write():
+        if not self._connection.fit_to_write and self._may_write():
             await self._connection.open()
         if not self._may_write():
             raise Failure("not sent: writing was called off")

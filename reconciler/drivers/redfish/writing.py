@@ -75,6 +75,7 @@ class Writer:
     async def _place(self, inventory: Inventory, jobs: Sequence[Job]) -> dict[Job, Slot]:
         survey = self._survey
         known = {(False, slot.id): slot for slot in inventory.gpus} | {(True, slot.id): slot for slot in inventory.cpus}
+        known |= {(False, slot.read_as): slot for slot in inventory.gpus if slot.read_as}
         slots = {}
         for job in jobs:
             if slot := known.get((job.write.chip.cpu, job.write.id)):
