@@ -18,9 +18,11 @@ _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
 
 @click.command()
-@click.argument("targets", nargs=-1, metavar="[[NAME=]URL|HOST]...")
-@click.option("--redfish", multiple=True, metavar="[NAME=]URL", help="A BMC, or a range of them.")
-@click.option("--ssh", multiple=True, metavar="[NAME=]HOST", help="A host to reach NVML on, or a range of them.")
+@click.argument("targets", nargs=-1, metavar="[[NAME=]URL|HOST|FILE]...")
+@click.option("--redfish", "--bmc", multiple=True, metavar="[NAME=]URL", help="A BMC, or a range of them.")
+@click.option(
+    "--ssh", "--host", multiple=True, metavar="[NAME=]HOST", help="A host to reach NVML on, or a range of them."
+)
 @click.option("--file", "files", multiple=True, metavar="FILE", help="URLs and hosts, one a line; - is standard input.")
 @click.option("--credentials", metavar="NAME", help="bmc names RECONCILER_BMC_USERNAME and RECONCILER_BMC_PASSWORD.")
 @click.option("--ca-file", type=_FILE, help="The authorities to trust for the BMCs.")
@@ -50,7 +52,9 @@ def command(
     """
     if out and os.path.lexists(out):
         raise _cannot_write(out, "it exists, and discover never overwrites")
-    lines = [*targets, *(line for file in files for line in _lines(file))]
+    # Path.is_file would raise on a long list of names.
+    files += tuple(target for target in targets if target == "-" or os.path.isfile(target))  # noqa: PTH113
+    lines = [*(target for target in targets if target not in files), *(line for file in files for line in _lines(file))]
     listed: list[tuple[Kind | None, str]] = [(None, line) for line in lines]
     listed += [("redfish", text) for text in redfish]
     listed += [("nvml", text) for text in ssh]

@@ -25,6 +25,7 @@ _UNNAMED = "no --state is named, so the lock keeps out only passes that use PATH
 @click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text", help="The form of the result.")
 @options.ref
 @click.option("--write", is_flag=True, help="Also lower one GPU of each node by 10 W, and restore it.")
+@click.option("--yes", "-y", is_flag=True, expose_value=False, hidden=True)  # Scripts pass it to whatever writes.
 @options.lock_timeout()
 def command(path: Path, state: str | None, output: str, ref: str | None, write: bool, lock_timeout: float) -> int:
     """Check each node's reachability, credentials, model and persistence, and each meter.

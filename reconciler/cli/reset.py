@@ -1,5 +1,6 @@
 """`reconciler reset`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -17,17 +18,15 @@ from reconciler.model.units import format_watts
 
 
 @click.command()
-@click.argument("nodes", type=options.Parsed("nodes", lambda text: sorted(set(expand([str(text)])))))
-@options.path
+@click.argument("words", nargs=-1, required=True, metavar="NODES... [PATH]")
 @options.state
 @options.output()
 @options.yes
 @click.option("--force", is_flag=True, help="Reset even if that puts a budget over its limit, or raises are paused.")
 @options.lock_timeout()
-def command(
-    nodes: list[str], path: Path, state: str | None, output: str, yes: bool, force: bool, lock_timeout: float
-) -> int:
+def command(words: tuple[str, ...], state: str | None, output: str, yes: bool, force: bool, lock_timeout: float) -> int:
     """Return NODES, such as 'node[001-004],node009', to their default caps, unless that would break a budget."""
+    nodes, path = _nodes_and_folder(words)
     config = options.load_site(path)
 
     async def reset(engine: Engine) -> Plan:
@@ -48,3 +47,17 @@ def command(
         reached = writing(store, "reset", lock_timeout, reset)
     show_plan(reached, output, done=True)
     return exit_code(reached)
+
+
+def _nodes_and_folder(words: tuple[str, ...]) -> tuple[list[str], Path]:
+    """The folder may come last or first."""
+    names, path = list(words), Path()
+    for end in (-1, 0):
+        # Path.is_dir would raise on a long list of names.
+        if len(words) > 1 and ("/" in words[end] or os.path.isdir(words[end])):  # noqa: PTH112
+            path = Path(names.pop(end))
+            break
+    try:
+        return sorted(set(expand(names))), path
+    except ValueError as problem:
+        raise click.BadParameter(f"{' '.join(names)!r}: {problem}", param_hint="NODES") from None

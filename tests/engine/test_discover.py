@@ -83,7 +83,7 @@ def test_adopting_what_was_found_moves_no_cap(command, tmp_path):
         fleet.set_caps("n3", 450)
         (tmp_path / "list").write_text("# hall A\n" + "".join(f"{name}={fleet.url(name)}\n" for name in fleet.caps()))
         out = tmp_path / "config/found.yaml"
-        done = command("discover", "--file", tmp_path / "list", "--credentials", "bmc", "--out", out, env=LOGIN)
+        done = command("discover", tmp_path / "list", "--credentials", "bmc", "--out", out, env=LOGIN)
         assert (done.code, done.out, fleet.sessions()) == (0, "", 0), done
         assert "x1-2x900w has overhead 0" in done.err and "TODO" in out.read_text()
         assert "s3cret" not in out.read_text()

@@ -96,7 +96,7 @@ def test_write_lowers_one_gpu_a_node_and_restores_it(command, tmp_path):
         fleet.fault("n4", "refuse")
         before, ledger, recorded = fleet.caps(), store.load(), []
         fleet.on_write = lambda _: recorded.append(open_store(store.location).load().caps.unconfirmed.max())
-        done = command("doctor", *where, "--write", "-o", "json")
+        done = command("doctor", *where, "--write", "--yes", "-o", "json")
         assert sorted((write.node, write.after) for write in fleet.writes) == [
             ("n1", 690), ("n1", 700), ("n2", 200), ("n2", 205)
         ]  # fmt: skip

@@ -75,6 +75,13 @@ def test_a_reset_that_just_fits_is_recorded_and_the_next_apply_undoes_it(rack):
     assert site.caps == [500, 500]
 
 
+def test_nodes_may_be_several_words_before_or_after_the_folder(rack, at_once, tmp_path):
+    site, folder = rack(2 * ONE_RESET), tmp_path / "config"
+    for words, caps in (([folder, "n2"], [500, 700]), (["n1", "n2", folder], [700, 700])):
+        (done,) = at_once((["reset", *words, "--yes", "--state", tmp_path / "state"], {}))
+        assert (done.code, site.caps) == (0, caps), done
+
+
 def test_a_reset_that_breaks_a_budget_needs_force(rack):
     site = rack(ONE_RESET - 1)
     ledger = site.store.load()
