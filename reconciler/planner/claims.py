@@ -40,6 +40,8 @@ class Claims:
     keep: Ints
     """`sharedGpuMinimum`."""
     held: Mask
+    shared: Mask
+    """Another group claims the same slot."""
     listed: Mask
     """Named in `gpuLimits`."""
     updating: Mask
@@ -167,6 +169,7 @@ def claims_for(
         eligible=(dpm & (workload | aggregate)).astype(bool),
         keep=keep * ~is_cpu,
         held=is_held,
+        shared=np.bincount(slot)[slot] > 1,
         listed=np.zeros(claimed, dtype=bool),
         updating=np.zeros(claimed, dtype=bool),
         updates={},
@@ -178,6 +181,7 @@ def claims_for(
             _apply_gpu_limits(claims, number, devices, records.get(group.name))
     claims.target, claims.request = (within_range(devices, slot, watts) for watts in (claims.target, claims.request))
     claims.floor = within_range(devices, slot, claims.floor)
+    claims.share = np.maximum(claims.share, claims.target * ~is_cpu)
     _keep_steered(claims, devices, records)
     return claims
 

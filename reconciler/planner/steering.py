@@ -30,10 +30,9 @@ def steer(situation: Situation, power: Power) -> list[Diagnostic]:
     # Steering makes more of the granted watts be drawn, which is the last thing that an overloaded element needs.
     strained = grants.over()
     strained[[graph.row_of[element] for element in situation.ledger.excursions]] = True
-    alone = np.bincount(claims.slot[claims.held], minlength=devices.layout.size) == 1
     steady = ~np.isnan(devices.draw) & (grants.caps == situation.began.reading) & (grants.caps >= grants.ladder.floor)
-    free = alone & steady & ~devices.fixed & (grants.caps <= grants.ladder.request) & ~budgets.under(strained)
-    movable = steerable(claims, devices) & claims.held & free[claims.slot]
+    free = steady & ~devices.fixed & (grants.caps <= grants.ladder.request) & ~budgets.under(strained)
+    movable = steerable(claims, devices) & claims.held & ~claims.shared & free[claims.slot]
     hungry = _pressed(grants) & (grants.caps < devices.maximum)
 
     diagnostics = []

@@ -24,9 +24,9 @@ class Sums:
 
 
 def pooled(claims: Claims, devices: Devices, places: slice = slice(None)) -> Mask:
-    """The claims that count in a pool. A fixed GPU is outside it, on both sides."""
+    """The claims that count in a pool. A GPU that is fixed, or shared by groups, is outside it on both sides."""
     slots = claims.slot[places]
-    return ~(devices.fixed[slots] | devices.layout.is_cpu[slots])
+    return ~(devices.fixed[slots] | devices.layout.is_cpu[slots] | claims.shared[places])
 
 
 def pool_limit(shares: Floats) -> Ints:

@@ -50,7 +50,7 @@ def _events(site: Site, ledger: Ledger) -> Iterator[Event]:
     for element, hold in ledger.holds.items():
         yield Event(hold.until, "hold-end", element, f"the hold of {element} at {format_watts(hold.limit)} ends")
     for name, allocation in site.allocations.items():
-        whose = f"allocation {name} of {allocation.group}"
+        whose = f"allocation {name}" + f" of {allocation.group}" * (name != allocation.group)
         if allocation.starts_at:
             yield Event(allocation.starts_at, "allocation-start", name, f"{whose} starts")
         if allocation.expires_at:

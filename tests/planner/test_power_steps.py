@@ -258,3 +258,17 @@ def test_patches_turn_the_old_documents_into_the_new(steps):
             if change.op == "delete":
                 assert documents.pop(key) == {}
         assert documents == {key: json.loads(text) for key, text in made.site.documents.items()}
+
+
+def test_a_sliced_gpu_takes_the_highest_request_and_breaks_no_pool():
+    slices = {"flavor": "h100", "resource": "nvidia.com/mig-1g", "perReplica": 1, "replicas": 1}
+    site = Operator(
+        {
+            "DeviceModel/one": {"flavor": "h100", "gpus": {"count": 1, "min": 200, "max": 700}},
+            "Topology/site": {"nodes": [{"names": "n1", "model": "one", "driver": "sim", "mig": {"1g": 2}}]},
+            "ResourceGroup/quiet": {"placement": slices, "policyBundle": "MaxQ"},
+            "ResourceGroup/loud": {"placement": slices, "policyBundle": "MaxP"},
+        }
+    )
+    assert (site.caps, site.plan.compliant) == ({"n1": 700}, True)
+    assert site.apply({"ResourceGroup/loud": None}).caps == {"n1": 490}
