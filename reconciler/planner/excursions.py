@@ -12,7 +12,7 @@ from math import ceil
 import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, warning
-from reconciler.model.layout import Ints
+from reconciler.model.layout import Ints, Mask
 from reconciler.model.ledger import Excursion, Ledger
 from reconciler.model.site import Site
 from reconciler.model.units import format_time, format_watts
@@ -101,10 +101,12 @@ def _awaits_another(situation: Situation, grants: Grants, element: str, excess: 
     }
     if not recent:
         return False
-    shared = budgets.above(
-        budgets.reach(np.flatnonzero(budgets.under(np.arange(len(budgets.rows)) == row_of[element])))
-    )
+    shared = budgets.above(budgets.reach(np.flatnonzero(_under(grants, row_of[element]))))
     return sum(taken for row, taken in recent.items() if shared[row]) >= excess / 2
+
+
+def _under(grants: Grants, row: int) -> Mask:
+    return grants.budgets.under(np.arange(len(grants.budgets.rows)) == row)
 
 
 def _load(grants: Grants, row: int, caps: Ints) -> float:
@@ -119,11 +121,12 @@ def _cut(
     budgets, devices = grants.budgets, situation.began
     drawn = np.where(np.isnan(devices.draw), devices.counted, np.fmin(devices.draw, devices.counted)).astype(np.int64)
     enough = _load(grants, row, drawn) - (watts - limit * (1 - MARGIN))
-    lowest = grants.lowest()
+    lowest = np.where(_under(grants, row), grants.lowest(), grants.caps)
+    least = budgets.weigh(lowest)
 
     def caps_under(watts: int) -> Ints:
         budgets.ceiling[row] = budgets.rows[row].room_under(watts)
-        return fill(budgets, grants.ladder, lowest, grants.caps)
+        return fill(budgets, grants.ladder, lowest, grants.caps, least)
 
     before = ceil(_load(grants, row, grants.caps))
     low, high = ceil(_load(grants, row, lowest)), before
