@@ -126,5 +126,11 @@ class Board:
     def broken(self) -> int:
         return sum(int(mix.violations().sum()) for mix in self.mixes if mix.binding)
 
+    def violations(self) -> tuple[int, float]:
+        """Of the constraints, and of the goals by their weights."""
+        return self.broken(), sum(
+            mix.rule.weight * int(mix.violations().sum()) for mix in self.mixes if not mix.binding
+        )
+
     def worsened(self) -> list[str]:
         return [mix.name for mix in self.mixes if mix.binding and (mix.violations() > mix.allowed).any()]

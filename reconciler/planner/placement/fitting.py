@@ -21,6 +21,8 @@ class Fitting:
     """Groups that have their required replicas, and some that may yet change: new, movable or optional ones."""
     undecided: dict[Want, None] = field(default_factory=dict)
     """Requests not yet served that could mend a constraint. The board may hold them meanwhile, for that."""
+    _packed: bool = False
+    """A constraint has turned a request away, so room under it now counts for more than the goals."""
 
     def fit(
         self, want: Want, obstacles: Obstacles, *, exactly: Holding | None = None, anyhow: bool = False
@@ -35,13 +37,15 @@ class Fitting:
         displaced = board.in_the_way(want, exactly) if exactly is not None else []
         if any(other not in self.loose and other not in self.undecided for other in displaced):
             return None
-        if not any(other in self.search.running or not other.resource for other in displaced):
+        plain = not any(other in self.search.running or not other.resource for other in displaced)
+        if plain:
             start: dict[Want, Holding] = {other: {} for other in displaced} | {
                 want: dict(board.holding(want)) if exactly is None else exactly
             }
             with board.trying(start):
                 placed = all(
-                    greedy.place(board, other, obstacles) for other in (displaced if exactly is not None else start)
+                    greedy.place(board, other, obstacles, packed=self._packed)
+                    for other in (displaced if exactly is not None else start)
                 )
                 obstacles.rules |= dict.fromkeys(board.worsened())
                 if placed and not board.worsened() and (anyhow or board.broken() <= broken):
@@ -51,12 +55,37 @@ class Fitting:
         undecided = self.undecided.keys() - {want}
         aim: Aim = "fit anyhow" if anyhow else "fit"
         if exactly is not None:
-            if not others:
+            if not others or (
+                plain and displaced and not self._may_go_elsewhere(displaced, others, {want: exactly}, obstacles)
+            ):
                 return None
             return self.search.rearrange(others, undecided, aim, {want: exactly})
-        if self._worth_solving(want, others, obstacles):
-            return self.search.rearrange([*others, want], undecided, aim)
+        if not self._worth_solving(want, others, obstacles):
+            return None
+        if obstacles.rules and not self._packed and (found := self._repack(want, broken)):
+            return found
+        return self.search.rearrange([*others, want], undecided, aim)
+
+    def _repack(self, want: Want, broken: int) -> Arrangement | None:
+        """Place this plan's newcomers again, packed, and then this group."""
+        board, self._packed = self.board, True
+        start: dict[Want, Holding] = {other: {} for other in self.loose if other not in self.search.running}
+        start[want] = dict(board.holding(want))
+        with board.trying(start):
+            placed = all(greedy.place(board, other, Obstacles(), packed=True) for other in start)
+            if placed and not board.worsened() and board.broken() <= broken:
+                return {other: dict(board.holding(other)) for other in start}
         return None
+
+    def _may_go_elsewhere(
+        self, displaced: Sequence[Want], others: Sequence[Want], given: Arrangement, obstacles: Obstacles
+    ) -> bool:
+        with self.board.trying({want: {} for want in displaced} | dict(given)):
+            return all(
+                self._worth_solving(want, [other for other in others if other is not want], obstacles)
+                for want in displaced
+                if want not in self.undecided
+            )
 
     def _worth_solving(self, want: Want, others: Sequence[Want], obstacles: Obstacles) -> bool:
         """Rule out, by counting, the cases that no rearrangement could help."""

@@ -22,8 +22,11 @@ def room_for(board: Board, want: Want) -> int:
     return int((board.free[want.resource or ""][want.open] // want.sizes[want.open]).sum())
 
 
-def place(board: Board, want: Want, obstacles: Obstacles) -> bool:
-    """Bring a group up to its required replicas. Where that fails, the caller undoes what was placed."""
+def place(board: Board, want: Want, obstacles: Obstacles, *, packed: bool) -> bool:
+    """Bring a group up to its required replicas. Where that fails, the caller undoes what was placed.
+
+    `packed` leaves the most room under the MAX rules for others, whatever the goals lose by it.
+    """
     missing = want.least - want.replicas(board.stock, board.holding(want))
     if missing <= 0:
         return True
@@ -41,7 +44,7 @@ def place(board: Board, want: Want, obstacles: Obstacles) -> bool:
         best = np.flatnonzero((left >= sizes) & ~unpowered & ~barred)
         if not len(best):
             return False
-        for key in (named, mending, cost, crowding, cramped, rank, left):
+        for key in (named, mending, *((crowding, cost) if packed else (cost, crowding)), cramped, rank, left):
             values = key[best]
             best = best[values == values.min()]
         at, node = best[0], int(nodes[best[0]])

@@ -12,15 +12,15 @@ from reconciler.model.layout import Floats
 Terms = list[tuple[int, float]]
 """Variables, each with its coefficient."""
 
-# The search is bounded by size and by branch-and-bound nodes, not by the clock, so that `plan` and `apply` agree.
-NODES_FOR_EACH_OBJECTIVE = 200
+# The search is bounded by work and not by the clock, so that `plan` and `apply` agree. HiGHS asks whether to go on
+# at fixed points, between rounds of cuts as well as between nodes, so counting those also bounds the root.
+CHECKS_FOR_EACH_SEARCH, CHECKS_FOR_A_LARGE_LAST = 100, 15
 VARIABLES_TO_SEARCH_WHOLE = 2_500
 _SLACK = 1e-6
 _SETTINGS = {
     "output_flag": False,
     "threads": 1,
-    "mip_rel_gap": 0.0,
-    "mip_max_nodes": NODES_FOR_EACH_OBJECTIVE,
+    "mip_detect_symmetry": False,
 }
 
 
@@ -33,6 +33,9 @@ class Solution(NamedTuple):
 @dataclass(eq=False)
 class Program:
     start: list[float] = field(default_factory=list)
+    iterations: int = 0
+    """The work done so far."""
+    _gap: float = 0
     _upper: list[float] = field(default_factory=list)
     _whole: list[bool] = field(default_factory=list)
     _rows: list[tuple[float, Terms, float]] = field(default_factory=list)
@@ -51,10 +54,14 @@ class Program:
         values = self.start if values is None else values
         return sum(values[variable] * coefficient for variable, coefficient in terms)
 
-    def minimise(self, objectives: Sequence[Terms]) -> Solution:
-        """Each objective in turn, never at the expense of an earlier one. No coefficient of theirs is negative."""
+    def minimise(self, objectives: Sequence[Terms], last_within: float = 0) -> Solution:
+        """Each objective in turn, never at the expense of an earlier one. No coefficient of theirs is negative.
+
+        The last is as good as best within this fraction of its bound.
+        """
         best, proven = self.start if self._allows(self.start) else None, True
         for objective in objectives or [[]]:
+            self._gap = last_within if objectives and objective is objectives[-1] else 0
             if best is None or self.value(objective, best) > 0:
                 best, settled = self._solve(objective, best)
                 if best is None:
@@ -77,11 +84,12 @@ class Program:
         bound = self.value(objective, relaxed)
         if all(float(cost).is_integer() for _, cost in objective):
             bound = ceil(bound - 1e-4)
+        bound /= 1 - self._gap
 
         floors, ceilings = np.floor(np.add(relaxed, _SLACK)), np.ceil(np.subtract(relaxed, _SLACK))
         boxes = [(floors, ceilings), (floors - (floors > 0), np.minimum(ceilings + (ceilings > 0), upper))]
         boxes.append((lower, np.where(ceilings + (best or 0) > 0, upper, 0)))
-        if best is None or len(self.start) <= VARIABLES_TO_SEARCH_WHOLE:
+        if len(self.start) <= VARIABLES_TO_SEARCH_WHOLE and not self._gap:
             boxes.append((lower, upper))
         for least, most in boxes:
             if best is not None and self.value(objective, best) <= bound + _SLACK:
@@ -102,7 +110,7 @@ class Program:
         import highspy
 
         solver: Any = highspy.Highs()  # type: ignore[no-untyped-call]
-        for name, value in _SETTINGS.items():
+        for name, value in (_SETTINGS | {"mip_rel_gap": self._gap}).items():
             solver.setOptionValue(name, value)
         count, everything = len(self.start), np.arange(len(self.start), dtype=np.int32)
         costs = np.zeros(count)
@@ -123,7 +131,14 @@ class Program:
         )
         if start is not None:
             solver.setSolution(count, everything, np.array(start, dtype=float))
+        hurried = self._gap and count > VARIABLES_TO_SEARCH_WHOLE
+        # These run searches of their own, which never ask.
+        for heuristic in ("rins", "rens", "root_reduced_cost") if hurried else ():
+            solver.setOptionValue(f"mip_heuristic_run_{heuristic}", False)
+        checks = iter(range(CHECKS_FOR_A_LARGE_LAST if hurried else CHECKS_FOR_EACH_SEARCH))
+        solver.cbMipInterrupt.subscribe(lambda event: event.interrupt(next(checks, None) is None))
         solver.run()
+        self.iterations += max(solver.getInfo().simplex_iteration_count, 0)
         status = solver.getModelStatus()
         settled = status in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kInfeasible)
         if solver.getInfo().primal_solution_status != int(highspy.SolutionStatus.kSolutionStatusFeasible):

@@ -1,8 +1,10 @@
 """Choose the borrowers that must go so that a request within its guarantee can run."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from reconciler.planner.placement.quota import Guarantees
 from reconciler.planner.placement.stock import Type
@@ -44,23 +46,33 @@ class Tally:
 
 
 def victims_for(
-    tally: Tally, want: Want, candidates: Sequence[Want], suffice: Callable[[Sequence[Want]], bool]
+    tally: Tally, want: Want, near: Callable[[Want], bool], suffice: Callable[[Sequence[Want]], bool]
 ) -> list[Want] | None:
-    """The fewest to go, by the order of reclaim; None where no lawful choice would do."""
+    """The fewest to go, by the order of reclaim; None where no lawful choice would do.
+
+    `near` tells the groups whose going could be of any use.
+    """
     kinds = list(tally.more(want))
-    use = {other: Counter({kind: tally.groups[other][kind] for kind in kinds}) for other in candidates}
+    above = {
+        tenant: {kind for kind in kinds if not tenant or tally.above(tenant, kind) > 0}
+        for tenant in {other.tenant for other in tally.groups}
+    }
     borrowers = [
         other
-        for other in candidates
-        if other is not want
-        and any(n and (not other.tenant or tally.above(other.tenant, kind) > 0) for kind, n in use[other].items())
+        for other, used in tally.groups.items()
+        if other is not want and not above[other.tenant].isdisjoint(used) and near(other)
     ]
-    if not borrowers or not suffice(borrowers):
+    use = {other: Counter({kind: tally.groups[other][kind] for kind in kinds}) for other in borrowers}
+    order = _in_order(tally, borrowers, use)
+    ordered: list[Want] = []
+    # Twice as many each time, since trying a release costs as much as it releases.
+    while more := list(islice(order, len(ordered) or 1)):
+        if suffice(ordered + more):
+            count = bisect_left(range(1, len(more)), True, key=lambda count: suffice(ordered + more[:count])) + 1
+            return _spare(ordered + more[:count], suffice)
+        ordered += more
+    if len(ordered) == len(borrowers) or not suffice(borrowers):
         return None
-    ordered = list(_in_order(tally, borrowers, use))
-    enough = next((count for count in range(1, len(ordered) + 1) if suffice(ordered[:count])), None)
-    if enough is not None:
-        return _spare(ordered[:enough], suffice)
     # The order stopped at a tenant's guarantee before it reached the groups that are really in the way.
     everyone = ordered + [other for other in sorted(borrowers, key=_least_important) if other not in ordered]
     for attempt in (everyone, everyone[::-1]):

@@ -15,9 +15,11 @@ Aim = Literal["fit", "fit anyhow", "mend", "improve"]
 
 # Pairs of group and bin in a model at first, and at the most after widening.
 FIRST_PAIRS, MOST_PAIRS = 3_000, 48_000
-# The pairs that one plan may spend on finding out whether requests fit.
-PAIRS_FOR_FITTING = 300_000
+# The pairs and simplex iterations that one plan may spend on finding out whether requests fit.
+WORK_FOR_FITTING = 100_000
 ROUNDS_OF_IMPROVEMENT = 3
+# In a large model, the last hundredth of spare power would cost more time than all the rest.
+PAIRS_FOR_EXACT_SPARE_POWER, SPARE_POWER_WITHIN = 200, 0.01
 
 
 @dataclass(eq=False)
@@ -26,7 +28,7 @@ class Search:
     running: dict[Want, Holding]
     """What the groups held when the plan began, without the victims."""
     proven: bool = True
-    _pairs_left: int = PAIRS_FOR_FITTING
+    _work_left: int = WORK_FOR_FITTING
 
     def rearrange(
         self, wants: Sequence[Want], undecided: Collection[Want], aim: Aim, given: Arrangement | None = None
@@ -35,24 +37,28 @@ class Search:
 
         The board is left as it is.
         """
-        pairs, board = FIRST_PAIRS, self.board
-        while aim == "improve" or self._pairs_left > 0:
+        pairs = FIRST_PAIRS
+        while aim == "improve" or self._work_left > 0:
             found, settled, complete = self._solve(wants, undecided, aim, given or {}, pairs, 0)
-            if found is None and not complete and pairs < MOST_PAIRS:
+            if found is None and settled and not complete and pairs < MOST_PAIRS:
                 pairs *= 4
                 continue
-            for turn in range(1, ROUNDS_OF_IMPROVEMENT if aim == "improve" and not complete else 0):
-                if found is None or all(board.holding(want) == holding for want, holding in found.items()):
-                    break
-                with board.trying(found):
-                    better = self._solve(wants, undecided, aim, given or {}, pairs, turn)[0]
-                if better in (None, found):
-                    break
-                found = better
+            if found is not None and aim == "improve" and not complete:
+                found = self._improve_further(wants, found, pairs)
             self.proven &= (settled and complete) or (found is not None and aim.startswith("fit"))
             return found
         self.proven = False
         return None
+
+    def _improve_further(self, wants: Sequence[Want], found: Arrangement, pairs: int) -> Arrangement:
+        """Offer other bins, for as long as the rules gain by it."""
+        board, before = self.board, self.board.violations()
+        for turn in range(1, ROUNDS_OF_IMPROVEMENT):
+            with board.trying(found):
+                if (now := board.violations()) >= before or not any(now):
+                    break
+                found, before = self._solve(wants, (), "improve", {}, pairs, turn)[0] or found, now
+        return found
 
     def _solve(
         self, wants: Sequence[Want], undecided: Collection[Want], aim: Aim, given: Arrangement, pairs: int, turn: int
@@ -66,12 +72,14 @@ class Search:
             unmended = board.broken()
             had = {want: self._incumbent(want) for want in now}
             bins = bins_for(board, wants, had, now, short, pairs, turn)
-            self._pairs_left -= max(sum(map(len, bins.offered.values())), 300)
+            offered = sum(map(len, bins.offered.values()))
             model = Model(board, bins, had, now, undecided, self.running)
             if aim in ("fit", "improve"):
                 model.program.require(model.constraints, most=broken - (unmended - model.unmended))
             objectives = {"mend": [model.constraints], "improve": [model.constraints, *model.objectives()]}
-            values, settled = model.program.minimise(objectives.get(aim, []))
+            within = SPARE_POWER_WITHIN if aim == "improve" and offered > PAIRS_FOR_EXACT_SPARE_POWER else 0
+            values, settled = model.program.minimise(objectives.get(aim, []), within)
+            self._work_left -= max(offered, 300) + model.program.iterations
             if values is None:
                 return None, settled, bins.complete
             model.put_on_board(values)

@@ -192,12 +192,13 @@ class Serving:
         for mix in board.mixes:
             if mix.binding and mix.at_most:
                 reach = reach | np.isin(mix.item_of, mix.item_of[reach & (mix.item_of >= 0)])
-        candidates = [
-            other for other in self.tally.groups if any(reach[position[node]] for node in board.holding(other))
-        ]
+
+        def near(other: Want) -> bool:
+            return any(reach[position[node]] for node in board.holding(other))
+
         victims: list[Want] | None = []
         if not board.mixes or fit_without([]) is None:
-            victims = victims_for(self.tally, want, candidates, lambda some: fit_without(some) is not None)
+            victims = victims_for(tally, want, near, lambda some: fit_without(some) is not None)
         if victims is None or (found := fit_without(victims)) is None:
             return None
         more = self._required(want, found[want]) - tally.groups.get(want, Counter())
