@@ -120,8 +120,8 @@ def occupied(case: Case) -> tuple[Specs, dict[str, list[int]]]:
 def with_rules(case: Case, held: dict[str, list[int]]) -> tuple[Specs, int]:
     """The new groups and the rules, and a bound on the rules' total violation.
 
-    The MIN goal asks each item for more groups than the MAX rule allows in some, and than the replicas can supply.
-    The bound relaxes only which replica goes where: an item gains at most one group for each replica that fits in it.
+    In every fourth item the MIN goal asks for more groups than the MAX rule allows. The bound forgets which replica
+    is whose: each takes at most one from the violation, in an item that has room for it and is under both limits.
     """
     dice, share = random.Random(3), 8 // (case.per_replica or 8)
     largest = case.nodes // case.groups * (8 if case.tight else 5) // 10

@@ -180,6 +180,8 @@ import sys
 from tests.support.placement_sites import *
 site = topology(node("n[0-3]")) | {"Allocation/x": allocation("x", 4), "Allocation/y": allocation("y", 0)}
 made = after(site | groups(a=placed(2, tenant="y"), b=placed(3, 1), c=placed(9)), groups(d=placed(2, tenant="x")))
+site |= groups(a=placed(3, tenant="y"), b=placed(tenant="y"))
+assert len(after(site, groups(c=placed(tenant="x"), d=placed(tenant="x"))).moves) == 3
 print(*sorted(seats_of(made.groups)), "highspy" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -155,6 +155,12 @@ def test_a_guarantee_keeps_its_power_against_a_borrower_that_arrives_with_it():
     assert made.groups["b"].status == "active"
 
 
+def test_a_waiting_guarantee_reclaims_from_a_tenant_that_borrows_in_the_same_plan():
+    site = FOUR | quotas(x=1, y=1) | groups(old=placed(tenant="y"))
+    made = after(site, groups(mine=named({"n0": [0]}, tenant="x"), extra=placed(tenant="y")))
+    assert made.groups["mine"].status == "active" and victims(made) == {"old"}
+
+
 def test_a_victim_that_fits_elsewhere_is_placed_there():
     site = topology(node("n0"), node("n1", rack="b"), b=2000) | quotas(x=2, y=0)
     made = after(site | groups(old=placed(tenant="y")), groups(new=placed(tenant="x", selector={"rack": "a"})))

@@ -84,16 +84,17 @@ def _learn(situation: Situation, seating: Seating, power: Power, lessons: Lesson
 def _rival(situation: Situation, seating: Seating, power: Power, number: int, under: Mask) -> str | None:
     """Power is given by priority and GPUs by guarantee, so a group that was served later may have taken this one's."""
     claims, position = power.claims, situation.devices.layout.position
-    name = claims.groups[number].name
+    name, strict = claims.groups[number].name, claims.groups[number].spec.strict
     if name not in seating.served:
         return None
-    # A placement's floor was allowed for. Members keep their place in the power step's order, but for a reclaim.
+    # A placement's floor was allowed for, though not always beside a strict request.
+    # Members keep their place in the power step's order, but for a reclaim.
     ahead = {
         group.name
         for at, group in enumerate(claims.groups[:number])
         if at not in power.verdicts
         and (
-            (claims.request[claims.of(at)] > claims.floor[claims.of(at)]).any()
+            strict or (claims.request[claims.of(at)] > claims.floor[claims.of(at)]).any()
             if group.spec.placement
             else name in seating.reclaimers
         )

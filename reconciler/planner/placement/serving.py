@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -52,14 +52,24 @@ class Serving:
                 board.unshelter(want)
                 self.fitting.loose.pop(want, None)
             if sheltered:
-                pending, self.waiting = list(self.waiting), {}
-                self._settle(pending)
+                self._settle(self._recall(lambda want: want not in self.preempted))
+
+    def _recall(self, chosen: Callable[[Want], bool]) -> list[Want]:
+        recalled = list(filter(chosen, self.waiting))
+        for want in recalled:
+            del self.waiting[want]
+        return recalled
 
     def _settle(self, pending: list[Want]) -> None:
         board = self.board
         self._mend(pending)
+        recalled: set[Want] = set()
         while pending:
             pending = self._serve_until_reclaim(pending)
+            if not pending:
+                # A tenant that was within its guarantee when these were tried may have borrowed since.
+                pending = self._recall(lambda want: want not in recalled and self.tally.within_guarantee(want))
+                recalled.update(pending)
         if self.fitting.loose and (board.mixes or self._moved()):
             board.arrange(self.search.rearrange(list(self.fitting.loose), (), "improve") or {})
 
