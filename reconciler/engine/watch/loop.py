@@ -143,7 +143,7 @@ class Watcher:
             return
         if site := self._choice.candidate(ledger) or self._choice.stored(ledger) or self._choice.offer.site:
             self._next_sweep = monotonic() + self._interval
-            self._sweep.start(site, ledger)
+            self._sweep.start(site, ledger, spread=self.view.plan is not None)
             self._sweeping = asyncio.create_task(self._wait_for_sweep(jobs=bool(ledger.jobs)))
             self._sweeping.add_done_callback(lambda _: self._wake.set())
 

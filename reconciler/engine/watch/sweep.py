@@ -2,15 +2,22 @@
 
 import asyncio
 from collections.abc import Awaitable, Collection, Mapping
+from time import monotonic
 from typing import Self
 
 import numpy as np
 
+from reconciler.engine.control import clock
 from reconciler.engine.fleet import Fleet
+from reconciler.engine.meters import MeterMemory
 from reconciler.model.layout import UNKNOWN, Mask
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading, NodeReading, Observed
 from reconciler.model.site import Node, Site
+
+# Asked all at once, a large fleet's answers fill the processor, and a commit would queue behind them.
+NODES_A_SECOND = 250
+LONGEST_SPREAD = 15
 
 
 class Sweep:
@@ -23,6 +30,8 @@ class Sweep:
         self._failed: dict[str, tuple[Node, NodeReading]] = {}
         self._meters: dict[str, MeterReading] = {}
         self._last_meters: dict[str, MeterReading] = {}
+        self._memory = MeterMemory()
+        self._next_turn = 0.0
         fleet.before_write = self._give_way
 
     async def __aenter__(self) -> Self:
@@ -34,11 +43,16 @@ class Sweep:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def start(self, site: Site, ledger: Ledger, *, meters: bool = True) -> None:
+    def start(self, site: Site, ledger: Ledger, *, meters: bool = True, spread: bool = False) -> None:
         """Ask every real node and meter that is not still being asked."""
         read, self._awaited = self._fleet.reader(site, ledger), []
+        spacing = min(1 / NODES_A_SECOND, LONGEST_SPREAD / max(len(site.nodes), 1))
 
         async def node(name: str) -> None:
+            if spread:
+                now = monotonic()
+                self._next_turn = max(self._next_turn + spacing, now)
+                await asyncio.sleep(self._next_turn - now)
             self._ready[name] = site.nodes[name], await read(name)
 
         async def meter(element: str) -> None:
@@ -63,7 +77,7 @@ class Sweep:
 
     def forget_meters(self) -> None:
         """A reading from before a limit changed is no evidence against the new limit."""
-        self._last_meters, self._meters = {}, {}
+        self._meters = {}
 
     async def take(self, site: Site, ledger: Ledger, *, check: bool = True) -> Observed:
         """What has come in. `check`: the reads were made without the lock, so confirm any that the ledger does not."""
@@ -86,16 +100,14 @@ class Sweep:
         still_failing = {name: reading for name, (_, reading) in self._failed.items() if name in unread}
 
         fresh, self._meters = self._meters, {}
-        meters = {
-            name: found._replace(previous=self._last_meters.get(name, MeterReading(None)).watts)
-            for name, found in fresh.items()
-        }
+        meters = self._memory.paired(site, ledger, fresh, clock())
         self._last_meters |= fresh
         return Observed(still_failing | readings, meters=meters)
 
     async def glance(self, site: Site, ledger: Ledger) -> Observed:
-        """For a pass between sweeps: only the nodes that the ledger knows nothing of."""
-        return Observed(await self._read(site, ledger, self._strangers(site, ledger)))
+        """For a pass between sweeps: only the nodes that the ledger knows nothing of, or is known to be wrong about."""
+        ready = {name: reading for name, (node, reading) in self._ready.items() if site.nodes.get(name) == node}
+        return Observed(await self._read(site, ledger, self._strangers(site, ledger) | drifted(ready, ledger)))
 
     async def _read(self, site: Site, ledger: Ledger, nodes: Collection[str]) -> dict[str, NodeReading]:
         self._give_way(nodes)
