@@ -1,0 +1,105 @@
+"""What `watch` tells the outside: the listener, its log and webhooks."""
+
+import hmac
+import json
+import socket
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+from tests.support.watching import STOLEN, URGENT, USUAL, curtailment, hall
+
+SECRET = {"RECONCILER_WEBHOOK_SECRET": "a shared secret"}
+
+
+@contextmanager
+def receiver():
+    """Gives its URL, and the signature and body of each delivery. It fails the first try of all."""
+    tries = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(204 if tries else 500)
+            self.end_headers()
+            tries.append((self.headers["X-Reconciler-Signature"], body))
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/hook", tries
+        server.shutdown()
+
+
+def test_the_listener_is_on_loopback_and_only_answers_questions(tmp_path):
+    with hall(tmp_path) as site:
+        watcher = site.watch()
+        address = urlsplit(watcher.says("listening")["url"])
+        assert address.hostname == "127.0.0.1"
+        assert watcher.health() | {"lastPass": 0} == {
+            "healthy": True,
+            "lastPass": 0,
+            "configOk": True,
+            "compliant": True,
+        }
+        assert (watcher.status()["caps"], watcher.status()["revision"]) == (USUAL, site.first)
+        assert 'reconciler_group_granted_watts{group="batch"} 2800.0' in watcher.request("/metrics")[1]
+
+        site.run("pause", "--reason", "<script>alert(1)</script>")
+        watcher.until(lambda: "paused" in watcher.shows())
+        page = watcher.request("/")[1]
+        assert "&lt;script&gt;alert(1)" in page and "<script" not in page and "Test Author" in page
+
+        for path in ("/", "/healthz", "/health", "/metrics", "/status", "/status.json"):
+            answers = [watcher.request(path, method)[0] for method in ("GET", "HEAD", "POST", "PUT", "DELETE")]
+            assert answers == [200, 200, 405, 405, 405]
+        assert watcher.request("/resume")[0] == 404
+        hosts = {"localhost:1": 200, "[::1]": 200, "rebound.example.com": 403, "a:b:c": 403}
+        assert {host: watcher.request("/status", Host=host)[0] for host in hosts} == hosts
+        with socket.create_connection((address.hostname, address.port)) as connection:
+            connection.sendall(b"GET / HTTP/1.1\r\nnot a header\r\n\r\n")
+            assert b" 400 " in connection.recv(100)
+
+        taken = site.run("watch", "--listen", address.netloc)
+        assert (taken.code, taken.said()) == (1, {"listen"})
+        assert all(event.keys() >= {"time", "level", "event", "message"} for event in watcher.events())
+
+
+def test_webhooks_are_signed_and_a_dead_receiver_holds_up_nothing(tmp_path):
+    def told(event, **fields):
+        def found():
+            events = [found for _, body in tries[1:] for found in json.loads(body)["events"]]
+            return [found for found in events if found.items() >= {"event": event, **fields}.items()]
+
+        return watcher.until(found)[0]
+
+    def tenant(name, guaranteed):
+        group = {"tenant": name, "placement": {"flavor": "h100", "replicas": 1}, "policyBundle": "flex"}
+        allocation = {"group": name, "resources": {"nvidia.com/gpu": {"h100": guaranteed}}}
+        return {f"Allocation/{name}": allocation, f"ResourceGroup/{name}": group}
+
+    with hall(tmp_path) as site, receiver() as (url, tries), socket.create_server(("127.0.0.1", 0)) as silent:
+        dead = f"http://127.0.0.1:{silent.getsockname()[1]}/token"
+        watcher = site.watch("--webhook", dead, "--webhook", url, env=SECRET)
+        stealing = site.commit(tenant("guest", 0))
+        site.reaches(STOLEN)
+        watcher.applied(site.commit(tenant("guest", 0), tenant("owner", 2)))
+        watcher.applied(site.commit())
+        watcher.applied(site.commit(curtailment(1700), URGENT))
+        site.run("limit", "rack", "1kW", "--for", "1h", "--reason", "a fault")
+        told("compliance", compliant=False, budgets=["rack"])
+        site.run("limit", "rack", "--clear")
+
+        told("compliance", compliant=True, budgets=[])
+        assert told("steal", group="batch")["watts"] == -1000
+        assert told("giveback", group="batch")["nodes"] == "n[1-2]"
+        assert "owner" in told("preemption", group="guest")["reason"]
+        assert "rack" in told("rejection", group="urgent")["reason"]
+        assert tries[0] == tries[1] and json.loads(tries[0][1])["revision"] == stealing
+        for signature, body in tries:
+            assert signature == "sha256=" + hmac.new(b"a shared secret", body, "sha256").hexdigest()
+        watcher.stop()
+        assert "token" not in site.logs() and "shared secret" not in site.logs()
