@@ -20,8 +20,8 @@ from reconciler.drivers.simulator.trace import read_trace
 from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.bundle import PROFILES
 
-_FAULT = re.compile(r"(.+)=([a-z-]+)(?::([0-9]{1,9}))?(?:@([0-9]{1,9}(?:\.[0-9]+)?))?")
-_FAULT_FORM = "NODES=KIND[:COUNT][@VALUE]"
+_FAULT = re.compile(r"(?:(.+)=)?([a-z-]+)(?::([0-9]{1,9}))?(?:@([0-9]{1,9}(?:\.[0-9]+)?))?")
+_FAULT_FORM = "[NODES=]KIND[:COUNT][@VALUE]"
 
 
 @click.group()
@@ -105,7 +105,7 @@ def _inject(simulator: Simulator, fault: str) -> None:
         raise refusal("usage", f"--fault is {fault!r}; expected {_FAULT_FORM}, such as node[001-004]=busy:3")
     names, kind, count, value = match.groups()
     try:
-        for bmc in chosen(simulator.bmcs, names):
+        for bmc in chosen(simulator.bmcs, names or "*"):
             bmc.inject(kind, int(count) if count else None, float(value) if value else None)
     except ValueError as problem:
         raise refusal("usage", f"--fault {fault!r}: {problem}") from None

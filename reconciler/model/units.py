@@ -61,7 +61,7 @@ def parse_watts(value: object) -> float:
 def _parse_watts(text: str) -> float:
     allowed = "expected a number of watts, or a power such as 700W, 30kW or 4.5 MW"
     number, unit = _split(text, allowed)
-    if unit in ("mW", "mw"):
+    if unit == "mW":
         raise ValueError(f"{unit} is ambiguous: write MW for megawatts, or W")
     if unit.lower() not in _WATTS:
         raise ValueError(allowed)

@@ -83,7 +83,7 @@ def _obstacles(situation: Situation, power: Power, under: Mask) -> Iterator[str]
     for why, slots in {
         "cannot be read": devices.unread,
         "a write failed": devices.stuck,
-        "a raise is unconfirmed": (devices.table.unconfirmed != UNKNOWN) & ~devices.fixed,
+        "a write is unconfirmed": (devices.table.unconfirmed != UNKNOWN) & ~devices.fixed,
         "cannot be capped with its driver": devices.inventory.uncappable,
         "CPUs at their floor": layout.is_cpu & ~devices.fixed & (grants.caps > devices.minimum),
     }.items():
@@ -111,7 +111,7 @@ def notices(situation: Situation) -> Iterator[Diagnostic]:
 def unconfirmed_raises(situation: Situation, caps: Ints) -> Iterator[Diagnostic]:
     layout = situation.devices.layout
     if len(nodes := np.unique(layout.node_of[situation.devices.table.unconfirmed > caps])):
-        message = "a raise that was never confirmed may still land, and counts in the budgets until it is too old to"
+        message = "a write that was never confirmed may still land, and counts in the budgets until it is too old to"
         yield warning("unconfirmed", f"{fold(layout.nodes[node] for node in nodes.tolist())}: {message}")
 
 
