@@ -142,7 +142,9 @@ class Hall:
         again = self.run("plan")
         assert (again.code, again.report["actions"], again.report["changes"]) == (done.code, [], [])
         for name, planned in again.report["groups"].items():
-            assert planned | {"measuredWatts": 0} == done.report["groups"][name] | {"measuredWatts": 0}
+            # A rejection says by how much it missed, which moves with the grants.
+            reached, moving = done.report["groups"][name], {"measuredWatts": 0, "reason": ""}
+            assert planned | moving == reached | moving, (planned, reached)
         assert not again.said() & {"unconfirmed", "unreachable", "write-failed"}
         assert done.report["compliant"] == all(load <= limit for _, load, limit in self.budgets())
 
