@@ -65,11 +65,11 @@ class Search:
     ) -> tuple[Arrangement | None, bool, bool]:
         board = self.board
         now = {want: dict(board.holding(want)) for want in sorted(wants, key=lambda want: not want.resource)}
-        broken, short = board.broken(), shortfall(board)
+        broken, short, spare = board.broken(), shortfall(board), list(board.room.spare)
         with board.trying({want: {} for want in wants} | dict(given)):
             if any(mix.binding and mix.at_most and (mix.violations() > mix.allowed).any() for mix in board.mixes):
                 return None, True, True
-            unmended = board.broken()
+            unmended, least = board.broken(), [min(*pair, 0) for pair in zip(spare, board.room.spare, strict=True)]
             had = {want: self._incumbent(want) for want in now}
             bins = bins_for(board, wants, had, now, short, pairs, turn)
             offered = sum(map(len, bins.offered.values()))
@@ -83,7 +83,9 @@ class Search:
             if values is None:
                 return None, settled, bins.complete
             model.put_on_board(values)
-            if not self._sound(wants, undecided) or (aim != "fit anyhow" and board.broken() > broken):
+            # The model charges every slice of a group as it does the first, which may share a GPU that is awake.
+            overdrawn = any(left < limit for left, limit in zip(board.room.spare, least, strict=True))
+            if overdrawn or not self._sound(wants, undecided) or (aim != "fit anyhow" and board.broken() > broken):
                 return None, False, True
             return {want: dict(board.holding(want)) for want in (*wants, *given)}, settled, bins.complete
 
