@@ -148,18 +148,17 @@ def _config(urls: dict[str, str], watts: int) -> str:
 def measure(bench: Bench, rounds: int) -> dict[str, Run]:
     """The fastest of each kind. The kinds take turns, so that a busy spell of the machine falls on all alike."""
     bench.apply(700, "--adopt")
-    runs: dict[str, list[Run]] = {"bare aiohttp client": [], "apply, lowering": [], "apply, raising": []}
-    bare, lowering, raising = runs.values()
+    kinds = ["bare aiohttp client", "apply, lowering", "apply, raising", "apply, 5% hung", "apply, 5% hung on writes"]
+    runs: dict[str, list[Run]] = {kind: [] for kind in kinds}
+    bare, lowering, raising, hung, hung_on_writes = runs.values()
     for _ in range(rounds):
         lowering.append(bench.apply(500))
+        hung.append(bench.apply(400, fault="hung"))
+        hung_on_writes.append(bench.apply(300, fault="hung-write"))
         # The bare client's turn comes here so that `settle`, a wait asked for on purpose, has passed before the raise.
         bare.append(bench.bare(600))
-        bare.append(bench.bare(500))
         raising.append(bench.apply(700))
-    return {name: min(found) for name, found in runs.items()} | {
-        "apply, 5% hung": bench.apply(500, fault="hung"),
-        "apply, 5% hung on writes": bench.apply(400, fault="hung-write"),
-    }
+    return {name: min(found) for name, found in runs.items()}
 
 
 def report(runs: dict[str, Run], nodes: int) -> bool:
