@@ -51,12 +51,12 @@ async def serve(count: int) -> None:
                 times.clear()
 
 
-def wait_until(condition: Callable[[], object]) -> None:
+def wait_until(condition: Callable[[], object], every: float = 0.05) -> None:
     deadline = time.monotonic() + 300
     while not condition():
         if time.monotonic() > deadline:
             sys.exit("the watcher has made no progress for five minutes")
-        time.sleep(0.05)
+        time.sleep(every)
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Watcher:
 
     def wait_for_passes(self, count: int) -> None:
         goal = self.metric("passes_total") + count
-        wait_until(lambda: time.sleep(0.2) or self.metric("passes_total") >= goal)
+        wait_until(lambda: self.metric("passes_total") >= goal, every=0.25)
 
     def megabytes(self) -> float:
         return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
