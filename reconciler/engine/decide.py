@@ -47,7 +47,8 @@ class Declined(Refusal):
 
 def check_ledger(site: Site, ledger: Ledger, intent: Intent) -> None:
     """Refuse, before any device is contacted, a pass that would write."""
-    if intent.adopt and not ledger.empty:
+    # An adoption that was cut short has left grants but no documents, and may be run again.
+    if intent.adopt and ledger.documents:
         raise refusal("not-empty", "--adopt starts a ledger, and this one is not empty; apply without it")
     if ledger.empty and site.has_real_drivers and not intent.adopt:
         raise refusal(

@@ -2,18 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from reconciler.engine.control import Stop, clock
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.journal import WRITE_LIFETIME, Journal
+from reconciler.engine.journal import Journal, kept_on_record
 from reconciler.engine.ramp import Ramp
+from reconciler.engine.sending import Sending
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Observed, WriteResult
+from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
 from reconciler.state.protocol import Store
 
@@ -30,32 +31,55 @@ class Execution:
     stop: Stop
     replan: Replan
     ramp: Ramp | None = None
+    _lowering: list[Sending] = field(default_factory=list)
 
     async def run(self) -> bool:
         """Whether it came to the end."""
         try:
-            return await self._rounds()
+            ended = await self._rounds()
+            while self._lowering:
+                await self._hear_stragglers()
+                ended = ended and await self._rounds()
+            return ended
         except asyncio.CancelledError:
             # Whoever gives up on the writes in flight is still owed a record of the rest.
             if not self.stop.at_once or not (task := asyncio.current_task()):
                 raise
             task.uncancel()
             return False
+        finally:
+            for sending in self._lowering:
+                await sending.abandon()
+            self.journal.late.clear()
 
     async def _rounds(self) -> bool:
         """Each round but the last fixes a chip or frees one, so there is an end."""
         journal = self.journal
         while True:
-            failures, held_back = journal.failures, np.count_nonzero(journal.unconfirmed != UNKNOWN)
+            setbacks, held_back = self._setbacks(), np.count_nonzero(journal.unconfirmed != UNKNOWN)
             await self._lower()
-            if journal.failures == failures:
+            if self._setbacks() == setbacks:
                 await self._raise()
+            smooth = self._setbacks() == setbacks
             if self.stop.at_once or (self.stop.asked.is_set() and len(self._differing(1))):
-                return not len(self._differing(1)) and not len(self._differing(-1)) and journal.failures == failures
-            if journal.failures == failures and np.count_nonzero(journal.unconfirmed != UNKNOWN) >= held_back:
+                return smooth and not len(self._differing(1)) and not len(self._differing(-1))
+            if smooth and np.count_nonzero(journal.unconfirmed != UNKNOWN) >= held_back:
                 return True
-            self._check_lock()
-            self.plan = self.replan(journal.ledger(), journal.observed())
+            self._plan_again()
+
+    def _setbacks(self) -> int:
+        return self.journal.failures + len(self.journal.late)
+
+    def _plan_again(self) -> None:
+        self._check_lock()
+        self.plan = self.replan(self.journal.ledger(), self.journal.observed())
+
+    async def _hear_stragglers(self) -> None:
+        for sending in self._lowering:
+            await sending.finish()
+        self._lowering.clear()
+        self.journal.late.clear()
+        self._plan_again()
 
     def may_write(self) -> bool:
         return not self.stop.at_once and self.store.holds_lock()
@@ -68,26 +92,19 @@ class Execution:
         if not self.store.holds_lock():
             raise refusal("lock-lost", f"the lock on {self.store.location} was lost, so this pass stopped writing")
 
-    async def _send(self, slots: Ints, caps: Ints, *, raising: bool) -> None:
-        journal = self.journal
-        writes = journal.writes_for(slots, caps)
-        label = "Raising" if raising else "Lowering"
-        try:
-            results = await self.fleet.write(journal.site, self.plan.ledger, writes, self.may_write, label)
-        except asyncio.CancelledError:
-            unheard = [WriteResult(write, "unconfirmed", detail="the answer was not waited for") for write in writes]
-            journal.record(unheard, clock(), raising=raising)
-            raise
-        if not self.may_write():
-            # What was never sent did not fail, and says nothing of its device.
-            journal.forget([result.write for result in results if result.outcome == "refused"], raising=raising)
-            results = [result for result in results if result.outcome != "refused"]
-        journal.record(results, clock(), raising=raising)
-        self._check_lock()
+    def _send(self, slots: Ints, caps: Ints, *, raising: bool) -> Sending:
+        writes = self.journal.writes_for(slots, caps)
+        return Sending(self.fleet, self.journal, self.plan.ledger, writes, self.may_write, raising=raising)
 
     async def _lower(self) -> None:
+        """A node that hangs must not hold up the cuts that make up for it, nor the raises that do not need it."""
         if len(slots := self._differing(-1)):
-            await self._send(slots, self.plan.caps, raising=False)
+            self._lowering.append(sending := self._send(slots, self.plan.caps, raising=False))
+            if await sending.finish_but_for_stragglers():
+                self._lowering.remove(sending)
+            else:
+                self.journal.late |= sending.awaited
+            self._check_lock()
 
     async def _raise(self) -> None:
         journal, slots, caps = self.journal, self._differing(1), self.plan.caps
@@ -97,16 +114,15 @@ class Execution:
             slots, caps = self.ramp.pace(self.plan, slots, journal.confirmed)
         if not len(slots) or self.stop.asked.is_set():
             return
+
+        def renew() -> None:
+            journal.renew(slots, clock())
+            self.store.commit(journal.ledger())
+
         journal.expect(slots, caps, clock())
         self.store.commit(journal.ledger())
-        sending = asyncio.ensure_future(self._send(slots, caps, raising=True))
         try:
-            # On a large or slow fleet a raise may be sent long after it was recorded, and must not expire meanwhile.
-            while not (await asyncio.wait([sending], timeout=WRITE_LIFETIME / 4))[0]:
-                journal.renew(slots, clock())
-                self.store.commit(journal.ledger())
-            await sending
+            await kept_on_record(self._send(slots, caps, raising=True).finish(), renew)
         finally:
-            sending.cancel()
-            await asyncio.wait([sending])
             journal.renew(slots, clock())
+        self._check_lock()

@@ -90,19 +90,29 @@ class Fleet:
         return dict(zip(metered, await asyncio.gather(*(self.read_meter(site, name) for name in metered)), strict=True))
 
     async def write(
-        self, site: Site, ledger: Ledger, writes: Iterable[Write], may_write: Callable[[], bool], label: str
+        self,
+        site: Site,
+        ledger: Ledger,
+        writes: Iterable[Write],
+        may_write: Callable[[], bool],
+        label: str,
+        heard: list[WriteResult] | None = None,
     ) -> list[WriteResult]:
+        """Each node's results join `heard` as soon as that node is done."""
+        results = [] if heard is None else heard
         simulated: list[Write] = []
         by_node: dict[str, list[Write]] = defaultdict(list)
         for write in writes:
             (simulated if write.chip.node in site.simulated else by_node[write.chip.node]).append(write)
         self.before_write(by_node)
-        results = self._write_simulated(site, simulated, may_write) if simulated else []
+        results += self._write_simulated(site, simulated, may_write) if simulated else []
 
-        def send(name: str) -> Awaitable[list[WriteResult]]:
-            return self.driver(site.nodes[name]).write(site.nodes[name], by_node[name], may_write, _hint(ledger, name))
+        async def send(name: str) -> None:
+            node = site.nodes[name]
+            results.extend(await self.driver(node).write(node, by_node[name], may_write, _hint(ledger, name)))
 
-        return results + [result for found in await self._all(label, list(by_node), send) for result in found]
+        await self._all(label, list(by_node), send)
+        return results
 
     def _write_simulated(self, site: Site, writes: Sequence[Write], may_write: Callable[[], bool]) -> list[WriteResult]:
         if not may_write():

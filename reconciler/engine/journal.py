@@ -4,9 +4,11 @@ The grants and admissions stay as they were until the pass ends. So planning aga
 failed, and a pass that is killed leaves nothing half admitted.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from reconciler.model.observed import Chip, NodeReading, Observed, Write, WriteR
 from reconciler.model.plan import NodeResult, Plan
 from reconciler.model.site import Node
 from reconciler.planner.devices import milliseconds
+
+T = TypeVar("T")
 
 WRITE_LIFETIME = 120
 """Seconds for which a write to a real device may still land. A BMC waits up to 60 s for its GPU."""
@@ -42,6 +46,8 @@ class Journal:
         self.lowered_at = ledger.lowered_at
         self.results: dict[str, NodeResult] = {}
         self.writes = self.failures = 0
+        self.late: set[str] = set()
+        """Nodes that are still being lowered while the pass goes on around them."""
 
     @property
     def confirmed(self) -> Ints:
@@ -65,7 +71,14 @@ class Journal:
         return replace(ledger, caps=table, lowered_at=self.lowered_at)
 
     def observed(self) -> Observed:
-        return Observed(dict(self._nodes), dict(self._stuck), self._meters)
+        layout = self._layout
+        waited_for = {
+            Chip(node, cpu, number): "it has not answered yet"
+            for node in self.late
+            for cpu, slots in ((False, layout.gpu_slots(node)), (True, layout.cpu_slots(node)))
+            for number in range(len(slots))
+        }
+        return Observed(dict(self._nodes), waited_for | self._stuck, self._meters)
 
     def writes_for(self, slots: Ints, caps: Ints) -> list[Write]:
         layout = self._layout
@@ -86,7 +99,7 @@ class Journal:
 
     def renew(self, slots: Ints, now: datetime) -> None:
         nodes, node_of = np.unique(self._layout.node_of[slots], return_inverse=True)
-        lifetimes = [_lifetime(self.site.nodes[self._layout.nodes[node]]) for node in nodes.tolist()]
+        lifetimes = [lifetime(self.site.nodes[self._layout.nodes[node]]) for node in nodes.tolist()]
         lands_by = milliseconds(now) + np.array(lifetimes, dtype=np.int64)[node_of] * 1000
         pending = self._table.unconfirmed[slots] != UNKNOWN
         self._table.lands_by[slots] = np.where(pending, np.maximum(self._table.lands_by[slots], lands_by), UNKNOWN)
@@ -146,7 +159,19 @@ class Journal:
         return self.lowered_at and self.lowered_at + timedelta(seconds=self.site.settings.settle)
 
 
-def _lifetime(node: Node) -> int:
+async def kept_on_record(writing: Awaitable[T], renew: Callable[[], None]) -> T:
+    """On a large or slow fleet a raise may be sent long after it was recorded, and must not expire meanwhile."""
+    task = asyncio.ensure_future(writing)
+    try:
+        while not (await asyncio.wait([task], timeout=WRITE_LIFETIME / 4))[0]:
+            renew()
+        return task.result()
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+def lifetime(node: Node) -> int:
     if not node.real:
         return 0
     patience = (

@@ -44,6 +44,9 @@ class Engine:
     stop: Stop
     ramp: Ramp | None = None
 
+    def may_write(self) -> bool:
+        return not self.stop.at_once and self.store.holds_lock()
+
     async def apply(self, site: Site, intent: Intent, ledger: Ledger | None = None) -> Done:
         """Read every device, then run a pass. `ledger` is the stored one with an edit that this pass is to record."""
         ledger = ledger or self.store.load()

@@ -1,6 +1,5 @@
 """Return nodes to their default caps, if every budget above them can bear it."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +7,9 @@ from datetime import datetime
 
 import numpy as np
 
-from reconciler.config.load import load_stored
+from reconciler.config.load import load_applied
 from reconciler.engine.control import clock, whoami
-from reconciler.engine.journal import WRITE_LIFETIME, Journal
+from reconciler.engine.journal import Journal, kept_on_record
 from reconciler.engine.passes import Engine
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info, refusal, warning
 from reconciler.model.documents.device import Chips
@@ -46,7 +45,7 @@ def site_with(nodes: Collection[str], site: Site, ledger: Ledger) -> Site:
     """The config, or for a node that has left it, the one last applied: only that still says how to reach the node."""
     if not (removed := set(nodes) - site.nodes.keys()):
         return site
-    stored = replace(load_stored(ledger.documents), revision=ledger.revision) if ledger.documents else site
+    stored = load_applied(ledger) if ledger.documents else site
     if unknown := removed - stored.nodes.keys():
         close = f" (did you mean {name}?)" if (name := nearest(min(unknown), site.nodes)) else ""
         raise refusal("unknown-node", f"{fold(unknown)} is in neither the config nor the one last applied{close}")
@@ -127,16 +126,16 @@ async def _send(engine: Engine, reset: Reset, journal: Journal) -> list[WriteRes
         write._replace(watts=None, reset=True, profiles=0 if clear else None)
         for write, clear in zip(journal.writes_for(slots, reset.highest), ours, strict=True)
     ]
-    sending = asyncio.ensure_future(
-        engine.fleet.write(site, journal.ledger(), writes, lambda: not stop.at_once and store.holds_lock(), "Resetting")
-    )
+
+    def renew() -> None:
+        journal.renew(rising, clock())
+        store.commit(_kept(reset.ledger, journal))
+
     try:
-        while not (await asyncio.wait([sending], timeout=WRITE_LIFETIME / 4))[0]:
-            journal.renew(rising, clock())
-            store.commit(_kept(reset.ledger, journal))
-        return await sending
+        return await kept_on_record(
+            engine.fleet.write(site, journal.ledger(), writes, engine.may_write, "Resetting"), renew
+        )
     finally:
-        sending.cancel()
         journal.renew(rising, clock())
 
 

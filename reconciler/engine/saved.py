@@ -27,18 +27,22 @@ class SavedPlan(BaseModel):
     groups: dict[str, tuple[str, dict[str, tuple[int, ...]]]]
     written: list[str]
     """The nodes that it has actions for."""
+    ids: dict[str, tuple[str, ...]]
+    """Which chip is which, on the nodes whose caps are not all alike."""
 
 
 def outcome_of(plan: Plan, *, adopt: bool, rebalance: bool) -> SavedPlan:
     layout = plan.site.layout
     cpus = layout.by_node(plan.caps, cpus=True)
+    gpus = layout.by_node(plan.caps)
     return SavedPlan.model_construct(
         adopt=adopt,
         rebalance=rebalance,
         documents={key: blake2b(text.encode(), digest_size=8).hexdigest() for key, text in plan.site.documents.items()},
-        caps={node: caps + cpus.get(node, []) for node, caps in layout.by_node(plan.caps).items()},
+        caps={node: caps + cpus.get(node, []) for node, caps in gpus.items()},
         groups={name: (group.status, group.gpus) for name, group in plan.groups.items()},
         written=sorted({action.node for action in plan.actions}),
+        ids={node: found.ids for node, found in plan.ledger.hardware.items() if len(set(gpus[node])) > 1},
     )
 
 
@@ -74,6 +78,8 @@ def _differences(saved: SavedPlan, fresh: SavedPlan) -> Iterator[str]:
         if saved.caps[node] != fresh.caps[node]:
             by_caps.setdefault((_caps(saved.caps[node]), _caps(fresh.caps[node])), []).append(node)
     yield from sorted(f"{fold(nodes)} would end at {now}, not {then}" for (then, now), nodes in by_caps.items())
+    if renumbered := [node for node in saved.ids.keys() & fresh.ids.keys() if _renumbered(saved, fresh, node)]:
+        yield f"the GPUs of {fold(renumbered)} have been renumbered, so others would get the caps planned"
     for name in sorted(saved.groups.keys() & fresh.groups.keys()):
         (then, held), (now, holds) = saved.groups[name], fresh.groups[name]
         if then != now:
@@ -84,6 +90,11 @@ def _differences(saved: SavedPlan, fresh: SavedPlan) -> Iterator[str]:
         node for node in set(fresh.written) - set(saved.written) if saved.caps.get(node) == fresh.caps[node]
     }:
         yield f"the caps of {fold(unplanned)} have moved, and would be written though the plan left them alone"
+
+
+def _renumbered(saved: SavedPlan, fresh: SavedPlan, node: str) -> bool:
+    then, now = (dict(zip(plan.ids[node], plan.caps[node], strict=False)) for plan in (saved, fresh))
+    return saved.caps[node] == fresh.caps[node] and any(then[chip] != now[chip] for chip in then.keys() & now.keys())
 
 
 def _caps(caps: list[int | None]) -> str:

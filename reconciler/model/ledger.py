@@ -78,6 +78,8 @@ class GroupRecord(NamedTuple):
     """While this digest of its policy and members holds, its requests in the cap table are steered ones."""
     refused: bool = False
     """Of an active group with a `reason`: its change was rejected, and is not merely waiting."""
+    required: Holding | None = None
+    """Where it holds optional replicas too: the GPUs of the required ones, which stay unless it is movable."""
 
 
 class Hardware(NamedTuple):

@@ -188,3 +188,16 @@ def test_a_bmc_that_hangs_on_writes_delays_no_other_lowering(tmp_path):
         site.at_write(2, site.signal)
         assert (site.apply().code, site.caps()) == (-9, BEFORE | {"n2": [500, 500]})
         assert [request.name for request in site.fleet.requests if request.method == "PATCH"].count("n1") <= 1
+
+
+@pytest.mark.parametrize("lands", [False, True])
+def test_a_hung_lowering_does_not_hold_up_the_cuts_that_make_up_for_it(tmp_path, lands):
+    with running(tmp_path) as site:
+        site.drivers["n1"] = site.drivers["n2"] = {"timeout": "500ms", "writeTimeout": "2s"}
+        site.specs["LoadTarget/grid"] = {"element": "rack", "limit": 3100}
+        site.fleet.fault("n1", "hung-write", 1, value=1.8 if lands else None)
+        site.apply()
+        order = site.written()
+        made_up = order.index(("n2", 1, 500))
+        assert all(node == "n2" for node, _, _ in order[:made_up])
+        assert (("n1", 0, 600) in order[made_up:]) == lands

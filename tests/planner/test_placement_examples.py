@@ -160,8 +160,8 @@ def test_placement(edits, expected):
 
 
 BLOCKED = {
-    "too few GPUs": (TWO, placed(3), "needs 3 more replicas of a whole node of nvidia.com/gpu of flavor h100"),
-    "a selector": (TWO, placed(2, selector={"rack": "b"}), "with rack=b, and what is free holds 1"),
+    "too few GPUs": (TWO, placed(3), "needs 3 more whole h100 nodes, and there is room for 2"),
+    "a selector": (TWO, placed(2, selector={"rack": "b"}), "with rack=b, and there is room for 1"),
     "a constraint": (TWO | apart(0, name="alone"), ONE, "constraint alone"),
     "a budget": (topology(node("n0", rack="weak"), weak=600), ONE, "under weak, which cannot power them"),
     "a replica": (TWO | groups(old=placed()), named({"n0": [1]}), "its members on n0 are held by old"),
@@ -225,3 +225,13 @@ def test_a_sparse_model_is_widened_until_the_request_fits(monkeypatch):
         each["labels"]["hall"] = "east"
     made = after(topology(*labelled) | groups(a=placed(), b=placed(29, priority=1, selector={"hall": "east"})))
     assert seats_of(made.groups)["a"] == {"n29": 2} and len(made.groups["b"].gpus) == 29
+
+
+def test_a_required_replica_stays_when_the_optional_one_is_no_longer_of_use():
+    site = PARTS | topology(node("n0", rack="b"), node("n1"), b=5000) | groups(a=placed({"min": 1, "max": 2}))
+    first = planned(site)
+    assert seats_of(first.groups) == {"a": {"n1": 2}}
+    both = planned(site | rule(), applied(first))
+    assert seats_of(both.groups) == {"a": {"n0": 2, "n1": 2}}
+    for later in (site, site | rule(items={"n1": 0})):
+        assert "n1" in planned(later, applied(both)).groups["a"].gpus

@@ -31,6 +31,8 @@ class Outcome:
                 gpus = {node: tuple(set(at) & set(members.get(node, ()))) for node, at in record.gpus.items()}
                 same[name] = record._replace(gpus=gpus)
         self.before = world.surviving(seats_of(same))
+        anchors = {name: record._replace(gpus=record.required) for name, record in same.items() if record.required}
+        world.required = world.surviving(seats_of(anchors))
         self.kept = {name: held for name, held in self.before.items() if name not in self.victims}
         self.winners = {move.reason.split()[1].rstrip(",") for move in made.moves if move.kind == "preempt"}
         self.shrinking = any(
@@ -115,6 +117,7 @@ def required_replicas_that_are_not_movable_stay(outcome):
         if world.placement(name) and not world.placement(name)["movable"]:
             pinned = min(world.replicas(name)[0], world.count(name, held))
             assert world.shared(name, held, outcome.seats.get(name, {})) >= pinned
+            assert world.keeps_required(name, outcome.seats.get(name, {}))
 
 
 def nobody_waits_beside_what_would_serve_them(outcome):
@@ -180,17 +183,11 @@ def a_second_plan_is_empty(outcome):
 
 def the_stamp_hides_no_unfinished_work(outcome):
     world = outcome.world
-    # The ledger does not say which replicas are the optional ones, so a new one may be taken for a required one.
-    uncertain = any(
-        0 < world.replicas(name)[0] < world.count(name, held)
-        for name, held in outcome.seats.items()
-        if world.placement(name)
-    )
     # A strict group is sheltered in the plan that admits it, and has power to give in the next.
     sheltered = min(world.limits.values()) < 1_000_000 and any(
         world.groups[move.group].get("strictPolicy") for move in outcome.made.moves if move.gained
     )
-    if outcome.proven and not uncertain and not sheltered:
+    if outcome.proven and not sheltered:
         second = planned(outcome.specs, replace(applied(outcome.made), placement_stamp=""), outcome.now)
         assert not second.has_changes
 

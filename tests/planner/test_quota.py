@@ -263,7 +263,10 @@ NOTICES = {
 def test_an_expiry_that_would_stop_something_is_warned_of(days, edit, warned):
     site = FOUR | {"Allocation/x": allocation("x", 1, expiresAt=at(30))} | groups(work=placed(tenant="x"))
     warnings = [each.message for each in after(site, edit, now=day(days)).diagnostics if each.code == "expiring"]
-    assert warnings == ["allocation x of x expires at 2026-07-01T00:00:00Z, and then work will be stopped"] * warned
+    assert (
+        warnings
+        == ["allocation x of tenant x expires at 2026-07-01T00:00:00Z, and then work will be released"] * warned
+    )
 
 
 def test_the_quota_command(tmp_path):

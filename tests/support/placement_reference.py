@@ -29,7 +29,7 @@ class World:
         self.specs, self.rules = specs, kind("GroupDiversity")
         self.groups = {name: spec for name, spec in kind("ResourceGroup").items() if spec.get("active", True)}
         self.limits = {element["name"]: element["limit"] for element in specs["Topology/site"]["elements"]}
-        self.hosts = {}
+        self.hosts, self.required = {}, {}
         for node in specs["Topology/site"]["nodes"]:
             model = specs[f"DeviceModel/{node['model']}"]
             per_gpu = {f"nvidia.com/mig-{name}": count for name, count in node.get("mig", {}).items()} or {GPU: 1}
@@ -196,10 +196,22 @@ class World:
 
     def moves(self, kept, seats):
         return sum(
-            min(self.count(group, kept[group]), self.count(group, held)) - self.shared(group, kept[group], held)
+            max(
+                min(self.count(group, kept[group]), self.count(group, held)) - self.shared(group, kept[group], held),
+                self.uprooted(group, held),
+            )
             for group, held in seats.items()
             if self.placement(group) and group in kept
         )
+
+    def uprooted(self, group, held):
+        """Of a group with optional replicas too. One that now requires fewer than it did may give up any."""
+        required = self.required.get(group, {})
+        count = self.count(group, required)
+        return count - self.shared(group, required, held) if count <= self.replicas(group)[0] else 0
+
+    def keeps_required(self, group, held):
+        return self.placement(group).get("movable") or not self.uprooted(group, held)
 
     def optional(self, seats):
         return sum(max(0, self.count(g, held) - self.replicas(g)[0]) for g, held in seats.items() if self.placement(g))
@@ -218,7 +230,8 @@ def _choices(world, group, kept):
     has = world.count(group, kept)
     pinned = 0 if world.placement(group).get("movable") else min(least, has)
     counts = sorted({min(has, least), *range(least, most + 1)})
-    return [held for n in counts for held in world.ways(group, n) if world.shared(group, kept, held) >= pinned]
+    ways = (held for n in counts for held in world.ways(group, n))
+    return [held for held in ways if world.shared(group, kept, held) >= pinned and world.keeps_required(group, held)]
 
 
 def _all_members(world, group):

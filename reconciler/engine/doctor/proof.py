@@ -13,7 +13,7 @@ import numpy as np
 
 from reconciler.drivers.protocol import Driver
 from reconciler.engine.control import clock
-from reconciler.engine.journal import WRITE_LIFETIME
+from reconciler.engine.journal import kept_on_record, lifetime
 from reconciler.engine.passes import Engine
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN
@@ -111,12 +111,7 @@ async def prove_writes(engine: Engine, site: Site, readings: Mapping[str, NodeRe
     proofs = [proof for proof in chosen.values() if proof]
     _record(engine, ledger, proofs)
     running = asyncio.gather(*(proof.run() for proof in proofs))
-    try:
-        while not (await asyncio.wait([running], timeout=WRITE_LIFETIME / 4))[0]:
-            _record(engine, ledger, proofs)
-        checks = await running
-    finally:
-        running.cancel()
+    checks = await kept_on_record(running, lambda: _record(engine, ledger, proofs))
     if engine.store.holds_lock():
         _record(engine, ledger, proofs, ended=True)
     why = "could not be proved: every GPU is at its minimum, or has a write pending"
@@ -143,6 +138,5 @@ def _record(engine: Engine, ledger: Ledger, proofs: list[_Proof], *, ended: bool
     for proof in proofs:
         if proof.slot is not None and (proof.in_doubt or not ended):
             unconfirmed[proof.slot] = proof.cap
-            patience = getattr(proof.node.driver, "write_timeout", getattr(proof.node.driver, "timeout", 0))
-            lands_by[proof.slot] = milliseconds(clock()) + int(WRITE_LIFETIME + patience) * 1000
+            lands_by[proof.slot] = milliseconds(clock()) + lifetime(proof.node) * 1000
     engine.store.commit(replace(ledger, caps=replace(ledger.caps, unconfirmed=unconfirmed, lands_by=lands_by)))

@@ -139,9 +139,9 @@ class Hook:
     def _site(self, ledger: Ledger) -> Site:
         """The config last applied, so that a job never carries out an edit that nobody has applied."""
         if not ledger.empty:
-            from reconciler.config.load import load_stored
+            from reconciler.config.load import load_applied
 
-            return replace(load_stored(ledger.documents), revision=ledger.revision)
+            return load_applied(ledger)
         if self._site_in_folder().has_real_drivers:
             advice = "check --state, or start a ledger with `reconciler apply --adopt`"
             raise refusal("empty-ledger", f"this site has real drivers and the ledger is empty; {advice}")

@@ -42,8 +42,9 @@ def group_records(situation: Situation, seating: Seating, power: Power) -> dict[
         since = running.since if running else newest + 1 + number
         refused = not verdict.waiting if verdict else status in ("rejected", "denied")
         steering = claims.steered.get(number, "")
+        required = seating.required.get(name, running.required if running else None)
         record = GroupRecord(
-            "active", gpus, bundle, inherited, reason, since, resource, limits, stamp, steering, refused
+            "active", gpus, bundle, inherited, reason, since, resource, limits, stamp, steering, refused, required
         )
         records[name] = old if old and old == record else record
     return records

@@ -102,7 +102,13 @@ def assign(situation: Situation, lessons: Lessons) -> tuple[Seating, bool]:
     diagnostics: list[Diagnostic] = [] if search.proven and not closed else [_UNPROVEN]
     served = [want.name for want in serving.served]
     reclaimers = {winner.name for winner, _ in serving.preempted.values()}
-    return Seating(wanted, records, turned_away, moves, diagnostics, served, reclaimers), board.power_mattered
+    required = {name: _required(stock, want, wanted.get(name, {})) for name, want in wants.items()}
+    return Seating(wanted, records, turned_away, moves, diagnostics, served, reclaimers, required), board.power_mattered
+
+
+def _required(stock: Stock, want: Want, holding: Holding) -> Holding | None:
+    optional = want.resource and want.replicas(stock, holding) > want.least
+    return want.first(stock, holding, want.least) if optional else None
 
 
 def _denial(want: Want, guarantees: Guarantees) -> str | None:

@@ -12,7 +12,7 @@ from reconciler.planner.placement.board import Arrangement, Board
 from reconciler.planner.placement.mix import Mix
 from reconciler.planner.placement.program import Program, Terms
 from reconciler.planner.placement.room import Room
-from reconciler.planner.placement.wants import Want
+from reconciler.planner.placement.wants import Want, overlap
 
 
 class _Use(NamedTuple):
@@ -95,6 +95,9 @@ class Model:
     def _add_replicas(self, want: Want, undecided: bool, running: int) -> None:
         board, program = self._board, self.program
         had, now = self._replicas_in(want, self._had), self._replicas_in(want, self._now)
+        required = self._replicas_in(want, {want: overlap(want.required, self._had[want])})
+        required = required if sum(count for count, _ in required.values()) <= want.least else {}
+        uprooted: Terms = []
         kept: Terms = []
         added: Terms = []
         for number in self._bins.offered[want]:
@@ -105,6 +108,10 @@ class Model:
                 self._kept[want, number] = variable = program.variable(before, min(before, present))
                 self._uses.append(_Use(variable, before, want, number, indexes))
                 kept.append((variable, 1))
+                if running > want.least and (count := required.get(number, (0, ()))[0]):
+                    gone = program.variable(count * want.movable, max(count - present, 0), whole=False)
+                    program.require([(variable, 1), (gone, 1)], least=count)
+                    uprooted.append((gone, 1))
             if fits > before and want.open[node]:
                 self._added[want, number] = variable = program.variable(fits - before, max(present - before, 0))
                 self._uses.append(_Use(variable, fits - before, want, number, board.with_replicas(want, node)))
@@ -125,10 +132,13 @@ class Model:
             program.require([*total, (extra, -1)], most=want.least)
             self._optional.append((extra, 1))
         if running and (want.movable or running > want.least):
-            self._add_moves(want, kept, added, running)
+            self._add_moves(want, kept, added, uprooted, running)
 
-    def _add_moves(self, want: Want, kept: Terms, added: Terms, running: int) -> None:
-        """A move is a replica that goes while another comes: the lesser of the two counts."""
+    def _add_moves(self, want: Want, kept: Terms, added: Terms, uprooted: Terms, running: int) -> None:
+        """A move is a replica that goes while another comes: the lesser of the two counts.
+
+        A required replica that goes has moved as well, where an optional one takes over from it.
+        """
         program = self.program
         gone, come = max(running - program.value(kept), 0), program.value(added)
         dropped = program.variable(running, gone, whole=False)
@@ -137,7 +147,9 @@ class Model:
             self._moves.append((dropped, 1))
             return
         self._dropped.append((dropped, 1))
-        moves, grows = program.variable(running, min(gone, come), whole=False), program.variable(1, come >= gone)
+        moves = program.variable(running, max(min(gone, come), program.value(uprooted)), whole=False)
+        grows = program.variable(1, come >= gone)
+        program.require([*uprooted, (moves, -1)], most=0)
         program.require([(dropped, 1), (moves, -1), (grows, running)], most=running)
         program.require([*added, (moves, -1), (grows, -want.most)], most=0)
         self._moves.append((moves, 1))

@@ -97,12 +97,11 @@ def expiry_warnings(site: Site, records: Mapping[str, GroupRecord], now: datetim
             (resource, flavor) for resource, flavors in allocation.resources.items() for flavor in flavors
         } - listed.keys()
         stopped = [group for group, used in use.get(tenant, {}).items() if lost & used.keys()]
-        effects = [f"{', '.join(stopped)} will be stopped"] * bool(stopped)
+        effects = [f"{', '.join(stopped)} will be released"] * bool(stopped)
         effects += [
             f"Kueue will admit none of its work on {type_words(kind)}" for kind in sorted(lost) if kind[1] in kueue
         ]
         if effects:
-            message = (
-                f"allocation {name} of {tenant} expires at {format_time(expiry)}, and then {' and '.join(effects)}"
-            )
+            when = f"allocation {name} of tenant {tenant} expires at {format_time(expiry)}"
+            message = f"{when}, and then {' and '.join(effects)}"
             yield warning("expiring", message, site.origins.get(key_of("Allocation", name)))

@@ -1,17 +1,15 @@
 """Say why a group waits, and what each change of placement was for."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from reconciler.model.documents.group import WHOLE_GPU, Placement
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.names import fold
 from reconciler.model.plan import Move
-from reconciler.model.site import Holding
 from reconciler.planner.placement import greedy
 from reconciler.planner.placement.greedy import Obstacles
-from reconciler.planner.placement.quota import type_words
 from reconciler.planner.placement.serving import Serving
-from reconciler.planner.placement.wants import Want
+from reconciler.planner.placement.wants import Want, less
 
 
 def why_waiting(serving: Serving, want: Want, obstacles: Obstacles) -> str:
@@ -26,12 +24,7 @@ def why_waiting(serving: Serving, want: Want, obstacles: Obstacles) -> str:
         missing, room = want.least - want.replicas(board.stock, board.holding(want)), greedy.room_for(board, want)
         placement = want.group.spec.placement
         if placement and room < missing:
-            size = f"{placement.per_replica}" if placement.per_replica else "a whole node of"
-            selector = ", ".join(f"{key}={value}" for key, value in placement.selector.items())
-            what = f"{size} {type_words(next(iter(want.needs)))}" + (f" with {selector}" if selector else "")
-            parts.append(
-                f"it needs {missing} more replica{'s' * (missing > 1)} of {what}, and what is free holds {room}"
-            )
+            parts.append(_shortage(placement, missing, room))
             obstacles = Obstacles()
     if obstacles.rules:
         parts.append(f"constraint {', '.join(obstacles.rules)} allows it no place")
@@ -43,9 +36,13 @@ def why_waiting(serving: Serving, want: Want, obstacles: Obstacles) -> str:
     return "; ".join(parts) or "its GPUs are needed to mend a diversity constraint"
 
 
-def less(holding: Holding, other: Holding) -> Holding:
-    left = {node: Counter(indexes) - Counter(other.get(node, ())) for node, indexes in holding.items()}
-    return {node: tuple(sorted(indexes.elements())) for node, indexes in left.items() if indexes}
+def _shortage(placement: Placement, missing: int, room: int) -> str:
+    plural, unit = "s" * (missing > 1), "GPU" if placement.resource == WHOLE_GPU else placement.resource
+    what = f"whole {placement.flavor} node{plural}" + f" of {unit}" * (unit != "GPU")
+    if placement.per_replica:
+        what = f"replica{plural} of {placement.per_replica} × {placement.flavor} {unit}"
+    selector = ", ".join(f"{key}={value}" for key, value in placement.selector.items())
+    return f"it needs {missing} more {what}{f' with {selector}' if selector else ''}, and there is room for {room}"
 
 
 def moves_of(
@@ -81,5 +78,6 @@ def moves_of(
             elif less(lost, want.had) or (not gained and want.replicas(serving.board.stock, want.had) > want.most):
                 yield Move("move", name, gained, lost, "its placement, or its nodes, changed")
             else:
-                why = "for a diversity rule, or to make room" if gained else "an optional replica is no longer of use"
+                moved = "for a diversity rule, or to make room" if serving.board.mixes else "to make room for another"
+                why = moved if gained else "an optional replica is no longer of use"
                 yield Move("move", name, gained, lost, why)

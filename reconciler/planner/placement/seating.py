@@ -22,4 +22,6 @@ class Seating:
     """The groups whose requests were given GPUs, in their order."""
     reclaimers: set[str] = field(default_factory=set)
     """Those of them that somebody was preempted for."""
+    required: dict[str, Holding | None] = field(default_factory=dict)
+    """As in `GroupRecord`, for the groups whose placement was worked out."""
     stamp: str = ""

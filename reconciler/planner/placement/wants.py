@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -36,6 +36,8 @@ class Want:
     movable: bool = False
     smallest: int = 0
     """The units in a replica on the smallest node that suits it."""
+    required: Holding = field(default_factory=dict)
+    """The part of `had` that is not optional replicas."""
 
     @property
     def name(self) -> str:
@@ -49,13 +51,16 @@ class Want:
         return sum(len(held) // int(self.sizes[stock.layout.position[node]]) for node, held in holding.items())
 
     def first(self, stock: Stock, holding: Holding, count: int) -> Holding:
-        """So many of the replicas of a holding."""
-        kept = {}
-        for node, held in holding.items():
-            size = int(self.sizes[stock.layout.position[node]])
-            if here := min(count, len(held) // size):
-                kept[node], count = held[: here * size], count - here
-        return kept
+        """So many of the replicas of a holding: the required ones first, then those it had, then new ones."""
+        if self.replicas(stock, holding) <= count:
+            return dict(holding)
+        kept: Holding = {}
+        for among in (self.required, self.had, holding):
+            for node, held in less(overlap(holding, among), kept).items():
+                size = int(self.sizes[stock.layout.position[node]])
+                if here := min(count, len(held) // size):
+                    kept[node], count = tuple(sorted(kept.get(node, ()) + held[: here * size])), count - here
+        return dict(sorted(kept.items()))
 
     def satisfied_by(self, stock: Stock, holding: Holding) -> bool:
         return holding == self.group.members if self.resource is None else self.replicas(stock, holding) >= self.least
@@ -66,6 +71,11 @@ def overlap(held: Holding, wanted: Holding) -> Holding:
         return held
     both = {node: Counter(indexes) & Counter(wanted[node]) for node, indexes in held.items() if node in wanted}
     return {node: tuple(sorted(common.elements())) for node, common in both.items() if common}
+
+
+def less(holding: Holding, other: Holding) -> Holding:
+    left = {node: Counter(indexes) - Counter(other.get(node, ())) for node, indexes in holding.items()}
+    return {node: tuple(sorted(indexes.elements())) for node, indexes in left.items() if indexes}
 
 
 def wants_of(situation: Situation, banned: Mapping[str, Mask]) -> dict[str, Want]:
@@ -117,4 +127,5 @@ def wants_of(situation: Situation, banned: Mapping[str, Mask]) -> dict[str, Want
         wants[name] = Want(
             group, bundle, record.since, had, needs, resource, least, most, sizes, free, placement.movable, smallest
         )
+        wants[name].required = had if record.required is None else overlap(had, record.required)
     return wants
