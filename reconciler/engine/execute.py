@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Execution:
     fleet: Fleet
     stop: Stop
     replan: Replan
+    present: Callable[[], datetime]
     ramp: Ramp | None = None
     _lowering: list[Sending] = field(default_factory=list)
 
@@ -60,7 +62,7 @@ class Execution:
             await self._lower()
             if self._setbacks() == setbacks:
                 await self._raise()
-            smooth = self._setbacks() == setbacks
+            smooth = self._setbacks() == setbacks and not self._overtaken()
             if self.stop.at_once or (self.stop.asked.is_set() and len(self._differing(1))):
                 return smooth and not len(self._differing(1)) and not len(self._differing(-1))
             if smooth and np.count_nonzero(journal.unconfirmed != UNKNOWN) >= held_back:
@@ -69,6 +71,11 @@ class Execution:
 
     def _setbacks(self) -> int:
         return self.journal.failures + len(self.journal.late)
+
+    def _overtaken(self) -> bool:
+        """A load target has come into force since the plan was made, so its raises may no longer fit."""
+        now = self.present()
+        return any(event.kind == "target-start" and event.at <= now for event in self.plan.upcoming)
 
     def _plan_again(self) -> None:
         self._check_lock()
@@ -110,6 +117,8 @@ class Execution:
         journal, slots, caps = self.journal, self._differing(1), self.plan.caps
         if len(slots) and (settled := journal.settled_at()):
             await self.stop.sleep(min((settled - clock()).total_seconds(), journal.site.settings.settle))
+        if self._overtaken():
+            return
         if self.ramp:
             slots, caps = self.ramp.pace(self.plan, slots, journal.confirmed)
         if not len(slots) or self.stop.asked.is_set():

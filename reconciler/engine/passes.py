@@ -61,14 +61,19 @@ class Engine:
         start, first = decide(site, ledger, observed, now, intent)
         journal = Journal(start, observed, first)
         self._prepare(first, journal, stored, start)
-        options = replace(intent.options, began=(start, observed))
+        options = replace(intent.options, began=(start, observed), read_at=now)
+
+        def present() -> datetime:
+            return intent.at or max(clock(), now)
+
         execution = Execution(
             journal,
             first,
             self.store,
             self.fleet,
             self.stop,
-            lambda known, seen: plan(site, known, seen, now, options),
+            lambda known, seen: plan(site, known, seen, present(), options),
+            present,
             self.ramp,
         )
         try:

@@ -33,8 +33,8 @@ def situation_of(site: Site, ledger: Ledger, observed: Observed, now: datetime, 
     records = records_for(site, ledger)
     if errors := inherited_bundle_errors(site, records):
         raise Refusal(errors)
-    devices = survey(site, ledger, observed, now)
-    began = survey(site, *options.began, now) if options.began else devices
+    devices = survey(site, ledger, observed, options.read_at or now)
+    began = survey(site, *options.began, options.read_at or now) if options.began else devices
     meters = believable(site, devices, observed.meters)
     situation = Situation(
         site, ledger, now, options, devices, began, records, targets_in_force(site, ledger, now), meters

@@ -1,5 +1,7 @@
 """Lower, read back, wait, record, raise; and plan again around the writes that fail."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.support.fleet import TOO_OLD, group, hall, running
@@ -201,3 +203,14 @@ def test_a_hung_lowering_does_not_hold_up_the_cuts_that_make_up_for_it(tmp_path,
         made_up = order.index(("n2", 1, 500))
         assert all(node == "n2" for node, _, _ in order[:made_up])
         assert (("n1", 0, 600) in order[made_up:]) == lands
+
+
+def test_a_target_that_starts_during_settle_is_planned_for_before_any_raise(tmp_path):
+    with running(tmp_path) as site:
+        site.specs["Site/site"] = {"settle": "3s"}
+        site.specs["ResourceGroup/prod"] = group("n3", priority=0)
+        start = datetime.now(UTC) + timedelta(seconds=2.5)
+        site.specs["LoadTarget/grid"] = {"element": "rack", "limit": 2900, "start": start.isoformat()}
+        assert site.apply().code == 0
+        assert [watts for node, _, watts in site.written() if node == "n3"] == [500, 500]
+        assert site.caps() == {"n1": [400, 400], "n2": [400, 400], "n3": [500, 500]}

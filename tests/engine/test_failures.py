@@ -152,3 +152,21 @@ def test_a_raise_that_cannot_be_recorded_is_not_sent(tmp_path):
         file.write_bytes(content)
         site.ahead = TOO_OLD
         site.assert_converged(site.apply())
+
+
+def test_a_saved_plan_is_stale_once_other_gpus_would_get_its_caps(tmp_path):
+    with running(tmp_path, expand=True) as site:
+        site.specs["ResourceGroup/prod"] = group([{"node": "n3", "gpus": [0]}], priority=0)
+        assert site.run("plan", "--out", tmp_path / "plan.json").code == 0
+        site.fleet.fault("n3", "renumber")
+        done = site.apply("--plan", tmp_path / "plan.json")
+        assert (done.code, site.written(), "renumbered" in str(done.report["diagnostics"])) == (1, [], True)
+
+
+def test_an_adoption_that_was_killed_can_be_run_again(tmp_path):
+    with hall(tmp_path) as site:
+        site.specs["ResourceGroup/batch"] = group(["n1", "n2"])
+        site.at_write(1, site.signal)
+        assert site.apply("--adopt").code < 0
+        site.assert_converged(site.apply("--adopt"))
+        assert site.caps() == BEFORE

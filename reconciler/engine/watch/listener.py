@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from aiohttp import web
 
 from reconciler.engine.control import clock
-from reconciler.engine.watch.loop import View
+from reconciler.engine.watch.view import View
 from reconciler.model.diagnostics import Refusal, refusal
 from reconciler.model.history import PassRecord
 from reconciler.model.plan import Plan

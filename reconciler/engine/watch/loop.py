@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from time import monotonic
 
@@ -18,8 +18,8 @@ from reconciler.engine.watch.choice import Choice
 from reconciler.engine.watch.log import Log
 from reconciler.engine.watch.sweep import Sweep, drifted
 from reconciler.engine.watch.troubles import Backoff, Rivals
-from reconciler.model.diagnostics import Diagnostic, Refusal, refusal
-from reconciler.model.health import Health
+from reconciler.engine.watch.view import View
+from reconciler.model.diagnostics import Refusal, error, refusal
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
@@ -30,15 +30,6 @@ from reconciler.model.site import Site
 TICK = 0.5
 # With a config stored, this is all that a start waits for the source.
 SECONDS_FOR_FIRST_OFFER = 3
-
-
-@dataclass(eq=False)
-class View:
-    """What the listener shows."""
-
-    plan: Plan | None = None
-    health: Health = Health()  # noqa: RUF009 - frozen
-    failing: bool = False
 
 
 class Watcher:
@@ -53,9 +44,8 @@ class Watcher:
         self._next_sweep = self._retry_at = 0.0
         self._due: datetime | None = None
         self._seen: Ledger | None = None
-        self._config_problems: tuple[Diagnostic, ...] = ()
         self._jobs: tuple[set[str] | None, datetime] = None, clock()
-        self.view = View()
+        self.view = View(log)
         self.after_tick: Callable[[], None] = lambda: None
 
     async def run(self) -> None:
@@ -118,25 +108,12 @@ class Watcher:
             self.after_tick()
         except Refusal as refused:
             if refused.diagnostics[0].code not in ("locked", "interrupted"):
-                self._log.problems(refused.diagnostics)
-                self._retry_at, self.view.failing = monotonic() + min(self._interval, 5), True
-                self.view.health = replace(self.view.health, failed_passes=self.view.health.failed_passes + 1)
+                self.view.failed(refused)
+                self._retry_at = monotonic() + min(self._interval, 5)
             elif not self._engine.stop.asked.is_set():
                 await asyncio.sleep(0.05)
                 self._wake.set()
-        self._report_config()
-
-    def _report_config(self) -> None:
-        """A commit that is not taken starts no pass, and is shown at once all the same."""
-        before, problems, view = self._config_problems, self._choice.problems, self.view
-        self._log.problems(problems)
-        self._log.forget(set(before) - set(problems))
-        if before and not problems:
-            self._log.say("info", "config-ok", "the newest config is valid and within reach again")
-        if view.plan and problems != before:
-            rest = [diagnostic for diagnostic in view.plan.diagnostics if diagnostic not in before]
-            view.plan = replace(view.plan, diagnostics=[*problems, *rest])
-        self._config_problems, view.health = problems, replace(view.health, config_ok=not problems)
+        self.view.config_has(self._choice.problems)
 
     def _start_sweep(self, ledger: Ledger) -> None:
         if self._sweeping or monotonic() < self._next_sweep:
@@ -174,7 +151,7 @@ class Watcher:
         return "retry" if self.view.failing else "ramp" if self._ramp.behind else None
 
     async def _attempt(self, trigger: str) -> None:
-        store, began = self._engine.store, monotonic()
+        store, began, sweeping = self._engine.store, monotonic(), self._sweeping
         with ExitStack() as stack:
             if not self._dry_run:
                 stack.enter_context(store.lock(holder("watch")))
@@ -183,7 +160,9 @@ class Watcher:
             plan = await self._pass(ledger, trigger)
             self._seen = store.load()
             self._choice.saw(self._seen, ours=not self._dry_run)
-        self._publish(plan, monotonic() - began)
+        self._due = _next_moment(plan)
+        more = [*self._rivals.warnings(), *self._ramp.notices(plan)]
+        self.view.passed(plan, more, monotonic() - began, swept=sweeping is not self._sweeping)
 
     async def _pass(self, ledger: Ledger, trigger: str) -> Plan:
         choice, intent = self._choice, Intent(trigger=trigger, measured=True, cluster=trigger != "ramp")
@@ -196,13 +175,18 @@ class Watcher:
                 if refused.diagnostics[0].code.startswith(("state-", "lock", "interrupted")):
                     raise
                 choice.decline(site, ledger, refused.diagnostics)
-                if swept:
-                    self._next_sweep = 0  # Its readings went with the plan that was declined.
+            except Exception as problem:
+                # A commit that trips a bug must not end the enforcement of the config before it.
+                choice.decline(
+                    site, ledger, (error("internal", f"this is a bug: {type(problem).__name__}: {problem}"),)
+                )
+            if swept:
+                self._next_sweep = 0  # Its readings went with the plan that was declined.
+            ledger = self._engine.store.load()
         if (site := choice.stored(ledger)) is None:
             raise refusal("empty-ledger", "no config has been applied yet, and the one on offer cannot be")
         if trigger in ("schedule", "ledger"):
             self._backoff.clear()
-            self._sweep.forget_meters()
         return await self._enforce(site, ledger, intent)
 
     async def _enforce(self, site: Site, ledger: Ledger, intent: Intent) -> Plan:
@@ -238,10 +222,7 @@ class Watcher:
         only_raises = all(sum(action.after) > sum(action.before) for action in done.plan.actions)
         if done.plan.has_changes and not (intent.trigger == "ramp" and self._ramp.behind and only_raises):
             self._log.did(done.plan, intent.trigger, dry_run=False)
-        health = self.view.health
-        self.view.health = replace(
-            health, writes=health.writes + done.writes, failed_writes=health.failed_writes + done.failed_writes
-        )
+        self.view.wrote(done)
         return done.plan
 
     async def _observe(self, site: Site, ledger: Ledger) -> Observed:
@@ -250,28 +231,11 @@ class Watcher:
             return await self._sweep.take(site, ledger, check=not self._dry_run)
         return await self._sweep.glance(site, ledger)
 
-    def _publish(self, plan: Plan, seconds: float) -> None:
-        diagnostics = [*plan.diagnostics, *self._rivals.warnings(), *self._ramp.notices(plan)]
-        self._log.problems(diagnostics)
-        if self.view.plan:
-            self._log.forget(
-                {found for found in self.view.plan.diagnostics if found.subject}
-                - {*diagnostics, *self._config_problems}
-            )
-        table, health = plan.ledger.caps, self.view.health
-        unread = table.unread_since != UNKNOWN
-        grace_ends = table.unread_since[unread] / 1000 + plan.site.settings.unreachable_grace
-        moments = [
-            datetime.fromtimestamp(end + 0.002, UTC) for end in grace_ends[grace_ends >= plan.now.timestamp()].tolist()
-        ]
-        self._due = min([*moments, *(event.at for event in plan.upcoming[:1])], default=None)
-        self.view.plan = replace(plan, diagnostics=[*self._config_problems, *diagnostics])
-        self.view.failing = any(diagnostic.code == "interrupted" for diagnostic in diagnostics)
-        self.view.health = replace(
-            health,
-            passes=health.passes + 1,
-            failed_passes=health.failed_passes + self.view.failing,
-            last_pass_at=clock(),
-            last_pass_seconds=seconds,
-            unreachable_nodes=len(set(table.layout.node_of[unread].tolist())),
-        )
+
+def _next_moment(plan: Plan) -> datetime | None:
+    """When a limit, an allocation or an unread GPU's grace next starts or ends."""
+    since = plan.ledger.caps.unread_since
+    grace_ends = since[since != UNKNOWN] / 1000 + plan.site.settings.unreachable_grace
+    ahead = grace_ends[grace_ends >= plan.now.timestamp()]
+    moments = [datetime.fromtimestamp(ahead.min() + 0.002, UTC)] if len(ahead) else []
+    return min([*moments, *(event.at for event in plan.upcoming[:1])], default=None)

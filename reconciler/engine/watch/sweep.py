@@ -75,10 +75,6 @@ class Sweep:
         if self._awaited:
             await asyncio.wait(self._awaited, timeout=seconds)
 
-    def forget_meters(self) -> None:
-        """A reading from before a limit changed is no evidence against the new limit."""
-        self._meters = {}
-
     async def take(self, site: Site, ledger: Ledger, *, check: bool = True) -> Observed:
         """What has come in. `check`: the reads were made without the lock, so confirm any that the ledger does not."""
         ready, self._ready = self._ready, {}
