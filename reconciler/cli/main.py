@@ -39,6 +39,8 @@ COMMANDS = {
     "slurm": "The hooks that give each Slurm job a group.",
     "completion": "Print the script that completes this command in a shell.",
 }
+# These end before garbage could pile up.
+_BRIEF = ("validate", "plan", "status", "explain", "quota")
 
 
 class _Commands(click.Group):
@@ -86,6 +88,8 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # A large site is a million objects that live to the end; the default would look them over again and again.
     gc.set_threshold(200_000, 20, 100)
+    if sys.argv[1:2] and sys.argv[1] in _BRIEF:
+        gc.disable()
     try:
         code = _run()
         sys.stdout.flush()

@@ -61,7 +61,7 @@ def lock_timeout(default: str = "0s") -> Callable[[Callable[..., Any]], Callable
     )
 
 
-def load_site(folder: Path, revision: str | None = None, now: datetime | None = None) -> Site:
+def load_site(folder: Path, revision: str | None = None, now: datetime | None = None, *, ask_git: bool = True) -> Site:
     from reconciler.cli.output import annotate_under
     from reconciler.config import git
     from reconciler.config.load import load_folder
@@ -70,7 +70,7 @@ def load_site(folder: Path, revision: str | None = None, now: datetime | None = 
     if revision is not None:
         return git.load_revision(folder, revision, now=now)
     site = load_folder(folder, now=now)
-    return replace(site, revision=found) if (found := git.revision_of(folder)) else site
+    return replace(site, revision=found) if ask_git and (found := git.revision_of(folder)) else site
 
 
 def older_than_applied(folder: Path, *, allowed: bool) -> Callable[[Revision, Revision], bool] | None:

@@ -20,7 +20,7 @@ from reconciler.planner.records import inherited_bundle_errors, records_for
 @options.output()
 def command(path: Path, state: str | None, ref: str | None, at: datetime | None, output: str) -> int:
     """Check the config in PATH, and report every error. Contacts no device."""
-    site = options.load_site(path, ref, at)
+    site = options.load_site(path, ref, at, ask_git=output == "json")
     ledger = Ledger()
     if any(group.spec.policy_bundle is None for group in site.groups.values()):
         with options.opened(state, path) as store:

@@ -38,6 +38,6 @@ class PassRecord:
     results: Mapping[NodeResult, str] = field(default_factory=dict)
     """For each result, its nodes as ranges."""
     diagnostics: tuple[Diagnostic, ...] = ()
-    moves: tuple[Move, ...] = ()
     number: int = 0
     """Given by the store, from 1."""
+    moves: tuple[Move, ...] = ()
