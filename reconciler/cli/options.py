@@ -7,14 +7,16 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from reconciler.model import units
 from reconciler.model.diagnostics import refusal
 from reconciler.model.site import Revision, Site
-from reconciler.state.protocol import Store
+
+if TYPE_CHECKING:
+    from reconciler.state.protocol import Store
 
 
 class Parsed(click.ParamType[Any]):
@@ -80,7 +82,7 @@ def older_than_applied(folder: Path, *, allowed: bool) -> Callable[[Revision, Re
 
 
 @contextmanager
-def opened(location: str | None, folder: Path, writing_to: Site | None = None) -> Iterator[Store]:
+def opened(location: str | None, folder: Path, writing_to: Site | None = None) -> Iterator["Store"]:
     """The store. To write to real devices it must be named, so that a fresh checkout cannot start another."""
     from reconciler.state.open import open_store
 

@@ -8,8 +8,6 @@ import click
 from reconciler.cli import options
 from reconciler.cli.output import annotate, emit, show_diagnostics
 from reconciler.model.diagnostics import Refusal
-from reconciler.model.ledger import Ledger
-from reconciler.planner.records import inherited_bundle_errors, records_for
 
 
 @click.command()
@@ -21,12 +19,12 @@ from reconciler.planner.records import inherited_bundle_errors, records_for
 def command(path: Path, state: str | None, ref: str | None, at: datetime | None, output: str) -> int:
     """Check the config in PATH, and report every error. Contacts no device."""
     site = options.load_site(path, ref, at, ask_git=output == "json")
-    ledger = Ledger()
     if any(group.spec.policy_bundle is None for group in site.groups.values()):
+        from reconciler.planner.records import inherited_bundle_errors, records_for
+
         with options.opened(state, path) as store:
-            ledger = store.load()
-    if errors := inherited_bundle_errors(site, records_for(site, ledger)):
-        raise Refusal([*errors, *site.warnings])
+            if errors := inherited_bundle_errors(site, records_for(site, store.load())):
+                raise Refusal([*errors, *site.warnings])
     if output == "json":
         from reconciler.render.json import validation_json
 
@@ -37,7 +35,7 @@ def command(path: Path, state: str | None, ref: str | None, at: datetime | None,
         counts = {
             "document": len(site.documents),
             "node": len(site.nodes),
-            "GPU": sum(site.layout.gpus),
+            "GPU": site.gpu_count,
             "group": len(site.groups),
         }
         emit(f"The config is valid: {', '.join(f'{n:,} {noun}' + 's' * (n != 1) for noun, n in counts.items())}.\n")

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reconciler.config.assemble import assemble
 from reconciler.config.reading import memo
@@ -22,8 +22,10 @@ from reconciler.config.reading.shape import FOREIGN, Reading, read_document
 from reconciler.config.reading.text import decode
 from reconciler.config.reading.values import Expansion, Parsed, parse
 from reconciler.model.diagnostics import Origin, Refusal, error, refusal
-from reconciler.model.ledger import Ledger
 from reconciler.model.site import Site
+
+if TYPE_CHECKING:
+    from reconciler.model.ledger import Ledger
 
 
 @dataclass(slots=True)
@@ -82,7 +84,7 @@ def load_stored(documents: Mapping[str, str], *, now: datetime | None = None) ->
         raise refusal("stored-config", f"the config stored with the ledger is damaged: {problem}") from None
 
 
-def load_applied(ledger: Ledger) -> Site:
+def load_applied(ledger: "Ledger") -> Site:
     """The config that a ledger was last applied from."""
     return replace(load_stored(ledger.documents), revision=ledger.revision)
 

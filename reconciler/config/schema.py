@@ -5,8 +5,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core.core_schema import ModelSchema
 
+from reconciler.config.descriptions import descriptions
 from reconciler.model.documents.envelope import KINDS
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -15,6 +17,12 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+    def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
+        generated = super().model_schema(schema)
+        for key, text in descriptions(schema["cls"]).items():
+            generated["properties"][key]["description"] = text
+        return generated
 
 
 def schemas() -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from reconciler.model.diagnostics import Diagnostic, Origin
 from reconciler.model.documents.bundle import PolicyBundleSpec
@@ -14,7 +14,9 @@ from reconciler.model.documents.group import ResourceGroupSpec
 from reconciler.model.documents.quota import AllocationSpec, GroupDiversitySpec
 from reconciler.model.documents.settings import SiteSpec
 from reconciler.model.documents.topology import Element, LoadTargetSpec
-from reconciler.model.layout import Layout
+
+if TYPE_CHECKING:
+    from reconciler.model.layout import Layout
 
 NO_BUNDLE = "none"
 
@@ -90,11 +92,17 @@ class Site:
     revision: Revision | None = None
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> "Layout":
+        from reconciler.model.layout import Layout  # It brings numpy, which `validate` can do without.
+
         gpus = {name: model.gpus.count for name, model in self.models.items()}
         cpus = {name: model.cpu_count for name, model in self.models.items()}
         models = [node.model for node in self.nodes.values()]
         return Layout(tuple(self.nodes), tuple(gpus[name] for name in models), tuple(cpus[name] for name in models))
+
+    @property
+    def gpu_count(self) -> int:
+        return sum(self.models[node.model].gpus.count for node in self.nodes.values())
 
     @cached_property
     def has_real_drivers(self) -> bool:

@@ -74,7 +74,7 @@ def validation_json(site: Site, diagnostics: Iterable[Diagnostic]) -> str:
         "documents": len(site.documents),
         "elements": len(site.elements),
         "nodes": len(site.nodes),
-        "gpus": sum(site.layout.gpus),
+        "gpus": site.gpu_count,
         "groups": len(site.groups),
     }
     return _dump(_envelope(site.revision, diagnostics, compliant=True) | {"counts": counts})

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
+from reconciler.config.descriptions import descriptions
 from reconciler.config.reading.lines import FieldPath
 from reconciler.config.wording import did_you_mean, looks_secret, show_path, show_value
 
@@ -116,7 +117,7 @@ def _unknown(key: str, owner: type[BaseModel]) -> str:
 
 
 def _about(key: str, owner: type[BaseModel]) -> str:
-    about = next(field.description for name, field in owner.model_fields.items() if key in (name, field.alias))
+    about = descriptions(owner).get(str(key))
     return f": {about[0].lower()}{about[1:].rstrip('.')}" if about else ""
 
 

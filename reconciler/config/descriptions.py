@@ -1,0 +1,25 @@
+"""The docstring under each field of a document.
+
+pydantic can collect these itself, but would then parse the models' source at every start.
+"""
+
+import ast
+import inspect
+from functools import cache
+from itertools import pairwise
+
+from pydantic import BaseModel
+
+
+@cache
+def descriptions(model: type[BaseModel]) -> dict[str, str]:
+    """By the key that a document writes."""
+    found = {}
+    for ancestor in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(inspect.getsource(ancestor)).body
+        assert isinstance(definition, ast.ClassDef)
+        for statement, following in pairwise(definition.body):
+            match statement, following:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[model.model_fields[name].alias or name] = inspect.cleandoc(text)
+    return found
