@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core.core_schema import ModelSchema
 
@@ -20,7 +21,8 @@ class _Generator(GenerateJsonSchema):
 
     def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
         generated = super().model_schema(schema)
-        for key, text in descriptions(schema["cls"]).items():
+        model: type[BaseModel] = schema["cls"]
+        for key, text in descriptions(model).items():
             generated["properties"][key]["description"] = text
         return generated
 
