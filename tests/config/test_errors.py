@@ -135,6 +135,30 @@ GRAPH = {
         "duplicate",
         "b:443",
     ),
+    "one BMC, by its systems": (
+        reached("{type: redfish, url: 'https://b/redfish/v1/Systems/{node}'}", "x[1-2]"),
+        "duplicate",
+        "b:443",
+    ),
+    "one BMC, by a query": (reached("{type: redfish, url: 'https://b/?n={node}'}", "x[1-2]"), "duplicate", "b:443"),
+    "one BMC, with and without /redfish": (
+        nodes(
+            "{names: x1, model: dgx-h100, driver: {type: redfish, url: 'https://b/a'}}",
+            "{names: x2, model: dgx-h100, driver: {type: redfish, url: 'https://b/a/redfish/'}} #!",
+        ),
+        "duplicate",
+        "b:443/a",
+    ),
+    "one SSH host, spelt twice": (
+        nodes(
+            "{names: x1, model: dgx-h100, driver: {type: nvml, host: h, port: 2222}}",
+            "{names: x2, model: dgx-h100, driver: {type: nvml, host: 'h:2222'}} #!",
+        ),
+        "duplicate",
+        "h:2222",
+    ),
+    "one SSH host, by its users": (reached("{type: nvml, host: '{node}@h'}", "x[1-2]"), "duplicate", "h:22"),
+    "no such SSH port": (reached("{type: nvml, host: 'h:99999'}"), "invalid-value", "h:99999"),
     "this machine twice": (reached("nvml", "x[1-2]"), "duplicate", "this machine"),
     "one SSH host twice": (reached("{type: nvml, host: h}", "x[1-2]"), "duplicate", "h:22"),
     "option for a host": (reached("{type: nvml, host: -oX}"), "invalid-value", "-oX"),
@@ -305,6 +329,7 @@ def test_a_file_that_does_not_parse_hides_only_its_own_names(tmp_path):
         "{url: 'https://b', password: hunter2}",
         "{type: redfsh, password: hunter2}",
         "'https://root:hunter2@b'",
+        "{type: nvml, host: 'root:hunter2@b'}",
         "{type: redfish, password: hunter2]",
     ],
 )
@@ -336,6 +361,10 @@ FINE = {
     + allocation("b", 32, "startsAt: 2027-01-01T00:00:00Z"),
     "offline nodes count": nodes("{names: x, model: dgx-h100, driver: sim, offline: true}") + allocation("a", 40),
     "http on loopback": reached("{type: redfish, url: 'http://[::1]:81/{node}'}", "x[1-2]").replace("#!", ""),
+    "SSH user and port": reached("{type: nvml, host: 'ops@{node}:2222'}", "x[1-2]").replace("#!", ""),
+    "SSH ports of one IPv6 host": reached("{type: nvml, host: 'ops@[::1]:{node}'}", "220[1-2]").replace("#!", ""),
+    "SSH to bare IPv6": reached("{type: nvml, host: 'fe80::{node}%eth0'}", "a[1-2]").replace("#!", ""),
+    "BMCs behind a proxy": reached("{type: redfish, url: 'https://p/{node}/redfish/v1'}", "x[1-2]").replace("#!", ""),
     "http when insecure": reached("{type: redfish, url: 'http://b', insecure: true}").replace("#!", ""),
 }
 

@@ -14,7 +14,11 @@ from reconciler.model.documents.envelope import TopologyDocument
 
 _PLACEHOLDER = "{node}"
 _URL = re.compile(r"(https?)://([\w.-]+|\[[0-9a-f:.]+(?:%[\w.-]+)?\])(?::([0-9]{1,5}))?([/?#][^\s\\]*)?", re.I)
-_HOST = re.compile(r"[\w:][\w.:%-]*")
+_FROM_ROOT = re.compile(r"(?:/redfish/v1|[?#]).*")
+_SSH = re.compile(
+    r"(?:\w[\w.@-]*@)?"
+    r"(?:(?:(?P<name>\w[\w.-]*)|\[(?P<ipv6>[\w:.%]+)\])(?::(?P<port>[0-9]{1,5}))?|(?P<bare>\w*:\w*:[\w:.%]+))"
+)
 _THIS_MACHINE = "this machine"
 
 
@@ -84,7 +88,8 @@ def _address(url: str, endpoint: Endpoint) -> str:
     secure, host = len(match[1]) == len("https"), match[2].lower()
     if not secure and not endpoint.insecure and not _loopback(host):
         raise ValueError("plain http works only for loopback; expected https, or `insecure: true`")
-    root = (match[4] or "").rstrip("/").removesuffix("/redfish/v1")
+    # The driver starts at the service root, whatever the URL says after it, and takes every GPU that it finds.
+    root = _FROM_ROOT.sub("", match[4] or "").rstrip("/").removesuffix("/redfish")
     return f"{host}:{int(match[3] or (443 if secure else 80))}{root}"
 
 
@@ -102,10 +107,10 @@ def _hosts(
         return dict.fromkeys(nodes, _THIS_MACHINE)
     addresses = {}
     for node in nodes:
-        host = driver.host.replace(_PLACEHOLDER, node)
-        if not _HOST.fullmatch(host):
-            allowed = f"a host name or address with no user, and no placeholder but {_PLACEHOLDER}"
+        match = _SSH.fullmatch(driver.host.replace(_PLACEHOLDER, node))
+        if not match or not 0 < (port := int(match["port"] or driver.port or 22)) < 65_536:
+            allowed = f"a host name or address, as in [user@]host[:port], and no placeholder but {_PLACEHOLDER}"
             found.error(entry, (*path, "host"), "invalid-value", f"is {show_value(driver.host)}; expected {allowed}")
             break
-        addresses[node] = f"ssh://{host.lower()}:{driver.port or 22}"
+        addresses[node] = f"ssh://{(match['name'] or match['ipv6'] or match['bare']).lower()}:{port}"
     return addresses
