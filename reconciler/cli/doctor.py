@@ -11,9 +11,10 @@ from reconciler.engine.doctor.checks import examine
 from reconciler.engine.doctor.proof import prove_writes
 from reconciler.engine.fleet import Fleet
 from reconciler.engine.passes import Engine
+from reconciler.model.checkup import Check, healthy
 from reconciler.model.diagnostics import warning
 from reconciler.model.site import Site
-from reconciler.render.doctor import Check, doctor_json, doctor_text, healthy
+from reconciler.render.doctor import doctor_json, doctor_text
 from reconciler.state.protocol import Store
 
 _UNNAMED = "no --state is named, so the lock keeps out only passes that use PATH/.reconciler; name the site's ledger"

@@ -74,7 +74,7 @@ def show_failure(failure: Refusal, output: str) -> None:
 def annotate(diagnostics: Iterable[Diagnostic]) -> None:
     if os.environ.get("GITHUB_ACTIONS") == "true":
         from reconciler.config.git import repository_prefix
-        from reconciler.render.markdown import annotations
+        from reconciler.render.annotations import annotations
 
         emit(annotations(diagnostics, repository_prefix(_config_folder)), sys.stderr)
 

@@ -3,27 +3,16 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import get_args
 
+from reconciler.model.checkup import Check, Status, Topic, healthy
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.names import fold
-from reconciler.render.json import failure_json
+from reconciler.render.json import FORMAT, diagnostic_object
 from reconciler.render.phrases import count
 from reconciler.render.terminal import Row, Terminal, Tone, page
 
-Topic = Literal["access", "model", "limits", "persistence", "write", "meter"]
-Status = Literal["failed", "warning", "ok", "skipped"]
-
 _TONES: dict[Status, Tone] = {"failed": "red", "warning": "yellow", "ok": "green", "skipped": "dim"}
-
-
-class Check(NamedTuple):
-    subject: str
-    """A node; for a meter, its element."""
-    topic: Topic
-    status: Status
-    detail: str
-    """Does not name the subject, so that like checks fold into one."""
 
 
 def doctor_text(checks: Sequence[Check], *, colour: bool) -> str:
@@ -43,17 +32,12 @@ def doctor_json(checks: Sequence[Check]) -> str:
         for (topic, status, detail), subjects in folded
         if status in ("failed", "warning")
     ]
-    report = json.loads(failure_json(diagnostics))
     rows = [
         {"check": topic, "status": status, "names": sorted(subjects), "detail": detail}
         for (topic, status, detail), subjects in folded
     ]
-    kept = {key: report[key] for key in ("format", "diagnostics")}
-    return json.dumps({**kept, "healthy": healthy(checks), "checks": rows}) + "\n"
-
-
-def healthy(checks: Iterable[Check]) -> bool:
-    return all(check.status != "failed" for check in checks)
+    said = [diagnostic_object(diagnostic) for diagnostic in diagnostics]
+    return json.dumps({"format": FORMAT, "diagnostics": said, "healthy": healthy(checks), "checks": rows}) + "\n"
 
 
 def _folded(checks: Iterable[Check]) -> list[tuple[tuple[Topic, Status, str], list[str]]]:

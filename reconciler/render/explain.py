@@ -7,6 +7,7 @@ from reconciler.model.explanation import CapStory, Explanation, Standing
 from reconciler.model.names import fold
 from reconciler.model.units import format_watts
 from reconciler.render.fold import chips_text
+from reconciler.render.notable import is_repeat
 from reconciler.render.phrases import NO_GROUP, count, margin_text
 from reconciler.render.tables import budget_table, group_table
 from reconciler.render.terminal import Row, Terminal, page
@@ -18,7 +19,7 @@ _MOST_BUDGETS = 12
 
 def explanation_text(explanation: Explanation, *, colour: bool) -> str:
     terminal = Terminal(colour)
-    telling = [budget for budget in explanation.budgets if not (budget.implied and budget.compliant)]
+    telling = [budget for budget in explanation.budgets if not is_repeat(budget)]
     budgets = [budget for rank, budget in enumerate(telling) if rank < _MOST_BUDGETS or not budget.compliant]
     left_out = len(telling) - len(budgets)
     more = [terminal.line(f"  and {count(left_out, 'more budget')}", "dim")] if left_out else []

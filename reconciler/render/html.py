@@ -1,21 +1,18 @@
 """The status page: one file that loads nothing and runs no script."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache
-from hashlib import sha256
-from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-from markupsafe import Markup
+from jinja2 import Template
 
 from reconciler.model.history import PassRecord
 from reconciler.model.plan import GroupReport, Plan
-from reconciler.model.units import format_time, format_watts
+from reconciler.model.units import format_watts
 from reconciler.render import phrases
 from reconciler.render.fold import fold_caps, fold_holding
 from reconciler.render.notable import by_priority, fullness, gravest_first, tightest, tightest_first
+from reconciler.render.pages import page_template, stylesheet
 from reconciler.render.summary import verdict
 from reconciler.render.tree import power_tree
 
@@ -89,24 +86,14 @@ def _roughly(span: timedelta) -> str:
     return phrases.count(round(seconds), "second")
 
 
-def _shown(value: object) -> object:
-    return phrases.visible(value) if type(value) is str else value
-
-
 @cache
 def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        finalize=_shown,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
+    # Bars get their lengths from classes, because the page's policy allows one stylesheet and no style attribute.
+    bars = "".join(f".{bar}{percent}{{--{bar}:{percent}%}}" for bar in "wlm" for percent in range(101))
+    return page_template(
+        "status.html",
+        stylesheet("status.css") + bars,
         caps=phrases.caps_text,
-        counted=phrases.count,
-        roughly=_roughly,
         fullness=fullness,
         holding=fold_holding,
         margin=phrases.margin_text,
@@ -114,17 +101,8 @@ def _template() -> Template:
         percent=_percent,
         place=phrases.place_of,
         power=_power,
-        revision=phrases.revision_text,
-        shorten=phrases.shorten,
+        roughly=_roughly,
         signed=phrases.signed_watts,
         size=phrases.size_of,
-        time=format_time,
-        watts=format_watts,
         width=_width,
     )
-    # Bars get their lengths from classes, because the page's policy allows one stylesheet and no style attribute.
-    style = (files(__package__) / "templates/status.css").read_text(encoding="utf-8") + "".join(
-        f".{bar}{percent}{{--{bar}:{percent}%}}" for bar in "wlm" for percent in range(101)
-    )
-    digest = b64encode(sha256(style.encode()).digest()).decode()
-    return environment.get_template("status.html", globals={"style": Markup(style), "style_digest": digest})

@@ -12,7 +12,7 @@ from reconciler.model.history import PassRecord
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 from reconciler.model.site import Revision, Site
-from reconciler.model.units import format_time
+from reconciler.model.units import format_time, plain
 
 FORMAT = 1
 
@@ -110,6 +110,16 @@ def history_json(records: Iterable[PassRecord]) -> str:
     return _dump({"format": FORMAT, "passes": [_pass(record) for record in records], "diagnostics": []})
 
 
+def diagnostic_object(diagnostic: Diagnostic) -> _Object:
+    return {
+        "severity": diagnostic.severity,
+        "code": diagnostic.code,
+        "message": diagnostic.message,
+        "file": diagnostic.file,
+        "line": diagnostic.line,
+    }
+
+
 def _dump(value: _Object) -> str:
     # No indent, which would give up the C encoder; ASCII only, so that no control character reaches a terminal.
     return json.dumps(value, check_circular=False) + "\n"
@@ -137,10 +147,7 @@ def _revision(revision: Revision | None) -> _Object:
 
 
 def _watts(watts: float | None) -> float | None:
-    if watts is None or not isfinite(watts):
-        return None
-    whole = int(watts)
-    return whole if whole == watts else float(watts)
+    return plain(watts) if watts is not None and isfinite(watts) else None
 
 
 def _time(time: datetime | None) -> str | None:
@@ -148,10 +155,7 @@ def _time(time: datetime | None) -> str | None:
 
 
 def _diagnostics(diagnostics: Iterable[Diagnostic]) -> list[_Object]:
-    return [
-        {"severity": d.severity, "code": d.code, "message": d.message, "file": d.file, "line": d.line}
-        for d in diagnostics
-    ]
+    return [diagnostic_object(diagnostic) for diagnostic in diagnostics]
 
 
 def _group(group: GroupReport) -> _Object:

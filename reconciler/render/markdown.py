@@ -1,6 +1,5 @@
-"""Plans and status as a pull-request comment, and diagnostics as GitHub annotations."""
+"""Plans and status as a pull-request comment."""
 
-import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -16,14 +15,13 @@ from reconciler.render.comment import Section, fenced, fit, header, name, prose,
 from reconciler.render.explain import explanation_text
 from reconciler.render.fold import chips_text, fold_actions, fold_profiles, fold_results
 from reconciler.render.notable import budgets_concerned, by_priority, gravest_first, held_up, quotas_concerned, tightest
-from reconciler.render.phrases import NO_GROUP, count, measured_text, signed_watts, size_of, visible
+from reconciler.render.phrases import NO_GROUP, count, measured_text, signed_watts, size_of
 from reconciler.render.summary import plan_summary, status_summary
 from reconciler.render.text import history_text, quota_text
 
 _BUDGETS_IN_A_PLAN = 8
 _BUDGETS_IN_STATUS = 15
 _LONGEST_MESSAGE = 1_000
-_COMMANDS = {"error": "error", "warning": "warning", "info": "notice"}
 
 
 def plan_markdown(plan: Plan, *, done: bool = False) -> str:
@@ -74,25 +72,6 @@ def quota_markdown(plan: Plan) -> str:
 
 def history_markdown(records: Iterable[PassRecord]) -> str:
     return fenced(history_text(records, colour=False))
-
-
-def annotations(diagnostics: Iterable[Diagnostic], prefix: str) -> str:
-    """GitHub workflow commands. `prefix` is the config folder's path in the repository."""
-    lines = []
-    for diagnostic in diagnostics:
-        file = diagnostic.file and posixpath.normpath(posixpath.join(prefix, diagnostic.file))
-        properties = {"file": file, "line": file and diagnostic.line, "title": diagnostic.code}
-        listed = ",".join(
-            f"{key}={_command_data(str(value)).replace(':', '%3A').replace(',', '%2C')}"
-            for key, value in properties.items()
-            if value
-        )
-        lines.append(f"::{_COMMANDS[diagnostic.severity]} {listed}::{_command_data(diagnostic.message)}\n")
-    return "".join(lines)
-
-
-def _command_data(text: str) -> str:
-    return visible(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
 
 
 def _opening(plan: Plan, summary: str) -> str:
@@ -183,7 +162,7 @@ def _changes(changes: Sequence[ChangeLine], *, done: bool) -> Section:
 
 def _actions(plan: Plan) -> Section:
     folds = fold_actions(plan)
-    mixed = len(plan.site.simulated) < len(plan.site.nodes)
+    mixed = phrases.labels_simulated(plan.site)
     lines = (
         row(
             alike.verb,

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from reconciler.model.diagnostics import Severity
 from reconciler.model.health import Health
 from reconciler.model.plan import Plan
+from reconciler.render.notable import is_repeat
 from reconciler.render.phrases import size_of, visible
 
 
@@ -75,7 +76,7 @@ def _site(plan: Plan) -> Iterator[Metric]:
 
 
 def _budgets(plan: Plan) -> Iterator[Metric]:
-    budgets = [((b.name, b.kind), b) for b in plan.budgets if not (b.implied and b.compliant)]
+    budgets = [((b.name, b.kind), b) for b in plan.budgets if not is_repeat(b)]
     for name, about, field in (
         ("limit_watts", "The limit in force.", "limit"),
         ("load_watts", "The load with every chip at its cap.", "load"),

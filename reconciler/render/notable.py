@@ -16,6 +16,11 @@ def fullness(budget: BudgetReport) -> float:
     return inf if budget.load > 0 else 0
 
 
+def is_repeat(budget: BudgetReport) -> bool:
+    """A loss case that says nothing which the normal case does not."""
+    return budget.implied and budget.compliant
+
+
 def tightest_first(budgets: Iterable[BudgetReport]) -> list[BudgetReport]:
     """Without the compliant ones that say nothing: a pool is full by design, and an implied loss case is a repeat."""
     telling = (b for b in budgets if not b.compliant or not (b.implied or b.kind == "pool"))

@@ -90,3 +90,8 @@ def simulation_note(site: Site) -> str:
     if simulated == nodes:
         return "Every node is simulated."
     return f"{simulated:,} of {nodes:,} nodes {'is' if simulated == 1 else 'are'} simulated."
+
+
+def labels_simulated(site: Site) -> bool:
+    """Where every node is simulated, the note says so and no line needs a label."""
+    return len(site.simulated) < len(site.nodes)

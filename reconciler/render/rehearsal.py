@@ -7,7 +7,7 @@ import numpy as np
 
 from reconciler.model.rehearsal import BudgetCourse, GroupCourse, Rehearsal
 from reconciler.model.units import format_duration, format_time, format_watts, plain
-from reconciler.render.json import FORMAT
+from reconciler.render.json import FORMAT, diagnostic_object
 from reconciler.render.phrases import count
 from reconciler.render.terminal import Row, Terminal, page
 
@@ -156,16 +156,6 @@ def rehearsal_json(rehearsal: Rehearsal, report: str) -> str:
             }
             for group in group_summaries(rehearsal)
         },
-        "diagnostics": [
-            {
-                "at": format_time(at),
-                "severity": what.severity,
-                "code": what.code,
-                "message": what.message,
-                "file": what.file,
-                "line": what.line,
-            }
-            for at, what in rehearsal.happenings
-        ],
+        "diagnostics": [{"at": format_time(at), **diagnostic_object(what)} for at, what in rehearsal.happenings],
     }
     return json.dumps(summary) + "\n"

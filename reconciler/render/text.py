@@ -114,13 +114,8 @@ def _moves(terminal: Terminal, moves: Iterable[Move], *, done: bool) -> list[str
     return terminal.table(rows, "<<<")
 
 
-def _mixed(plan: Plan) -> bool:
-    """Only where some nodes are simulated and some are not does each line need the label."""
-    return len(plan.site.simulated) < len(plan.site.nodes)
-
-
 def _actions(terminal: Terminal, plan: Plan) -> list[str]:
-    folds, mixed = fold_actions(plan), _mixed(plan)
+    folds, mixed = fold_actions(plan), phrases.labels_simulated(plan.site)
     whys = [(f.alike.verb, f.groups, f.alike.reason) for f in folds]
     rows = []
     for (alike, groups, nodes, watts), why, following in zip_longest(folds, whys, whys[1:]):
@@ -157,7 +152,7 @@ def _caps(terminal: Terminal, plan: Plan) -> list[str]:
     def watts(caps: tuple[int | None, ...]) -> str:
         return phrases.caps_text(caps) + (" W" if any(caps) else "")
 
-    mixed = _mixed(plan)
+    mixed = phrases.labels_simulated(plan.site)
     rows = [
         Row((nodes, watts(gpus), phrases.measured_text(draw), watts(cpus), "(simulated)" if mixed and sim else ""))
         for nodes, _, gpus, cpus, sim, draw in fold_caps(plan)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from reconciler.model.names import fold
 from reconciler.model.plan import BudgetReport, Plan
 from reconciler.model.site import Site
-from reconciler.render.notable import fullness
+from reconciler.render.notable import fullness, is_repeat
 
 _DEEPEST = 8
 
@@ -84,7 +84,7 @@ def _homes(site: Site) -> dict[str, str | None]:
 def _losses(plan: Plan) -> dict[str, list[BudgetReport]]:
     """Each element's loss cases that say something, tightest first."""
     suffixes = [f" without {lost}" for lost in plan.site.survive_loss_of]
-    telling = [b for b in plan.budgets if b.kind == "loss" and not (b.implied and b.compliant)]
+    telling = [b for b in plan.budgets if b.kind == "loss" and not is_repeat(b)]
     found: dict[str, list[BudgetReport]] = defaultdict(list)
     for budget in sorted(telling, key=lambda budget: (budget.compliant, -fullness(budget))):
         suffix = next((suffix for suffix in suffixes if budget.name.endswith(suffix)), "")

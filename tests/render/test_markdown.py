@@ -6,11 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from reconciler.model.diagnostics import Origin, error, info, warning
+from reconciler.model.diagnostics import error, warning
 from reconciler.model.plan import Move
 from reconciler.render.comment import LIMIT, name, prose
 from reconciler.render.markdown import (
-    annotations,
     diagnostics_markdown,
     history_markdown,
     plan_markdown,
@@ -117,20 +116,3 @@ def test_huge_text_fits(character):
         history_markdown(history * 6),
     ):
         assert len(markdown.encode()) <= LIMIT
-
-
-ANNOTATIONS = {
-    "in a folder": (error("c", "bad", Origin("a.yaml", 7)), "site/", "::error file=site/a.yaml,line=7,title=c::bad"),
-    "at the root": (warning("c", "odd", Origin("a.yaml")), ".", "::warning file=a.yaml,title=c::odd"),
-    "nowhere": (info("c", "fine"), "site", "::notice title=c::fine"),
-    "hostile": (
-        error("c", "5%\r\n::stop-commands::x\x1b", Origin("a,line=1::b\n.yaml", 2)),
-        "",
-        "::error file=a%2Cline=1%3A%3Ab%0A.yaml,line=2,title=c::5%25%0D%0A::stop-commands::x\\x1b",
-    ),
-}
-
-
-@pytest.mark.parametrize(("diagnostic", "prefix", "line"), ANNOTATIONS.values(), ids=ANNOTATIONS)
-def test_annotations(diagnostic, prefix, line):
-    assert annotations([diagnostic], prefix) == line + "\n"

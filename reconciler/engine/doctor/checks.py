@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from reconciler.engine.fleet import Fleet
+from reconciler.model.checkup import Check, Status, Topic
 from reconciler.model.documents.drivers import RedfishDriver
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading, NodeReading
 from reconciler.model.site import Node, Site
 from reconciler.model.units import format_watts
 from reconciler.planner.identity import differences
-from reconciler.render.doctor import Check, Status, Topic
 
 # A pass works around a wrong model and lost caps, so to it they are warnings. Here they are what is being looked for.
 _MEANING: dict[str, tuple[Topic, Status]] = {
