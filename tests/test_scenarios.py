@@ -1,4 +1,4 @@
-"""Play the worked examples of the design against the real command."""
+"""Play the worked examples in scenarios/ against the real command."""
 
 import os
 import runpy
