@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from hashlib import blake2b
 from itertools import chain
 
 import numpy as np
 
-from reconciler.model.layout import Floats, Ints, Mask
+from reconciler.model.layout import Floats, Ints, Layout, Mask, spans
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.policy import Policy, compose, own_limits
 from reconciler.model.site import Group, Holding, Site
 from reconciler.planner.devices import Devices
+from reconciler.planner.holdings import overlap
 from reconciler.planner.records import bundle_of
 
 
@@ -108,40 +108,27 @@ def claims_for(
     layout, inventory = devices.layout, devices.inventory
     groups = sorted((site.groups[name] for name in wanted), key=lambda group: (group.spec.priority, group.name))
     bundles = [bundle_of(site, group, records.get(group.name)) for group in groups]
-    policies: list[Policy] = []
+    holdings = [wanted[group.name] for group in groups]
+    pairs = _pairs(layout, holdings)
+    group_of, slot = np.divmod(pairs, max(layout.size, 1))
+    node_of, claimed = layout.node_of[slot], len(slot)
+    held = [records[group.name].gpus if group.name in records else {} for group in groups]
+    unchanged = [had == holding for had, holding in zip(held, holdings, strict=True)]
+    partly = [
+        {} if same else overlap(had, holding) for same, had, holding in zip(unchanged, held, holdings, strict=True)
+    ]
+    is_held = np.array(unchanged, dtype=bool)[group_of]
+    is_held[np.searchsorted(pairs, _pairs(layout, partly))] = True
 
-    @cache
-    def policy_for(kind: int, bundle: str | None) -> int:
-        policies.append(compose(site, *inventory.kinds[kind], bundle))
-        return len(policies) - 1
-
-    @cache
-    def offsets(indexes: tuple[int, ...], gpus: int, cpus: int) -> tuple[int, ...]:
-        return (*sorted(set(indexes)), *range(gpus, gpus + cpus))
-
-    entries: list[tuple[int, int, int, int, bool]] = []
-    places: list[tuple[int, ...]] = []
-    partly_held: list[int] = []
-    claimed = 0
-    for number, (group, bundle) in enumerate(zip(groups, bundles, strict=True)):
-        held = records[group.name].gpus if group.name in records else {}
-        for node, indexes in wanted[group.name].items():
-            position = layout.position[node]
-            gpus, had = layout.gpus[position], held.get(node)
-            mine = offsets(indexes, gpus, layout.cpus[position])
-            if had != indexes and had and not set(had).isdisjoint(indexes):
-                partly_held += [claimed + at for at, offset in enumerate(mine) if offset in had or offset >= gpus]
-            entries.append(
-                (number, position, policy_for(inventory.kind_of[position], bundle), len(mine), had == indexes)
-            )
-            places.append(mine)
-            claimed += len(mine)
-
-    table = np.array(entries, dtype=np.int64).reshape(-1, 5)
-    group_of, node_of, policy_of, _, whole = (np.repeat(column, table[:, 3]) for column in table.T)
-    slot = layout.starts[node_of] + np.fromiter(chain.from_iterable(places), np.int64, claimed)
-    is_held = whole.astype(bool)
-    is_held[partly_held] = True
+    numbers = {bundle: number for number, bundle in enumerate(dict.fromkeys(bundles))}
+    bundle_of_claim = np.array([numbers[bundle] for bundle in bundles], dtype=np.int64)[group_of]
+    mixes = bundle_of_claim * len(inventory.kinds) + np.array(inventory.kind_of, dtype=np.int64)[node_of]
+    in_use = np.bincount(mixes) > 0
+    policy_of, names = (np.cumsum(in_use) - 1)[mixes], list(numbers)
+    policies = [
+        compose(site, *inventory.kinds[kind], names[number])
+        for number, kind in (divmod(mix, len(inventory.kinds)) for mix in np.flatnonzero(in_use).tolist())
+    ]
     is_cpu = layout.is_cpu[slot]
 
     columns = [
@@ -155,7 +142,7 @@ def claims_for(
     claims = Claims(
         groups=groups,
         bundles=bundles,
-        wanted=[wanted[group.name] for group in groups],
+        wanted=holdings,
         starts=np.searchsorted(group_of, np.arange(len(groups) + 1)),
         group_of=group_of,
         slot=slot,
@@ -184,6 +171,18 @@ def claims_for(
     claims.share = np.maximum(claims.share, claims.target * ~is_cpu)
     _keep_steered(claims, devices, records)
     return claims
+
+
+def _pairs(layout: Layout, holdings: Sequence[Holding]) -> Ints:
+    """Each pair of a holding's number and a slot that it takes, once and in order. It takes its nodes' CPUs too."""
+    nodes = np.fromiter(map(layout.position.__getitem__, chain.from_iterable(holdings)), np.int64)
+    indexes = list(chain.from_iterable(holding.values() for holding in holdings))
+    first = (
+        np.repeat(np.arange(len(holdings)), [len(holding) for holding in holdings]) * layout.size + layout.starts[nodes]
+    )
+    gpus = np.repeat(first, list(map(len, indexes))) + np.fromiter(chain.from_iterable(indexes), np.int64)
+    pairs = np.sort(np.concatenate((gpus, spans(first + layout.gpu_counts[nodes], layout.cpu_counts[nodes]))))
+    return pairs[np.diff(pairs, prepend=-1) > 0]
 
 
 def _columns(rows: Sequence[tuple[int, ...]], width: int) -> Ints:

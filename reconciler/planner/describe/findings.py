@@ -103,7 +103,9 @@ def notices(situation: Situation) -> Iterator[Diagnostic]:
             held = f"{element} is held to {format_watts(hold.limit)} until {format_time(hold.until)} by {hold.by}"
             gone = "" if element in site.elements else ", but the config no longer has that element"
             yield warning("hold", f"{held}: {hold.reason}{gone}")
-    if ledger.caps.layout != site.layout and (gone_nodes := set(ledger.caps.layout.nodes) - site.nodes.keys()):
+    if ledger.caps.layout != situation.devices.layout and (
+        gone_nodes := set(ledger.caps.layout.nodes) - site.nodes.keys()
+    ):
         message = "removed from the topology; it keeps its last caps, and its watts are no longer counted"
         yield warning("node-removed", f"{fold(gone_nodes)}: {message}")
 

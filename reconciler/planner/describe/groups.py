@@ -9,8 +9,8 @@ from reconciler.model.layout import Floats, Ints, Mask
 from reconciler.model.ledger import GroupRecord, GroupStatus
 from reconciler.model.plan import GroupReport
 from reconciler.planner.claims import Claims
+from reconciler.planner.holdings import overlap
 from reconciler.planner.placement.seating import Seating
-from reconciler.planner.placement.wants import overlap
 from reconciler.planner.power import Power, Situation
 from reconciler.planner.records import bundle_of
 

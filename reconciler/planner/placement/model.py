@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from reconciler.model.layout import UNKNOWN, Ints
+from reconciler.planner.holdings import overlap
 from reconciler.planner.placement.bins import Bins, deal
 from reconciler.planner.placement.board import Arrangement, Board
 from reconciler.planner.placement.mix import Mix
 from reconciler.planner.placement.program import Program, Terms
 from reconciler.planner.placement.room import Room
-from reconciler.planner.placement.wants import Want, overlap
+from reconciler.planner.placement.wants import Want
 
 
 class _Use(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 
 from reconciler.model.layout import Mask
 from reconciler.model.site import Holding
+from reconciler.planner.holdings import less, overlap
 from reconciler.planner.placement.assign import Lessons, assign
 from reconciler.planner.placement.seating import Seating
 from reconciler.planner.placement.stamp import stamp_of, unchanged
-from reconciler.planner.placement.wants import less, overlap
 from reconciler.planner.power import Power, Situation, share_power
 
 # After this many rounds a group that is turned down for power is no longer offered other nodes.

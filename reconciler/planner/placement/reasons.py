@@ -6,10 +6,11 @@ from reconciler.model.documents.group import WHOLE_GPU, Placement
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.names import fold
 from reconciler.model.plan import Move
+from reconciler.planner.holdings import less
 from reconciler.planner.placement import greedy
 from reconciler.planner.placement.greedy import Obstacles
 from reconciler.planner.placement.serving import Serving
-from reconciler.planner.placement.wants import Want, less
+from reconciler.planner.placement.wants import Want
 
 
 def why_waiting(serving: Serving, want: Want, obstacles: Obstacles) -> str:

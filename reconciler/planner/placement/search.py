@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reconciler.model.site import Holding
+from reconciler.planner.holdings import overlap
 from reconciler.planner.placement.bins import bins_for, shortfall
 from reconciler.planner.placement.board import Arrangement, Board
 from reconciler.planner.placement.model import Model
-from reconciler.planner.placement.wants import Want, overlap
+from reconciler.planner.placement.wants import Want
 
 Aim = Literal["fit", "fit anyhow", "mend", "improve"]
 """Any arrangement that leaves constraints as mended as they are; any at all; the most mended; the best."""

@@ -11,6 +11,7 @@ from reconciler.model.layout import Ints, Mask
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.site import Group, Holding
 from reconciler.planner.graph import graph_of
+from reconciler.planner.holdings import less, overlap
 from reconciler.planner.placement.stock import Stock, Type, stock_of
 from reconciler.planner.power import Situation
 from reconciler.planner.records import bundle_of
@@ -64,18 +65,6 @@ class Want:
 
     def satisfied_by(self, stock: Stock, holding: Holding) -> bool:
         return holding == self.group.members if self.resource is None else self.replicas(stock, holding) >= self.least
-
-
-def overlap(held: Holding, wanted: Holding) -> Holding:
-    if held == wanted:
-        return held
-    both = {node: Counter(indexes) & Counter(wanted[node]) for node, indexes in held.items() if node in wanted}
-    return {node: tuple(sorted(common.elements())) for node, common in both.items() if common}
-
-
-def less(holding: Holding, other: Holding) -> Holding:
-    left = {node: Counter(indexes) - Counter(other.get(node, ())) for node, indexes in holding.items()}
-    return {node: tuple(sorted(indexes.elements())) for node, indexes in left.items() if indexes}
 
 
 def wants_of(situation: Situation, banned: Mapping[str, Mask]) -> dict[str, Want]:
