@@ -3,16 +3,18 @@
 import json
 import os
 import subprocess
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from reconciler.engine.slurm.gone import without_gone
-from reconciler.model.ledger import Job
+from reconciler.model.ledger import Excursion, Job
 from reconciler.state.open import open_store
 from tests.support.bmcs import bmcs
 from tests.support.command import BASE, COMMAND, write_config
 from tests.support.forked import forking
+from tests.support.measured import METER, STEERING, Watched, bundle
 
 RULES = [
     {"partition": "debug", "policyBundle": "mid", "priority": 90},
@@ -60,6 +62,12 @@ class Cluster:
 
     def epilog(self, job, **more):
         return self.run("slurm", "epilog", env=variables(job, **more))
+
+    def edit(self, specs):
+        self.specs |= specs
+        write_config(self.folder, self.specs)
+        done = self.run("apply", "--yes")
+        assert done.code == 0, done
 
     def plan(self):
         return json.loads(self.run("plan", "--output", "json").out)
@@ -131,6 +139,35 @@ def test_a_requeued_job_moves_and_outlives_its_first_epilog(cluster):
     assert site.caps == [200, 700, 200]
     site.epilog(7, restart_count=2)
     assert site.caps == [200, 200, 200]
+
+
+def test_beside_placed_groups_a_job_can_be_retried_and_moved(cluster):
+    site = cluster(onFailure="requeue")
+    site.edit({"ResourceGroup/served": {"policyBundle": "mid", "placement": {"flavor": "h100", "replicas": 1}}})
+    site.at_once((["pause", "--reason", "works", "--state", site.state], {}))
+    for _ in range(2):
+        assert "raises are paused" in site.prolog(7, "n2").err
+    site.at_once((["resume", "--state", site.state], {}))
+    assert (site.prolog(7, "n2", restart_count=1).code, site.caps) == (0, [500, 700, 200])
+    assert (site.prolog(7, "login1", restart_count=2).code, site.caps) == (0, [500, 200, 200])
+    assert list(site.plan()["groups"]) == ["served"]
+
+
+def test_a_hook_keeps_what_watch_has_measured(cluster):
+    site = cluster()
+    specs = bundle("steered", 500, 250, **STEERING)
+    specs["ResourceGroup/train"] = {"members": "n[1-2]", "policyBundle": "steered"}
+    site.specs["Topology/hall"]["elements"][0]["meter"] = METER
+    site.edit(specs)
+    watched = Watched(site.specs)
+    watched.demand = {"n2": 120}
+    excursion = {"rack": Excursion(15_160, ASKED, ASKED, ROOMY)}
+    with site.store.lock("watch"):
+        site.store.commit(replace(watched.run(1).virtual.ledger, hardware={}, excursions=excursion))
+    assert (site.run("apply", "--yes").code, site.caps) == (0, [700, 300, 200])
+    assert (site.prolog(7, "n3").code, site.caps) == (0, [700, 300, 520])
+    assert (site.epilog(7).code, site.caps) == (0, [700, 300, 200])
+    assert site.store.load().excursions == excursion
 
 
 def test_an_edit_that_nobody_applied_is_not_enforced(cluster):

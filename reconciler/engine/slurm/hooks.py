@@ -77,7 +77,7 @@ class Hook:
         with self._lock(self.deadline.to_stop):
             ledger = self.store.load()
             if job_id not in ledger.jobs or ledger.jobs[job_id]._replace(started=job.started) != job:
-                self.store.commit(ledger := replace(ledger, jobs={**ledger.jobs, job_id: job}))
+                self.store.commit(ledger := _with_jobs(ledger, {**ledger.jobs, job_id: job}))
         # A record that is there already is of an earlier run, and does not show that this one was served.
         failures = self._get_served(job_id, ledger, lambda now: name in now.groups and name not in ledger.groups)
         record = self.store.load().groups.get(name)
@@ -98,7 +98,7 @@ class Hook:
             ledger, name = self.store.load(), job_group(job_id)
             holds = name in ledger.groups and ledger.groups[name].gpus
             groups = ledger.groups if holds else _without(ledger.groups, name)
-            self.store.commit(replace(ledger, jobs=_without(ledger.jobs, job_id), groups=groups))
+            self.store.commit(_with_jobs(replace(ledger, groups=groups), _without(ledger.jobs, job_id)))
 
     def epilog(self, job_id: str, restarts: int | None) -> str:
         name, ledger = job_group(job_id), self.store.load()
@@ -108,7 +108,7 @@ class Hook:
             ledger = self.store.load()
             if job_id in ledger.jobs and restarts is not None and restarts < ledger.jobs[job_id].restarts:
                 return f"group {name} stays: it belongs to a later run of the job"
-            self.store.commit(ledger := replace(ledger, jobs=_without(ledger.jobs, job_id)))
+            self.store.commit(ledger := _with_jobs(ledger, _without(ledger.jobs, job_id)))
         # A prolog that was cut short left no record, but may have lowered its victims.
         self.notes += self._get_served(job_id, ledger, lambda now: name not in now.groups and name in ledger.groups)
         return f"group {name} is released"
@@ -161,6 +161,11 @@ class Hook:
             cause = f"SLURM_JOB_QOS is not set, and {str(problem) or 'squeue did not answer'}"
             self.notes.append(warning("qos-unknown", f"no rule with a qos can match job {job_id}: {cause}"))
             return ""
+
+
+def _with_jobs(ledger: Ledger, jobs: Mapping[str, Job]) -> Ledger:
+    """The stamp knows jobs by id alone, and a requeued job comes back under the same id."""
+    return replace(ledger, jobs=jobs, placement_stamp="")
 
 
 def _without(items: Mapping[str, T], key: str) -> dict[str, T]:
