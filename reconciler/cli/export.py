@@ -30,7 +30,9 @@ def command() -> None:
 @options.path
 @options.ref
 @options.at
-@click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text", help="YAML text, or a JSON List.")
+@click.option(
+    "--output", "-o", type=click.Choice(["text", "yaml", "json"]), default="text", help="YAML text, or a JSON List."
+)
 @click.option("--state", hidden=True, expose_value=False)  # so that a script can pass it to every command
 def kueue(path: Path, ref: str | None, at: datetime | None, output: str) -> int:
     """Print the Kueue objects that enforce the allocations in PATH. Contacts no cluster."""

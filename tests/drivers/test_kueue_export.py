@@ -16,7 +16,7 @@ def test_yaml_as_kubectl_reads_it_and_json_hold_the_objects_of_that_time(tmp_pat
     arguments = ("export", "kueue", write_config(tmp_path, specs(awkward)), "--at", LATER.isoformat())
     expected = objects_for(labs(awkward), LATER)
     reader = YAML(typ="safe", pure=True)
-    documents = run(*arguments).stdout.split("---\n")
+    documents = run(*arguments, "-o", "yaml").stdout.split("---\n")
     assert [reader.load(f"%YAML 1.1\n---\n{document}") for document in documents] == expected
     assert run_json(*arguments) == (0, {"apiVersion": "v1", "kind": "List", "items": expected})
 
