@@ -15,7 +15,8 @@ from reconciler.model.plan import QuotaReport
 from tests.support import needs
 from tests.support.command import run_json, write_config
 from tests.support.kube import ADMIN, LIMITED, Kube
-from tests.support.labs import GPU, LATER, NOW, SLICE, labs, quotas, specs
+from tests.support.labs import GPU, LABS, LATER, NOW, SLICE, labs, quotas, specs
+from tests.support.watching import NEVER, soon, watching
 
 VISION = "clusterqueues/vision"
 FIRST_QUOTA = "/spec/resourceGroups/0/flavors/0/resources/0"
@@ -259,3 +260,15 @@ def test_plan_only_reads_and_apply_writes(kube, tmp_path):
     assert (code, applied["changes"]) == (0, planned["changes"])
     assert kube.get(VISION)
     assert run_json("plan", folder, "--detailed-exitcode", env=env)[0] == 0
+
+
+def test_watch_brings_an_expiry_to_the_cluster_on_time(kube, tmp_path):
+    folder = write_config(tmp_path / "site", specs(context="test"))
+    env = {"KUBECONFIG": kube.kubeconfig(tmp_path / "config")}
+    with watching([folder, "--interval", NEVER, "--poll", "0.2s"], tmp_path / "log", env) as watcher:
+        watcher.until(lambda: kube.get("namespaces/vision/localqueues/default"))
+        expiry = soon(3)
+        brief = LABS["Allocation/vision"] | {"expiresAt": expiry.isoformat()}
+        write_config(folder, specs({"Allocation/vision": brief}, context="test"))
+        watcher.until(lambda: quotas(kube.get(VISION))[GPU, "gh200"] == (0, 0))
+        assert soon(0) >= expiry
