@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
 from reconciler.config.reading.lines import FieldPath
-from reconciler.model.names import nearest
 
 _SECRET = re.compile(r"pass|pwd|secret|token|key|auth|cred|user|login", re.I)
 _USERINFO = re.compile(r"(://)\S*@|^[^\s/]*:\S*@")
@@ -45,8 +44,3 @@ def show_path(path: FieldPath) -> str:
 def show_some(names: Collection[str]) -> str:
     shown = ", ".join(islice(names, 12))
     return shown if len(names) <= 12 else f"{shown} and {len(names) - 12:,} more"
-
-
-def did_you_mean(name: str, valid: Iterable[str]) -> str:
-    close = nearest(name, valid)
-    return f" (did you mean {close}?)" if close else ""

@@ -13,7 +13,7 @@ from reconciler.engine.ramp import Ramp
 from reconciler.engine.watch.sweep import Sweep
 from reconciler.model.diagnostics import refusal
 from reconciler.model.ledger import Hold, Ledger, Pause
-from reconciler.model.names import nearest
+from reconciler.model.names import did_you_mean
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 
@@ -40,7 +40,7 @@ async def override(engine: Engine, trigger: str, edit: Edit) -> Plan:
 
 def _check_element(site: Site, element: str) -> None:
     if element not in site.elements:
-        hint = f"; did you mean {close}?" if (close := nearest(element, site.elements)) else ""
+        hint = did_you_mean(element, site.elements)
         raise refusal("dangling-name", f"the config last applied has no element named {element}{hint}")
 
 

@@ -16,7 +16,7 @@ from reconciler.model.documents.device import Chips
 from reconciler.model.history import PassRecord
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import Ledger
-from reconciler.model.names import fold, nearest
+from reconciler.model.names import did_you_mean, fold
 from reconciler.model.observed import ChipReading, NodeReading, Observed, WriteResult
 from reconciler.model.plan import Action, Plan
 from reconciler.model.site import Site
@@ -47,7 +47,7 @@ def site_with(nodes: Collection[str], site: Site, ledger: Ledger) -> Site:
         return site
     stored = load_applied(ledger) if ledger.documents else site
     if unknown := removed - stored.nodes.keys():
-        close = f" (did you mean {name}?)" if (name := nearest(min(unknown), site.nodes)) else ""
+        close = did_you_mean(min(unknown), site.nodes)
         raise refusal("unknown-node", f"{fold(unknown)} is in neither the config nor the one last applied{close}")
     if new := set(nodes) - stored.nodes.keys():
         raise refusal("usage", f"{fold(removed)} has left the config and {fold(new)} is new to it; reset them apart")

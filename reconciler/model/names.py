@@ -130,3 +130,8 @@ def nearest(name: str, valid: Iterable[str]) -> str | None:
     by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}
     close = get_close_matches(name[:MAX_NAME_LENGTH].lower(), by_lower, n=1, cutoff=0.5)
     return by_lower[close[0]] if close else None
+
+
+def did_you_mean(name: str, valid: Iterable[str]) -> str:
+    """What to put after a wrong name in a message."""
+    return f" (did you mean {close}?)" if (close := nearest(name, valid)) else ""

@@ -2,23 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from ipaddress import ip_address
 
 from reconciler.config.checks.draft import Draft
 from reconciler.config.checks.findings import Findings
 from reconciler.config.reading.entry import Entry
 from reconciler.config.reading.lines import FieldPath
 from reconciler.config.wording import show_value
+from reconciler.model.addresses import SSH_ADDRESS, is_loopback
 from reconciler.model.documents.drivers import Endpoint, NvmlDriver, RedfishDriver
 from reconciler.model.documents.envelope import TopologyDocument
 
 _PLACEHOLDER = "{node}"
 _URL = re.compile(r"(https?)://([\w.-]+|\[[0-9a-f:.]+(?:%[\w.-]+)?\])(?::([0-9]{1,5}))?([/?#][^\s\\]*)?", re.I)
 _FROM_ROOT = re.compile(r"(?:/redfish/v1|[?#]).*")
-_SSH = re.compile(
-    r"(?:\w[\w.@-]*@)?"
-    r"(?:(?:(?P<name>\w[\w.-]*)|\[(?P<ipv6>[\w:.%]+)\])(?::(?P<port>[0-9]{1,5}))?|(?P<bare>\w*:\w*:[\w:.%]+))"
-)
 _THIS_MACHINE = "this machine"
 
 
@@ -86,18 +82,11 @@ def _address(url: str, endpoint: Endpoint) -> str:
     if not match or not 0 < int(match[3] or 1) < 65_536:
         raise ValueError("expected an http or https URL, such as https://bmc.example:443")
     secure, host = len(match[1]) == len("https"), match[2].lower()
-    if not secure and not endpoint.insecure and not _loopback(host):
+    if not secure and not endpoint.insecure and not is_loopback(host):
         raise ValueError("plain http works only for loopback; expected https, or `insecure: true`")
     # The driver starts at the service root, whatever the URL says after it, and takes every GPU that it finds.
     root = _FROM_ROOT.sub("", match[4] or "").rstrip("/").removesuffix("/redfish")
     return f"{host}:{int(match[3] or (443 if secure else 80))}{root}"
-
-
-def _loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False
 
 
 def _hosts(
@@ -107,7 +96,7 @@ def _hosts(
         return dict.fromkeys(nodes, _THIS_MACHINE)
     addresses = {}
     for node in nodes:
-        match = _SSH.fullmatch(driver.host.replace(_PLACEHOLDER, node))
+        match = SSH_ADDRESS.fullmatch(driver.host.replace(_PLACEHOLDER, node))
         if not match or not 0 < (port := int(match["port"] or driver.port or 22)) < 65_536:
             allowed = f"a host name or address, as in [user@]host[:port], and no placeholder but {_PLACEHOLDER}"
             found.error(entry, (*path, "host"), "invalid-value", f"is {show_value(driver.host)}; expected {allowed}")

@@ -8,9 +8,9 @@ from functools import cached_property
 
 from reconciler.config.reading.entry import UNKNOWN, Entry
 from reconciler.config.reading.lines import FieldPath
-from reconciler.config.wording import did_you_mean, show_path, show_some, show_value
+from reconciler.config.wording import show_path, show_some, show_value
 from reconciler.model.diagnostics import Diagnostic, error, warning
-from reconciler.model.names import fold
+from reconciler.model.names import did_you_mean, fold
 
 # Comparing spellings is slow. Past this many comparisons, a name is compared only with its neighbours in order.
 _COMPARISONS = 40_000

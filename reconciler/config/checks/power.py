@@ -7,10 +7,10 @@ from reconciler.config.checks.draft import Draft
 from reconciler.config.checks.findings import Findings
 from reconciler.config.checks.offers import Offers
 from reconciler.config.reading.entry import Entry
-from reconciler.config.wording import did_you_mean, show_value
+from reconciler.config.wording import show_value
 from reconciler.model.documents.bundle import ChipLimit, NodeLimit
 from reconciler.model.documents.device import Chips
-from reconciler.model.names import fold
+from reconciler.model.names import did_you_mean, fold
 from reconciler.model.policy import Policy, compose, over_own_share
 from reconciler.model.site import NO_BUNDLE, Group, Site
 from reconciler.model.units import Percent

@@ -7,9 +7,10 @@ from reconciler.config.checks.draft import Draft
 from reconciler.config.checks.findings import Findings
 from reconciler.config.checks.offers import Offers
 from reconciler.config.reading.entry import UNKNOWN, Entry
-from reconciler.config.wording import did_you_mean, show_some
+from reconciler.config.wording import show_some
 from reconciler.model.documents.envelope import AllocationDocument
 from reconciler.model.documents.group import Placement
+from reconciler.model.names import did_you_mean
 from reconciler.model.site import Group, Site
 from reconciler.model.units import format_time
 

@@ -10,7 +10,8 @@ from pydantic_core import ErrorDetails
 
 from reconciler.config.descriptions import descriptions
 from reconciler.config.reading.lines import FieldPath
-from reconciler.config.wording import did_you_mean, looks_secret, show_path, show_value
+from reconciler.config.wording import looks_secret, show_path, show_value
+from reconciler.model.names import did_you_mean
 
 _EXPECTED = {
     "int_parsing": "a whole number",

@@ -11,10 +11,10 @@ from reconciler.config.reading.entry import UNKNOWN, Entry, Position
 from reconciler.config.reading.faults import Fault, describe, locate
 from reconciler.config.reading.ignore import IGNORE_FILE
 from reconciler.config.reading.lines import FieldPath
-from reconciler.config.wording import did_you_mean, show_value
+from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import Diagnostic, error
 from reconciler.model.documents.envelope import API_VERSION, KINDS, Document
-from reconciler.model.names import nearest
+from reconciler.model.names import did_you_mean, nearest
 
 FOREIGN = f"if the file belongs to another tool, list it in {IGNORE_FILE}"
 _ROUNDS = 8

@@ -4,16 +4,8 @@ import re
 from typing import NamedTuple
 
 from reconciler.drivers.nvml.problems import Problem
+from reconciler.model.addresses import SSH_ADDRESS, SSH_USER
 from reconciler.model.documents.drivers import NvmlDriver
-
-# An SSH config may put the host and the user into a ProxyCommand or a Match exec, so neither may mean
-# anything to a shell or look like an option.
-_USER = r"\w[\w.@-]*"
-_IPV6 = r"[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]+(?:%\w+)?"
-_ADDRESS = re.compile(
-    rf"(?:(?P<user>{_USER})@)?(?:(?P<bare>{_IPV6})|(?:(?P<name>\w[\w.-]*)|\[(?P<ipv6>{_IPV6})\])(?::(?P<port>\d{{1,5}}))?)",
-    re.ASCII,
-)
 
 
 class Route(NamedTuple):
@@ -30,10 +22,10 @@ def route_to(name: str, spec: NvmlDriver) -> Route | None:
     """None for this machine. A user or port written in `host` goes before the separate settings."""
     if spec.host is None:
         return None
-    match = _ADDRESS.fullmatch(spec.host.replace("{node}", name))
+    match = SSH_ADDRESS.fullmatch(spec.host.replace("{node}", name))
     if not match or not 1 <= int(match["port"] or 22) <= 65_535:
         raise Problem("the driver's `host` is not valid: expected a host name or address, as in [user@]host[:port]")
-    if spec.user is not None and not re.fullmatch(_USER, spec.user, re.ASCII):
+    if spec.user is not None and not re.fullmatch(SSH_USER, spec.user, re.ASCII):
         raise Problem("the driver's `user` is not valid: expected letters, digits and any of _ . @ -")
     return Route(
         match["name"] or match["ipv6"] or match["bare"],

@@ -1,6 +1,5 @@
 """Where a service is, and which links lead to it and to no one else."""
 
-import ipaddress
 import re
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -8,6 +7,7 @@ from urllib.parse import quote
 from yarl import URL
 
 from reconciler.drivers.redfish.failure import Failure
+from reconciler.model.addresses import is_loopback
 from reconciler.model.documents.drivers import Endpoint
 
 ROOT = "/redfish/v1"
@@ -58,13 +58,6 @@ def service_address(endpoint: Endpoint, node: str) -> Address:
 
 def meter_address(endpoint: Endpoint) -> Address:
     return _parse(endpoint.url, endpoint, meter=True)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def _with_name(template: str, name: str) -> str:

@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from reconciler.drivers.redfish.address import is_loopback
 from reconciler.drivers.simulator.bmc import Bmc
 from reconciler.drivers.simulator.meters import Sensor
 from reconciler.drivers.simulator.replies import reply, sent
-from reconciler.model.names import expand, nearest
+from reconciler.model.addresses import is_loopback
+from reconciler.model.names import did_you_mean, expand
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def chosen(devices: Mapping[str, T], names: object) -> list[T]:
     wanted = list(devices) if names == "*" else expand([names])
     for name in wanted:
         if name not in devices:
-            close = f" (did you mean {other}?)" if (other := nearest(name, devices)) else ""
+            close = did_you_mean(name, devices)
             raise ValueError(f"{name!r} is not simulated{close}")
     return [devices[name] for name in wanted]
 

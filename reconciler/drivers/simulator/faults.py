@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from reconciler.model.names import nearest
+from reconciler.model.names import did_you_mean
 
 # docs/simulator.md says what each does. A count is of requests, except that for WRITES it is of writes.
 REQUESTS = ("hung", "down", "slow", "unauthorized", "throttled", "unavailable", "bad-gateway", "garbage")
@@ -42,7 +42,7 @@ class Faults(dict[str, Fault]):
 
 def checked(kind: str, count: int | None, value: float | None, known: tuple[str, ...]) -> Fault:
     if kind not in known:
-        close = f" (did you mean {name}?)" if (name := nearest(kind, known)) else ""
+        close = did_you_mean(kind, known)
         raise ValueError(f"{kind!r} is no fault{close}; expected one of {', '.join(known)}")
     if count is not None and (type(count) is not int or count < 1):
         raise ValueError(f"count is {count!r}; expected a whole number of 1 or more")

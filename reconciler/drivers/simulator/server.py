@@ -8,7 +8,7 @@ from typing import Self
 
 from aiohttp import web
 
-from reconciler.drivers.redfish.address import is_loopback, service_address
+from reconciler.drivers.redfish.address import service_address
 from reconciler.drivers.redfish.failure import Failure
 from reconciler.drivers.redfish.pool import raise_file_limit
 from reconciler.drivers.simulator.bmc import Bmc
@@ -18,6 +18,7 @@ from reconciler.drivers.simulator.meters import SENSOR, Loads, Sensor
 from reconciler.drivers.simulator.options import Options, Request, Stored
 from reconciler.drivers.simulator.port import Handler, Port
 from reconciler.drivers.simulator.replies import failure
+from reconciler.model.addresses import is_loopback
 from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.site import Node, Site

@@ -5,12 +5,12 @@ import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from ipaddress import ip_address
 
 from aiohttp import web
 
 from reconciler.engine.control import clock
 from reconciler.engine.watch.view import View
+from reconciler.model.addresses import is_loopback
 from reconciler.model.diagnostics import Refusal, refusal
 from reconciler.model.history import PassRecord
 from reconciler.model.plan import Plan
@@ -26,11 +26,8 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 SECONDS_OF_SLACK = 300
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.rpartition(".")[2] == "localhost"
+def _is_local(host: str) -> bool:
+    return is_loopback(host) or host.endswith(".localhost")
 
 
 def _host_asked_for(request: web.Request) -> str:
@@ -79,7 +76,7 @@ async def listening(host: str, port: int, view: View, store: Store, interval: fl
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         # A page elsewhere could point a name of its own at 127.0.0.1, and so read what only this machine should.
-        if _is_loopback(host) and not _is_loopback(_host_asked_for(request)):
+        if _is_local(host) and not _is_local(_host_asked_for(request)):
             raise web.HTTPForbidden(text="this listener is on loopback; reach it as localhost\n")
         response = await handler(request)
         response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator
 
 from reconciler.model.documents.fields import CapOrPercent, Limit, Names, Strict
-from reconciler.model.names import nearest
+from reconciler.model.names import did_you_mean
 
 # In the order of NVML's profile ids, which are also the bits of a Redfish profile mask.
 PROFILES = (
@@ -17,7 +17,7 @@ PROFILES = (
 def _known_profiles(profiles: tuple[str, ...]) -> tuple[str, ...]:
     for profile in profiles:
         if profile not in PROFILES:
-            hint = f" (did you mean {close}?)" if (close := nearest(profile, PROFILES)) else ""
+            hint = did_you_mean(profile, PROFILES)
             raise ValueError(f"{profile} is no workload profile{hint}; expected any of {', '.join(PROFILES)}")
     return profiles
 

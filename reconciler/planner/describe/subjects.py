@@ -6,7 +6,7 @@ from typing import Literal
 
 from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.device import Chips
-from reconciler.model.names import expand, nearest
+from reconciler.model.names import did_you_mean, expand
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
 
@@ -32,8 +32,7 @@ def find(site: Site, subject: str) -> tuple[Kind, str]:
     with suppress(ValueError):
         if len(listed := expand([subject])) > 1 and listed[0] in known:
             raise refusal("usage", f"explain takes one name, such as {listed[0]}, and not the list {subject}")
-    close = nearest(subject, (name for found in names.values() for name in found))
-    hint = f"; did you mean {close}?" if close else ""
+    hint = did_you_mean(subject, (name for found in names.values() for name in found))
     raise refusal("dangling-name", f"no node, group or element is named {subject or 'that'}{hint}")
 
 
