@@ -82,7 +82,9 @@ def steering_stamp(claims: Claims, devices: Devices, group: int) -> str:
     bounds = claims.target[mine].tobytes(), claims.floor[mine].tobytes(), spec.shared_gpu_minimum
     # A fixed GPU takes its share out of the pool, and no steal could bring an ineligible group back under that.
     fixed = (devices.fixed[claims.slot[mine]] & ~claims.eligible[mine]).tobytes()
-    return claims.stamp(group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds, fixed)
+    return claims.stamp(
+        group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds, fixed, claims.shared[mine].tobytes()
+    )
 
 
 def _keep_steered(claims: Claims, devices: Devices, records: Mapping[str, GroupRecord]) -> None:
@@ -92,7 +94,8 @@ def _keep_steered(claims: Claims, devices: Devices, records: Mapping[str, GroupR
         if stamp and stamp == steering_stamp(claims, devices, number):
             claims.steered[number] = stamp
     if claims.steered:
-        steered = steerable(claims, devices) & claims.held & np.isin(claims.group_of, list(claims.steered))
+        steered = steerable(claims, devices) & claims.held & ~claims.shared
+        steered &= np.isin(claims.group_of, list(claims.steered))
         standing = within_range(devices, claims.slot, np.maximum(devices.table.request[claims.slot], claims.floor))
         claims.request = np.where(steered, standing, claims.request)
 

@@ -29,7 +29,7 @@ def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options:
 
 
 def situation_of(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options) -> Situation:
-    site = with_jobs(site, ledger.jobs)
+    site = with_jobs(site, ledger)
     records = records_for(site, ledger)
     if errors := inherited_bundle_errors(site, records):
         raise Refusal(errors)

@@ -280,3 +280,20 @@ ASKED = datetime(2027, 1, 1, tzinfo=UTC)
 def test_only_a_job_that_is_surely_gone_is_removed(running, began, kept):
     jobs = {"7": Job(("n1",), "batch", "", "", "", ASKED + timedelta(seconds=began))}
     assert without_gone(jobs, running, ASKED) == (jobs if kept else {})
+
+
+def test_a_running_job_keeps_the_global_bundle_that_it_started_with(at_once, tmp_path):
+    site = Cluster(at_once, tmp_path, applied=False)
+
+    def apply(bundle):
+        write_config(site.folder, site.specs | {"Site/site": {"globalPolicyBundle": bundle}})
+        assert site.run("apply", "--yes").code == 0
+
+    apply("MaxQ")
+    site.prolog(1, "n1")
+    apply("MaxP")
+    site.prolog(2, "n2")
+    assert {name: group.bundle for name, group in site.store.load().groups.items()} == {
+        "slurm-1": "MaxQ",
+        "slurm-2": "MaxP",
+    }

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.steering import CASES, POOL, measure
-from reconciler.model.ledger import Pause
+from reconciler.model.ledger import Job, Pause
 from reconciler.model.observed import ChipReading, NodeReading
 from tests.support.measured import METER, STEERING, Watched, bundle
 from tests.support.power_sites import START, element, feed, group, node, target, topology
@@ -220,3 +220,11 @@ def test_meets_most_of_the_demand_of_the_h200_trace(case):
     result = measure(case)
     assert result.steered >= case.goal > 0.85 > result.static
     assert result.peak <= POOL
+
+
+def test_a_job_that_shared_a_node_leaves_the_requests_as_they_were():
+    site = lopsided({"Site/site": {"globalPolicyBundle": "MaxP"}}).run(1)
+    for jobs in ({"7": Job(("n2",), "", "", "", "", START)}, {}):
+        site.virtual.ledger = replace(site.virtual.ledger, jobs=jobs)
+        assert site.run(2).plan.compliant
+    assert (site.caps, site.plan.groups["job"].requested_watts) == (STEERED, 2000)
