@@ -1,6 +1,6 @@
 # Every target sets up what it needs in .venv. To choose the interpreter: make PYTHON=python3.12 demo
 PYTHON ?= python3
-PYTEST_ARGS ?= -n 2 --dist loadfile
+PYTEST_ARGS ?= -n 3 --dist loadfile
 
 BIN := .venv/bin
 PIP := -m pip install -qq --disable-pip-version-check --constraint constraints.txt
