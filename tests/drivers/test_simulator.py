@@ -13,7 +13,7 @@ from reconciler.drivers.simulator.options import Login
 from reconciler.drivers.simulator.resources import PROCESSORS, SESSIONS
 from reconciler.drivers.simulator.trace import demand, read_trace
 from reconciler.model.diagnostics import Refusal
-from tests.support.bmcs import bmcs, capping, first_read, redfish
+from tests.support.bmcs import bmcs, capping, first_read, redfish, redfish_node
 from tests.support.command import BASE, COMMAND, documents, environment, run_json, write_config
 from tests.support.needs import ROOT
 
@@ -199,3 +199,13 @@ def test_serve_refuses(tmp_path, arguments, words):
     write_config(tmp_path / "site", hall())
     code, result = run_json("sim", "serve", "site", *arguments, cwd=tmp_path, timeout=60)
     assert (code, words in result["diagnostics"][0]["message"]) == (1, True)
+
+
+def test_a_fault_that_names_no_nodes_is_for_all(tmp_path):
+    arguments = ["sim", "serve", write_config(tmp_path, hall("sim")), "--fault", "no-limit@0", "-o", "json"]
+    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, env=environment()) as server:
+        try:
+            urls = json.loads(server.stdout.readline())["nodes"]
+            assert [first_read(redfish_node(urls[name])).gpus[0].cap for name in ("n1", "n2")] == [None, None]
+        finally:
+            server.terminate()

@@ -65,3 +65,7 @@ def test_anything_is_refused_or_is_stored_without_change(parse, written):
     except ValueError:
         return
     assert parse(str(value)) == value
+
+
+def test_only_the_spelling_of_milliwatts_is_ambiguous():
+    assert [units.parse_watts(text) for text in ("1 mw", "1Mw", "1MW")] == [1_000_000] * 3
