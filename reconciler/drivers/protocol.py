@@ -7,22 +7,49 @@ from reconciler.model.observed import NodeReading, Write, WriteResult
 from reconciler.model.site import Node
 
 
+class WriteProgress(Protocol):
+    """Follows one call of `Driver.write`, so that the engine need not wait for its slowest write."""
+
+    def sending(self, write: Write) -> None:
+        """This write is about to go out: `may_write` has just said yes, and nothing has been awaited since."""
+
+    def finished(self, result: WriteResult) -> None:
+        """Its outcome is final, and the call will return the same. It is told at most once, and may not be at all."""
+
+
 class Driver(Protocol):
     """Serves every node of its kind. Calls for different nodes run at once, and the driver bounds how many.
 
-    Calls for one node may overlap too, and are then served in turn. A device's fault is a value and never an
-    exception, and every call ends by the node's own timeouts.
+    Calls for one node may overlap too, and none waits for another that is slow or hung. The engine never has two writes
+    to one chip under way. A device's fault is a value and never an exception, and every call ends by the node's own
+    timeouts. A call may be cancelled.
     """
 
     async def read(self, node: Node, hint: str = "", *, cpus: bool = False, profiles: bool = False) -> NodeReading:
         """Read every GPU's cap and draw, and on request the CPUs and the workload profiles. Writes nothing."""
 
+    async def read_one(self, node: Node, chip_id: str, hint: str = "") -> NodeReading:
+        """Read the cap of the GPU or CPU with this id, as cheaply as may be, to see whether the node has been reset.
+
+        The reading has an `error` if the node does not answer. Otherwise it has that chip, unless that is gone, and
+        may have others.
+        """
+
     async def write(
-        self, node: Node, writes: Sequence[Write], may_write: Callable[[], bool], hint: str = ""
+        self,
+        node: Node,
+        writes: Sequence[Write],
+        may_write: Callable[[], bool],
+        hint: str = "",
+        *,
+        cut: bool = False,
+        progress: WriteProgress | None = None,
     ) -> list[WriteResult]:
         """Send these writes by id and read them back; one result for each, in order.
 
         `may_write` is asked just before every send, retries included. Once it says no, nothing more is sent.
+        `cut`: these are lowerings. They go ahead of every call that is queued, and side by side where that is quicker.
+        Other writes to a node go one at a time, so that the rest can be withdrawn.
         """
 
     async def close(self) -> None:

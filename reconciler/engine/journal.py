@@ -115,7 +115,7 @@ class Journal:
         starts = layout.starts.tolist()
         changed: dict[str, list[tuple[int, int | None]]] = {}
         in_doubt = []
-        for write, outcome, cap, detail in results:
+        for write, outcome, cap, detail, _ in results:
             node, cpu, number = write.chip
             position = layout.position[node]
             place = number + cpu * layout.gpus[position]

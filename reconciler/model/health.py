@@ -17,3 +17,4 @@ class Health:
     config_ok: bool = True
     """False while the newest config is broken or out of reach, and an older one is enforced."""
     unreachable_nodes: int = 0
+    dry_run: bool = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +11,10 @@ from reconciler.model.layout import UNKNOWN, Ints, Layout
 from reconciler.model.site import Holding, Revision
 
 GroupStatus = Literal["active", "inactive", "rejected", "waiting", "denied"]
+
+
+def _no_values() -> Ints:
+    return np.zeros(0, dtype=np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,15 @@ class CapTable:
     """The first of the failed reads that go on to this day."""
     profiles: Ints
     """The mask of workload profiles that this tool asked for."""
+    lowered_at: Ints = field(default_factory=_no_values)
+    """When a real device last confirmed a lower cap."""
+    draw_above_cap: Ints = field(default_factory=_no_values)
+    """The latest draw of a lowered GPU that has not yet come down to its cap."""
+
+    def __post_init__(self) -> None:
+        for column in ("lowered_at", "draw_above_cap"):
+            if not len(getattr(self, column)):
+                object.__setattr__(self, column, np.full(self.layout.size, UNKNOWN))
 
     @classmethod
     def columns(cls) -> list[str]:
@@ -100,8 +113,23 @@ class Hold:
 
     limit: float
     until: datetime
+    """By the state store's clock."""
     reason: str
     by: str
+
+
+@dataclass(frozen=True, slots=True)
+class PendingTarget:
+    """A lower limit from a valid config that is not applied yet, as when the guard refuses it. It is enforced."""
+
+    element: str
+    limit: float
+    begins: datetime | None = None
+    """Its start, less its lead."""
+    end: datetime | None = None
+
+    def in_force(self, now: datetime) -> bool:
+        return (self.begins is None or self.begins <= now) and (self.end is None or now < self.end)
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +169,19 @@ class Job(NamedTuple):
     restarts: int = 0
 
 
+def job_group(job_id: str) -> str:
+    return f"slurm-{job_id}"
+
+
+class Clocks(NamedTuple):
+    """What this process knows of the clocks that limits are timed by."""
+
+    store_ahead: float = 0
+    """Seconds by which the state store's clock is ahead of this machine's."""
+    kept_in_force: frozenset[str] = frozenset()
+    """After a jump of the clock: the load targets, and holds as `hold:ELEMENT`, that have not ended by elapsed time."""
+
+
 @dataclass(frozen=True)
 class Ledger:
     caps: CapTable = field(default_factory=lambda: CapTable.blank(Layout()))
@@ -160,6 +201,19 @@ class Ledger:
     """By job id."""
     placement_stamp: str = ""
     """A digest of what the placements were worked out from. While it holds, they are not worked out again."""
+    pending_targets: Mapping[str, PendingTarget] = field(default_factory=dict)
+    """By name."""
+    recent_configs: Mapping[str, datetime] = field(default_factory=dict)
+    """For the digest of each config that was in force in the last days, when it was replaced."""
+    taken: tuple[str, ...] = ()
+    """The ids of the inbox's messages that are part of this ledger. A commit removes those from the inbox."""
+    clocks: Clocks = field(default=Clocks(), compare=False)
+    """Not stored."""
+
+    def holds_in_force(self, now: datetime) -> dict[str, Hold]:
+        """`now` is by this machine's clock. A hold that has ended stays in `holds` for a day."""
+        store_now, kept = now + timedelta(seconds=self.clocks.store_ahead), self.clocks.kept_in_force
+        return {name: hold for name, hold in self.holds.items() if store_now < hold.until or f"hold:{name}" in kept}
 
     @property
     def empty(self) -> bool:

@@ -77,6 +77,8 @@ class WriteResult(NamedTuple):
     """What was read back, if anything was."""
     detail: str = ""
     """Why it is not confirmed. Like `NodeReading.error`, it does not name the node."""
+    draw: float | None = None
+    """What the chip drew when it was read back, where the device says."""
 
 
 class MeterReading(NamedTuple):

@@ -9,6 +9,7 @@ from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.layout import Ints
 from reconciler.model.ledger import GroupStatus, Ledger
 from reconciler.model.site import Holding, Site
+from reconciler.model.verdict import Assessment, Verdict
 
 Verb = Literal["apply", "steal", "release", "giveback", "steer"]
 NodeResult = Literal["confirmed", "refused", "unconfirmed", "unreachable"]
@@ -74,6 +75,8 @@ class BudgetReport(NamedTuple):
     implied: bool = False
     """A loss case that carries the same load as the normal case, so that people need not be shown it."""
     measured: float | None = None
+    verdict: Verdict | None = None
+    """None in a plan, which has not been seen to happen."""
 
 
 class QuotaReport(NamedTuple):
@@ -139,6 +142,8 @@ class Plan:
     """Only `apply` fills these."""
     draw: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     """Each GPU's measured draw, for the nodes that report any."""
+    assessment: Assessment | None = None
+    """What was seen, beside the arithmetic of `compliant`. None in a plan."""
 
     @property
     def compliant(self) -> bool:

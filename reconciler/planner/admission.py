@@ -26,7 +26,7 @@ SLOTS_FOR_OWN_FILLS = 4_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Rejection:
     reason: str
     budgets: tuple[int, ...] = ()
     waiting: bool = False
@@ -58,7 +58,7 @@ class _Bounds:
 class Admission:
     def __init__(self, claims: Claims, grants: Grants, sums: Sums) -> None:
         self._claims, self._grants, self._budgets, self._sums = claims, grants, grants.budgets, sums
-        self.rejected: dict[int, Verdict] = {}
+        self.rejected: dict[int, Rejection] = {}
         self.clamped: set[int] = set()
         self._sheltered = np.zeros(len(grants.caps), dtype=bool)
         self._sheltering = True
@@ -102,14 +102,14 @@ class Admission:
         if verdict:
             self.rejected[group] = verdict
 
-    def _update(self, group: int) -> Verdict | None:
+    def _update(self, group: int) -> Rejection | None:
         """A shared-GPU update, together with whatever else the group asks for."""
         claims, grants, ladder, mine = self._claims, self._grants, self._grants.ladder, self._claims.of(group)
         if claims.held[mine].any():
             self._fill()
         update = update_for(claims, grants, group)
         if isinstance(update, str):
-            return Verdict(update)
+            return Rejection(update)
         slots = update.slots
         written, updating = claims.request[mine].copy(), claims.updating[mine].copy()
         standing = grants.caps[slots], ladder.request[slots], ladder.floor[slots]
@@ -131,7 +131,7 @@ class Admission:
             self.clamped.add(group)
         return None
 
-    def _attempt(self, groups: list[int], *, own_fill: bool, pinned: Ints | None = None) -> Verdict | None:
+    def _attempt(self, groups: list[int], *, own_fill: bool, pinned: Ints | None = None) -> Rejection | None:
         claims, grants = self._claims, self._grants
         if pinned is not None and not self._asks(groups[0]):
             self.rejected.pop(groups[0], None)
@@ -155,7 +155,7 @@ class Admission:
                 self._switch(groups, admitted=False)
                 return self._attempt(groups, own_fill=True, pinned=pinned)
             else:
-                verdict = Verdict("it is tried again once the others have their power")
+                verdict = Rejection("it is tried again once the others have their power")
         elif verdict is None:
             self._move(bounds.low, touched, reach, self._lower(request, touched, kept))
             bounds.sure = bounds.near = None
@@ -198,7 +198,7 @@ class Admission:
         lower[np.searchsorted(touched, request.slots)] = request.lower
         return lower
 
-    def _blocked(self, request: Request, touched: Ints, reach: Reach, lower: Ints, base: _Level) -> Verdict | None:
+    def _blocked(self, request: Request, touched: Ints, reach: Reach, lower: Ints, base: _Level) -> Rejection | None:
         budgets, grants, over = self._budgets, self._grants, self._bounds().over
         if over.any():
             requesting = budgets.reach(request.slots)
@@ -208,7 +208,7 @@ class Admission:
             )
             still = over & budgets.above(requesting) & budgets.over(base.used + budgets.weigh(relief, requesting))
             if rows := np.flatnonzero(still).tolist():
-                return Verdict(f"{budgets.rows[rows[0]].name} is already over its limit", tuple(rows))
+                return Rejection(f"{budgets.rows[rows[0]].name} is already over its limit", tuple(rows))
         used = base.used + budgets.weigh(lower - base.watts[touched], reach)
         broken = budgets.over(used) & budgets.above(reach) & ~(over & (used <= base.used))
         if not broken.any():
@@ -218,7 +218,7 @@ class Admission:
         short = ", ".join(f"{budgets.rows[row].name} {format_watts(budgets.excess(row, used))}" for row in rows[:3])
         victims = "with every victim at its floor" if spec.allow_reprovision else "and it may not reprovision"
         need = "its full request" if spec.strict else "its floor"
-        return Verdict(f"{need} would put {short} over the limit, {victims}", tuple(rows))
+        return Rejection(f"{need} would put {short} over the limit, {victims}", tuple(rows))
 
     def _admit_if_sure(self, request: Request, touched: Ints, reach: Reach) -> bool:
         """Admit a request that fits whole at no group's expense. The ungrouped pay at the next fill."""
@@ -243,7 +243,7 @@ class Admission:
         bounds.near = None
         return True
 
-    def _admit_with_fill(self, request: Request, touched: Ints, reach: Reach, kept: Ints | None) -> Verdict | None:
+    def _admit_with_fill(self, request: Request, touched: Ints, reach: Reach, kept: Ints | None) -> Rejection | None:
         bounds, grants = self._bounds(), self._grants
         lower = self._lower(request, touched, kept)
         if not self._claims.groups[request.groups[0]].spec.allow_reprovision:

@@ -4,12 +4,8 @@ from dataclasses import replace
 
 from reconciler.model.documents.group import ResourceGroupSpec
 from reconciler.model.documents.settings import SlurmRule
-from reconciler.model.ledger import GroupRecord, Job, Ledger
+from reconciler.model.ledger import GroupRecord, Job, Ledger, job_group
 from reconciler.model.site import NO_BUNDLE, Group, Site
-
-
-def job_group(job_id: str) -> str:
-    return f"slurm-{job_id}"
 
 
 def with_jobs(site: Site, ledger: Ledger) -> Site:

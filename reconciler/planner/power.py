@@ -10,7 +10,7 @@ from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.observed import MeterReading
 from reconciler.model.site import Holding, Site
-from reconciler.planner.admission import Admission, Verdict
+from reconciler.planner.admission import Admission, Rejection
 from reconciler.planner.budgets import Target, budgets_for
 from reconciler.planner.claims import Claims, claims_for
 from reconciler.planner.devices import Devices
@@ -42,7 +42,7 @@ class Power:
     claims: Claims
     grants: Grants
     sums: Sums
-    verdicts: dict[int, Verdict]
+    verdicts: dict[int, Rejection]
     """The requests that were not admitted."""
     clamped: set[int]
 
@@ -98,7 +98,7 @@ def _steps(situation: Situation, power: Power) -> Power:
             return Power(claims, grants, power.sums, barred | admission.rejected, admission.clamped)
 
 
-def _barred(situation: Situation, power: Power, groups: list[int]) -> dict[int, Verdict]:
+def _barred(situation: Situation, power: Power, groups: list[int]) -> dict[int, Rejection]:
     """Requests that are not tried at all, so that nobody is lowered for them."""
     claims, grants, devices = power.claims, power.grants, situation.devices
     failing = set(claims.group_of[(devices.unread | devices.stuck)[claims.slot]].tolist())
@@ -111,7 +111,7 @@ def _barred(situation: Situation, power: Power, groups: list[int]) -> dict[int, 
         group = claims.groups[number]
         doubtful = number in failing or group.spec.activation.at_least_nodes is not None
         if doubtful and (why := too_few_confirm(situation.site, claims, grants, number)):
-            barred[number] = Verdict(why)
+            barred[number] = Rejection(why)
         elif number in rising:
-            barred[number] = Verdict("raises are paused", waiting=True)
+            barred[number] = Rejection("raises are paused", waiting=True)
     return barred

@@ -22,7 +22,7 @@ from reconciler.model.ledger import CapTable, Ledger
 LAYOUT = "layout"
 RECORD = "history"
 COLUMNS = {f"caps.{column}": column for column in CapTable.columns()}
-FIELDS = [field.name for field in fields(Ledger) if field.name != "caps"]
+FIELDS = [field.name for field in fields(Ledger) if field.name not in ("caps", "clocks")]
 SECTIONS = [LAYOUT, *COLUMNS, *FIELDS]
 
 

@@ -20,11 +20,10 @@ from reconciler.engine.slurm.deadline import Deadline
 from reconciler.engine.slurm.job import turns_on_qos
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, refusal, warning
 from reconciler.model.documents.settings import SlurmSettings
-from reconciler.model.ledger import Job, Ledger
+from reconciler.model.ledger import Job, Ledger, job_group
 from reconciler.model.names import fold
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
-from reconciler.planner.jobs import job_group
 from reconciler.state.protocol import Store
 
 T = TypeVar("T")

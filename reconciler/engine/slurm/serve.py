@@ -13,12 +13,11 @@ from reconciler.engine.passes import Engine
 from reconciler.engine.slurm.deadline import Deadline
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN, Mask
-from reconciler.model.ledger import Ledger
+from reconciler.model.ledger import Ledger, job_group
 from reconciler.model.observed import NodeReading, Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.model.units import format_duration
-from reconciler.planner.jobs import job_group
 from reconciler.planner.plan import plan
 from reconciler.state.protocol import Store
 
