@@ -11,6 +11,7 @@ from reconciler.render.notable import is_repeat
 from reconciler.render.phrases import NO_GROUP, count, margin_text
 from reconciler.render.tables import budget_table, group_table
 from reconciler.render.terminal import Row, Terminal, page
+from reconciler.render.verdict import is_met
 
 _MOST_AHEAD = 10
 _MOST_STANDINGS = 40
@@ -20,7 +21,7 @@ _MOST_BUDGETS = 12
 def explanation_text(explanation: Explanation, *, colour: bool) -> str:
     terminal = Terminal(colour)
     telling = [budget for budget in explanation.budgets if not is_repeat(budget)]
-    budgets = [budget for rank, budget in enumerate(telling) if rank < _MOST_BUDGETS or not budget.compliant]
+    budgets = [budget for rank, budget in enumerate(telling) if rank < _MOST_BUDGETS or not is_met(budget)]
     left_out = len(telling) - len(budgets)
     more = [terminal.line(f"  and {count(left_out, 'more budget')}", "dim")] if left_out else []
     return page(

@@ -9,6 +9,7 @@ from reconciler.model.history import Step
 from reconciler.model.names import fold, fold_numbers
 from reconciler.model.plan import NodeResult, Plan, Verb
 from reconciler.model.site import Holding
+from reconciler.render.unread import counted_while_unread
 
 # What is taken comes first: it is what a reviewer must not miss.
 _VERB_ORDER: dict[Verb, int] = {"steal": 0, "release": 1, "apply": 2, "giveback": 3, "steer": 4}
@@ -18,6 +19,7 @@ _RESULT_ORDER: tuple[NodeResult, ...] = ("refused", "unconfirmed", "unreachable"
 _MOST_FOLDS_BY_GROUP = 60
 
 _Watts = tuple[int, ...]
+_Caps = tuple[int | None, ...]
 
 
 class Alike(NamedTuple):
@@ -48,8 +50,10 @@ class CapFold(NamedTuple):
 
     nodes: str
     size: int
-    gpus: tuple[int | None, ...]
-    cpus: tuple[int | None, ...]
+    gpus: _Caps
+    cpus: _Caps
+    counted: _Caps
+    """What each unread GPU counts as; None for one that was read."""
     simulated: bool
     draw: float | None
     """The mean of their GPUs that report one."""
@@ -114,10 +118,11 @@ def fold_results(plan: Plan) -> dict[NodeResult, list[str]]:
 def fold_caps(plan: Plan) -> list[CapFold]:
     layout, simulated = plan.site.layout, plan.site.simulated
     cpus = layout.by_node(plan.caps, cpus=True)
-    found: dict[tuple[tuple[int | None, ...], tuple[int | None, ...], bool], list[str]] = defaultdict(list)
+    counted = layout.by_node(counted_while_unread(plan))
+    found: dict[tuple[_Caps, _Caps, _Caps, bool], list[str]] = defaultdict(list)
     for node, gpus in layout.by_node(plan.caps).items():
         if not plan.site.nodes[node].offline:
-            found[tuple(gpus), tuple(cpus.get(node, ())), node in simulated].append(node)
+            found[tuple(gpus), tuple(cpus.get(node, ())), tuple(counted[node]), node in simulated].append(node)
     return [CapFold(fold(nodes), len(nodes), *key, _mean_draw(plan, nodes)) for key, nodes in found.items()]
 
 

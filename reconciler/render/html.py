@@ -7,34 +7,50 @@ from functools import cache
 from jinja2 import Template
 
 from reconciler.model.history import PassRecord
+from reconciler.model.layout import UNKNOWN
+from reconciler.model.names import fold
 from reconciler.model.plan import GroupReport, Plan
 from reconciler.model.units import format_watts
+from reconciler.model.verdict import Verdict
 from reconciler.render import phrases
 from reconciler.render.fold import fold_caps, fold_holding
 from reconciler.render.notable import by_priority, fullness, gravest_first, tightest, tightest_first
 from reconciler.render.pages import page_template, stylesheet
-from reconciler.render.summary import verdict
+from reconciler.render.summary import troubles
 from reconciler.render.tree import power_tree
+from reconciler.render.unread import counted_while_unread
+from reconciler.render.verdict import HEADLINES, is_over_by_meter, prediction, reading_age, shown_verdict
 
 _TIGHTEST = 4
 _GROUPS_SHOWN = 24
 _PASSES = 15
+_VERDICT_CLASSES: dict[Verdict, str] = {"compliant": "good", "unknown": "warn", "over": "bad"}
 
 
-def status_page(plan: Plan, history: Sequence[PassRecord], *, refresh: int | None = None) -> str:
-    """`refresh` is the number of seconds after which a browser loads the page again."""
+def status_page(plan: Plan, history: Sequence[PassRecord], *, refresh: int | None = None, dry_run: bool = False) -> str:
+    """`refresh` is the number of seconds after which a browser loads the page again.
+
+    With `dry_run`, the caps and budgets are what would be reached, and the verdict is of the devices as they are.
+    """
     groups = by_priority(plan)
     shown = {name for name, _ in sorted(groups, key=lambda item: _concern(item[1]))[:_GROUPS_SHOWN]}
     active = [group for _, group in groups if group.status == "active"]
     draws = [watts for node in plan.draw.values() for watts in node if watts is not None]
+    headline = HEADLINES[plan.assessment.verdict] if plan.assessment else prediction(plan)
+    caps, counted = plan.caps[~plan.site.layout.is_cpu], counted_while_unread(plan)
     return _template().render(
         plan=plan,
         refresh=refresh,
-        verdict=verdict(plan),
+        dry_run=dry_run,
+        assessment=plan.assessment,
+        headline=headline,
+        title=f"Not enforcing · {headline}" if plan.assessment and plan.assessment.cannot_enforce else headline,
+        troubles=troubles(plan),
         simulation=phrases.simulation_note(plan.site),
         diagnostics=gravest_first(plan.diagnostics),
         gpus=sum(plan.site.layout.gpus),
-        provisioned=int(plan.caps[~plan.site.layout.is_cpu].clip(0).sum()),
+        provisioned=int(caps.clip(0).sum()),
+        unread=counted[counted != UNKNOWN].tolist(),
         draws=draws,
         measured=bool(draws) or any(budget.measured is not None for budget in plan.budgets),
         active=active,
@@ -45,6 +61,13 @@ def status_page(plan: Plan, history: Sequence[PassRecord], *, refresh: int | Non
         other_groups=[item for item in groups if item[0] not in shown],
         caps=fold_caps(plan),
         passes=sorted(history, key=lambda record: record.number, reverse=True)[:_PASSES],
+    )
+
+
+def starting_page(reason: str, *, refresh: int, dry_run: bool = False) -> str:
+    """Stands in for the status page until the first pass has ended. `reason` says what that pass is waiting for."""
+    return _starting_template().render(
+        title="Starting", headline=HEADLINES["unknown"], reason=reason, refresh=refresh, dry_run=dry_run
     )
 
 
@@ -87,6 +110,11 @@ def _roughly(span: timedelta) -> str:
 
 
 @cache
+def _starting_template() -> Template:
+    return page_template("starting.html", stylesheet("status.css"))
+
+
+@cache
 def _template() -> Template:
     # Bars get their lengths from classes, because the page's policy allows one stylesheet and no style attribute.
     bars = "".join(f".{bar}{percent}{{--{bar}:{percent}%}}" for bar in "wlm" for percent in range(101))
@@ -94,15 +122,21 @@ def _template() -> Template:
         "status.html",
         stylesheet("status.css") + bars,
         caps=phrases.caps_text,
+        counts_as=phrases.counted_text,
         fullness=fullness,
         holding=fold_holding,
         margin=phrases.margin_text,
         measured=phrases.measured_text,
+        over_by_meter=is_over_by_meter,
         percent=_percent,
         place=phrases.place_of,
         power=_power,
+        ranges=fold,
+        reading_age=reading_age,
         roughly=_roughly,
         signed=phrases.signed_watts,
         size=phrases.size_of,
+        verdict=shown_verdict,
+        verdict_class=_VERDICT_CLASSES.__getitem__,
         width=_width,
     )

@@ -13,60 +13,68 @@ from reconciler.model.ledger import Ledger
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 from reconciler.model.site import Revision, Site
 from reconciler.model.units import format_time, plain
+from reconciler.model.verdict import Assessment
 
 FORMAT = 1
 
 _Object = dict[str, Any]
 
+_FAILED = Assessment("unknown", "the command failed before it could judge the site")
+
 
 def plan_json(plan: Plan) -> str:
+    return _dump(_plan(plan))
+
+
+def refused_plan_json(plan: Plan) -> str:
+    """For a command that failed with a plan in hand. The plan did not happen, so its arithmetic is no good news."""
+    return _dump(_plan(plan) | {"compliant": False} | _assessment(plan.assessment or _FAILED))
+
+
+def _plan(plan: Plan) -> _Object:
     layout = plan.site.layout
-    return _dump(
-        _envelope(plan.site.revision, plan.diagnostics, compliant=plan.compliant)
-        | {
-            "changes": [{"kind": c.kind, "name": c.name, "op": c.op, "patch": c.patch} for c in plan.changes],
-            "actions": [
-                {
-                    "verb": verb,
-                    "group": group,
-                    "node": node,
-                    "cpus" if cpu else "gpus": indexes,
-                    "before": before,
-                    "after": after,
-                    "reason": reason,
-                }
-                for verb, group, node, cpu, indexes, before, after, reason in plan.actions
-            ],
-            "results": dict(plan.results),
-            "caps": layout.by_node(plan.caps),
-            "groups": {name: _group(group) for name, group in plan.groups.items()},
-            "budgets": [_budget(budget) for budget in plan.budgets],
-            "quotas": [_quota(quota) for quota in plan.quotas],
-            "diversity": [{"name": rule.name, "violation": rule.violation} for rule in plan.diversity],
-            "at": format_time(plan.now),
-            "cpuCaps": layout.by_node(plan.caps, cpus=True) if any(layout.cpus) else {},
-            "simulated": [name for name in layout.nodes if name in plan.site.simulated],
-            "draw": dict(plan.draw),
-            "moves": [
-                {"kind": m.kind, "group": m.group, "gained": m.gained, "lost": m.lost, "reason": m.reason}
-                for m in plan.moves
-            ],
-            "profileChanges": [
-                {"group": c.group, "node": c.node, "gpus": c.indexes, "profiles": c.profiles}
-                for c in plan.profile_changes
-            ],
-            "upcoming": [
-                {"at": format_time(e.at), "kind": e.kind, "name": e.name, "description": e.description}
-                for e in plan.upcoming
-            ],
-            **_overrides(plan.ledger, plan.now),
-        }
-    )
+    return _envelope(plan.site.revision, plan.diagnostics, plan.assessment, compliant=plan.compliant) | {
+        "changes": [{"kind": c.kind, "name": c.name, "op": c.op, "patch": c.patch} for c in plan.changes],
+        "actions": [
+            {
+                "verb": verb,
+                "group": group,
+                "node": node,
+                "cpus" if cpu else "gpus": indexes,
+                "before": before,
+                "after": after,
+                "reason": reason,
+            }
+            for verb, group, node, cpu, indexes, before, after, reason in plan.actions
+        ],
+        "results": dict(plan.results),
+        "caps": layout.by_node(plan.caps),
+        "groups": {name: _group(group) for name, group in plan.groups.items()},
+        "budgets": [_budget(budget) for budget in plan.budgets],
+        "quotas": [_quota(quota) for quota in plan.quotas],
+        "diversity": [{"name": rule.name, "violation": rule.violation} for rule in plan.diversity],
+        "at": format_time(plan.now),
+        "cpuCaps": layout.by_node(plan.caps, cpus=True) if any(layout.cpus) else {},
+        "simulated": [name for name in layout.nodes if name in plan.site.simulated],
+        "draw": dict(plan.draw),
+        "moves": [
+            {"kind": m.kind, "group": m.group, "gained": m.gained, "lost": m.lost, "reason": m.reason}
+            for m in plan.moves
+        ],
+        "profileChanges": [
+            {"group": c.group, "node": c.node, "gpus": c.indexes, "profiles": c.profiles} for c in plan.profile_changes
+        ],
+        "upcoming": [
+            {"at": format_time(e.at), "kind": e.kind, "name": e.name, "description": e.description}
+            for e in plan.upcoming
+        ],
+        **_overrides(plan.ledger, plan.now),
+    }
 
 
 def failure_json(diagnostics: Iterable[Diagnostic]) -> str:
     # A script that reads only `compliant` must not take a failure for good news.
-    return _dump(_envelope(None, diagnostics, compliant=False))
+    return _dump(_envelope(None, diagnostics, _FAILED, compliant=False))
 
 
 def validation_json(site: Site, diagnostics: Iterable[Diagnostic]) -> str:
@@ -77,12 +85,12 @@ def validation_json(site: Site, diagnostics: Iterable[Diagnostic]) -> str:
         "gpus": site.gpu_count,
         "groups": len(site.groups),
     }
-    return _dump(_envelope(site.revision, diagnostics, compliant=True) | {"counts": counts})
+    return _dump(_envelope(site.revision, diagnostics, None, compliant=True) | {"counts": counts})
 
 
 def quota_json(plan: Plan) -> str:
     return _dump(
-        _envelope(plan.site.revision, plan.diagnostics, compliant=plan.compliant)
+        _envelope(plan.site.revision, plan.diagnostics, plan.assessment, compliant=plan.compliant)
         | {
             "groups": {name: _group(group) for name, group in plan.groups.items() if group.tenant},
             "quotas": [_quota(quota) for quota in plan.quotas],
@@ -125,11 +133,14 @@ def _dump(value: _Object) -> str:
     return json.dumps(value, check_circular=False) + "\n"
 
 
-def _envelope(revision: Revision | None, diagnostics: Iterable[Diagnostic], *, compliant: bool) -> _Object:
+def _envelope(
+    revision: Revision | None, diagnostics: Iterable[Diagnostic], assessment: Assessment | None, *, compliant: bool
+) -> _Object:
     return {
         "format": FORMAT,
         **_revision(revision),
         "compliant": compliant,
+        **_assessment(assessment),
         "changes": [],
         "actions": [],
         "results": {},
@@ -139,6 +150,17 @@ def _envelope(revision: Revision | None, diagnostics: Iterable[Diagnostic], *, c
         "quotas": [],
         "diversity": [],
         "diagnostics": _diagnostics(diagnostics),
+    }
+
+
+def _assessment(assessment: Assessment | None) -> _Object:
+    age = assessment.oldest_reading_seconds if assessment else None
+    return {
+        "verdict": assessment and assessment.verdict,
+        "verdictReason": assessment and assessment.reason,
+        "oldestReadingSeconds": None if age is None else plain(round(age, 3)),
+        "doubtfulNodes": assessment.doubtful_nodes if assessment else (),
+        "cannotEnforce": assessment and assessment.cannot_enforce,
     }
 
 
@@ -180,6 +202,7 @@ def _budget(budget: BudgetReport) -> _Object:
         "uncappedLoad": _watts(budget.uncapped_load),
         "target": budget.target,
         "compliant": bool(budget.compliant),
+        "verdict": budget.verdict,
         "kind": budget.kind,
         "loadBefore": _watts(budget.load_before),
         "measured": _watts(budget.measured),
@@ -204,8 +227,17 @@ def _overrides(ledger: Ledger, now: datetime) -> _Object:
     return {
         "holds": [
             {"element": name, "limit": _watts(h.limit), "until": format_time(h.until), "reason": h.reason, "by": h.by}
-            for name, h in ledger.holds.items()
-            if now < h.until
+            for name, h in ledger.holds_in_force(now).items()
+        ],
+        "pendingTargets": [
+            {
+                "name": name,
+                "element": t.element,
+                "limit": _watts(t.limit),
+                "begins": _time(t.begins),
+                "end": _time(t.end),
+            }
+            for name, t in ledger.pending_targets.items()
         ],
         "pause": pause and {"since": format_time(pause.since), "reason": pause.reason, "by": pause.by},
     }

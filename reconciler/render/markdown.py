@@ -16,12 +16,14 @@ from reconciler.render.explain import explanation_text
 from reconciler.render.fold import chips_text, fold_actions, fold_profiles, fold_results
 from reconciler.render.notable import budgets_concerned, by_priority, gravest_first, held_up, quotas_concerned, tightest
 from reconciler.render.phrases import NO_GROUP, count, measured_text, signed_watts, size_of
-from reconciler.render.summary import plan_summary, status_summary
+from reconciler.render.summary import Summary, plan_summary, status_summary
 from reconciler.render.text import history_text, quota_text
+from reconciler.render.verdict import is_met
 
 _BUDGETS_IN_A_PLAN = 8
 _BUDGETS_IN_STATUS = 15
 _LONGEST_MESSAGE = 1_000
+_LONGEST_SUMMARY = 2_000
 
 
 def plan_markdown(plan: Plan, *, done: bool = False) -> str:
@@ -74,13 +76,13 @@ def history_markdown(records: Iterable[PassRecord]) -> str:
     return fenced(history_text(records, colour=False))
 
 
-def _opening(plan: Plan, summary: str) -> str:
+def _opening(plan: Plan, summary: Summary) -> str:
     revision = plan.site.revision
     notes = [
         f"Revision {prose(phrases.revision_text(revision))}." if revision else "",
         phrases.simulation_note(plan.site),
     ]
-    return f"**{summary}**\n\n{' '.join(filter(None, notes))}".rstrip()
+    return f"**{prose(str(summary), _LONGEST_SUMMARY)}**\n\n{' '.join(filter(None, notes))}".rstrip()
 
 
 def _group(group: str | None) -> str:
@@ -146,7 +148,7 @@ def _budgets(budgets: Sequence[BudgetReport], *, before: bool) -> Section:
             name(budget.name),
             *((format_watts(budget.load_before), load) if before else (load, measured_text(budget.measured))),
             format_watts(budget.limit) + (f" by {name(budget.target)}" if budget.target else ""),
-            margin if budget.compliant else f"**{margin}**",
+            margin if is_met(budget) else f"**{margin}**",
         )
 
     titles = header("<>>><", "Budget", *(("Before", "After") if before else ("Load", "Measured")), "Limit", "")

@@ -11,8 +11,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from reconciler.model.diagnostics import Severity
 from reconciler.model.health import Health
 from reconciler.model.plan import Plan
+from reconciler.model.verdict import Verdict
 from reconciler.render.notable import is_repeat
 from reconciler.render.phrases import size_of, visible
+from reconciler.render.verdict import is_over_by_meter
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +24,14 @@ class _Snapshot:
 
     def collect(self) -> Iterator[Metric]:
         yield from _health(self.health)
+        yield from _verdict(self.plan)
         if self.plan:
             for part in (_site, _budgets, _groups, _quotas):
                 yield from part(self.plan)
 
 
 def metrics_text(plan: Plan | None, health: Health) -> bytes:
-    """Before the first plan there is only health: what is unknown is absent, never zero."""
+    """Before the first plan there is only health and the verdict `unknown`: any other value is absent, never zero."""
     registry = CollectorRegistry()
     registry.register(_Snapshot(plan, health))
     return generate_latest(registry)
@@ -56,12 +59,38 @@ def _health(health: Health) -> Iterator[Metric]:
         yield _single("last_pass_duration_seconds", "How long the last pass took.", health.last_pass_seconds)
     yield _single("config_ok", "1 if the newest config is the one enforced.", health.config_ok)
     yield _single("unreachable_nodes", "Nodes that could not be read.", health.unreachable_nodes)
+    yield _single("dry_run", "1 if this process writes no cap, and so enforces nothing.", health.dry_run)
+
+
+def _verdict(plan: Plan | None) -> Iterator[Metric]:
+    assessment = plan.assessment if plan else None
+    present = assessment.verdict if assessment else "unknown"
+    verdicts = (((verdict,), verdict == present) for verdict in get_args(Verdict))
+    yield _gauge("verdict", "1 for the site's present verdict, 0 for the others.", ("verdict",), verdicts)
+    yield _gauge("verdict_info", "1 for the kind of reason for the verdict.", ("reason",), [((_reason(plan),), 1)])
+    if assessment:
+        age = assessment.oldest_reading_seconds
+        yield _single("oldest_reading_age_seconds", "The age of the oldest reading that the verdict rests on.", age)
+        doubtful = len(assessment.doubtful_nodes)
+        yield _single("doubtful_nodes", "Nodes not read, or whose latest read or write failed.", doubtful)
+        yield _single("can_enforce", "0 while the state is lost or the lock is stuck.", not assessment.cannot_enforce)
+
+
+def _reason(plan: Plan | None) -> str:
+    """One of a few fixed words. The reason itself has watts in it, and would start a new series whenever they moved."""
+    if plan is None or plan.assessment is None:
+        return "starting"
+    if plan.assessment.verdict == "over":
+        return "meter-over-limit" if any(map(is_over_by_meter, plan.budgets)) else "caps-over-limit"
+    if plan.assessment.verdict == "unknown":
+        return "cannot-enforce" if plan.assessment.cannot_enforce else "doubtful-nodes"
+    return "within-limits"
 
 
 def _site(plan: Plan) -> Iterator[Metric]:
-    yield _single("compliant", "1 if every budget is within its limit.", plan.compliant)
+    yield _single("compliant", "1 if every counted load is within its limit. Alert on the verdict.", plan.compliant)
     yield _single("paused", "1 while raises are paused.", plan.ledger.pause is not None)
-    holds = sum(plan.now < hold.until for hold in plan.ledger.holds.values())
+    holds = len(plan.ledger.holds_in_force(plan.now))
     yield _single("holds", "Load targets held with `reconciler limit`.", holds)
     yield _single("nodes", "Nodes in the topology.", len(plan.site.nodes))
     yield _single("gpus", "GPUs in the topology.", sum(plan.site.layout.gpus))
@@ -85,6 +114,8 @@ def _budgets(plan: Plan) -> Iterator[Metric]:
         ("compliant", "1 if the load is within the limit.", "compliant"),
     ):
         yield _gauge(f"budget_{name}", about, ("budget", "kind"), ((key, getattr(b, field)) for key, b in budgets))
+    verdicts = (((*key, b.verdict), 1) for key, b in budgets if b.verdict)
+    yield _gauge("budget_verdict", "1 for the verdict that the budget has.", ("budget", "kind", "verdict"), verdicts)
 
 
 def _groups(plan: Plan) -> Iterator[Metric]:

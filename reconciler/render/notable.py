@@ -6,6 +6,7 @@ from math import inf
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
+from reconciler.render.verdict import WORST_FIRST, is_met, shown_verdict
 
 _SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
 
@@ -18,19 +19,19 @@ def fullness(budget: BudgetReport) -> float:
 
 def is_repeat(budget: BudgetReport) -> bool:
     """A loss case that says nothing which the normal case does not."""
-    return budget.implied and budget.compliant
+    return budget.implied and is_met(budget)
 
 
 def tightest_first(budgets: Iterable[BudgetReport]) -> list[BudgetReport]:
     """Without the compliant ones that say nothing: a pool is full by design, and an implied loss case is a repeat."""
-    telling = (b for b in budgets if not b.compliant or not (b.implied or b.kind == "pool"))
-    return sorted(telling, key=lambda b: (b.compliant, -fullness(b), b.name))
+    telling = (b for b in budgets if not is_met(b) or not (b.implied or b.kind == "pool"))
+    return sorted(telling, key=lambda b: (WORST_FIRST[shown_verdict(b)], -fullness(b), b.name))
 
 
 def tightest(budgets: Iterable[BudgetReport], most: int) -> list[BudgetReport]:
-    """Every budget that is not compliant, the tightest few of the others, and as many again that have a target."""
+    """Every budget that is over or unknown, the tightest few of the others, and as many again with a target."""
     ordered = tightest_first(budgets)
-    met = [budget for budget in ordered if budget.compliant]
+    met = [budget for budget in ordered if is_met(budget)]
     targeted = [budget for budget in met[most:] if budget.target]
     return ordered[: len(ordered) - len(met)] + met[:most] + targeted[:most]
 
@@ -50,7 +51,7 @@ def budgets_concerned(plan: Plan) -> list[BudgetReport]:
     return [
         budget
         for budget in plan.budgets
-        if not budget.compliant
+        if not is_met(budget)
         or budget.load != budget.load_before
         or budget.name.partition(" without ")[0] in names
         or budget.target in changed

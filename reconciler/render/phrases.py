@@ -8,6 +8,7 @@ from reconciler.model.plan import BudgetReport, Move
 from reconciler.model.site import Holding, Revision, Site
 from reconciler.model.units import format_watts
 from reconciler.render.fold import fold_holding
+from reconciler.render.verdict import is_over_by_meter
 
 NO_GROUP = "(no group)"
 
@@ -55,10 +56,24 @@ def cap_change_text(before: Sequence[int], after: Sequence[int]) -> str:
     return f"{caps_text(before)} → {caps_text(after)} W"
 
 
+def counted_text(counted: Sequence[int | None]) -> str:
+    """What a node's unread GPUs count as, such as `counts as 700 W`; empty where there are none."""
+    watts = [cap for cap in counted if cap is not None]
+    return f"counts as {caps_text(watts)} W" if watts else ""
+
+
 def margin_text(budget: BudgetReport) -> str:
+    """It follows the budget's verdict: watts to spare are not claimed for one that is `over` or `unknown`."""
     spare = round(budget.limit - budget.load, 1)
     if not budget.compliant:
-        return f"over by {format_watts(max(-spare, 0.1))}" if budget.load > budget.limit else "not compliant"
+        over = f"over by {format_watts(max(-spare, 0.1))}" if budget.load > budget.limit else "over"
+        return over if budget.verdict in (None, "over") else f"would be {over}"
+    if is_over_by_meter(budget):
+        return f"over: its meter reads {measured_text(budget.measured)}"
+    if budget.verdict == "over":
+        return "over at present"
+    if budget.verdict == "unknown":
+        return "unknown: may be over"
     return f"{format_watts(spare)} spare" if spare > 0 else "full"
 
 

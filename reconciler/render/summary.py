@@ -1,32 +1,55 @@
 """A whole plan, or a whole site, in one line."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from reconciler.model.layout import UNKNOWN
+from reconciler.model.names import fold
 from reconciler.model.plan import Plan
-from reconciler.render.phrases import count, move_verb, signed_watts
+from reconciler.model.verdict import Assessment
+from reconciler.render.phrases import count, move_verb, shorten, signed_watts
+from reconciler.render.verdict import HEADLINES, prediction, reading_age
+
+_LONGEST_REASON = 600
+_LONGEST_NODE_LIST = 80
 
 
-def plan_summary(plan: Plan, *, done: bool) -> str:
+class Summary(NamedTuple):
+    """The parts of the line, each in whole sentences. They may hold users' text."""
+
+    opening: str
+    verdict: str
+    """In a plan, the prediction."""
+    troubles: str
+    """Empty where there are none."""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
+
+
+def plan_summary(plan: Plan, *, done: bool) -> Summary:
     clauses = "; ".join(filter(None, [_changes(plan), _moves(plan), _caps(plan, done=done), _profiles(plan)]))
     opening = f"{'Applied' if done else 'Plan'}: {clauses}." if clauses else "No changes."
-    return f"{opening} {verdict(plan)}"
+    if plan.assessment and clauses and not done:
+        # A dry run: the verdict is of the devices as they are, not of what the plan would reach.
+        return _summary(plan, f"{opening} {prediction(plan)}.", when=" at present")
+    return _summary(plan, opening)
 
 
-def status_summary(plan: Plan) -> str:
+def status_summary(plan: Plan) -> Summary:
     layout = plan.site.layout
     active = sum(group.status == "active" for group in plan.groups.values())
     parts = [count(len(layout.nodes), "node"), count(sum(layout.gpus), "GPU"), count(active, "active group")]
     if unread := sum(plan.site.nodes[node].contacted for node in _with_unread_caps(plan)):
         parts.append(f"{count(unread, 'node')} with unread caps")
-    return f"{', '.join(parts)}. {verdict(plan)}"
+    return _summary(plan, f"{', '.join(parts)}.")
 
 
-def verdict(plan: Plan) -> str:
-    over = sum(not budget.compliant for budget in plan.budgets)
-    parts = [
-        f"Not compliant: {count(over, 'budget')} over {'its' if over == 1 else 'their'} limit" if over else "Compliant"
-    ]
+def troubles(plan: Plan) -> list[str]:
+    """What is amiss besides the verdict, a few words each."""
+    parts = []
+    if plan.assessment and (doubtful := plan.assessment.doubtful_nodes):
+        parts.append(f"{count(len(doubtful), 'doubtful node')} ({shorten(fold(doubtful), _LONGEST_NODE_LIST)})")
     statuses = Counter(group.status for group in plan.groups.values())
     for status in ("rejected", "denied", "waiting"):
         if statuses[status]:
@@ -37,7 +60,21 @@ def verdict(plan: Plan) -> str:
         parts.append(count(errors, "error"))
     if plan.ledger.pause:
         parts.append("raises are paused")
-    return "; ".join(parts) + "."
+    return parts
+
+
+def _summary(plan: Plan, opening: str, when: str = "") -> Summary:
+    verdict = _verdict(plan.assessment, when) if plan.assessment else f"{prediction(plan)}."
+    amiss = "; ".join(troubles(plan))
+    return Summary(opening, verdict, amiss and f"{amiss[0].upper()}{amiss[1:]}.")
+
+
+def _verdict(assessment: Assessment, when: str) -> str:
+    reason = shorten(assessment.reason, _LONGEST_REASON)
+    said = f"{HEADLINES[assessment.verdict]}{when}: {reason} ({reading_age(assessment)})."
+    if assessment.cannot_enforce and assessment.cannot_enforce not in reason:
+        said += f" Limits are not enforced: {shorten(assessment.cannot_enforce, _LONGEST_REASON)}."
+    return said
 
 
 def _with_unread_caps(plan: Plan) -> set[str]:

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 from reconciler.model.units import format_time, format_watts
+from reconciler.model.verdict import Verdict
 from reconciler.render.fold import fold_holding
 from reconciler.render.phrases import margin_text, measured_text, shorten, size_of
 from reconciler.render.terminal import Row, Terminal, Tone
+from reconciler.render.verdict import shown_verdict
 
+_BUDGET_TONES: dict[Verdict, Tone] = {"compliant": "plain", "unknown": "yellow", "over": "red"}
 STATUS_TONES: dict[str, Tone] = {
     "active": "plain",
     "inactive": "dim",
@@ -36,7 +39,7 @@ def budget_table(terminal: Terminal, budgets: Iterable[BudgetReport], *, before:
                 margin_text(budget),
                 budget.target or "",
             ),
-            "plain" if budget.compliant else "red",
+            _BUDGET_TONES[shown_verdict(budget)],
         )
         for budget in budgets
     ]

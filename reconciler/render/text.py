@@ -8,12 +8,13 @@ from reconciler.model.history import PassRecord
 from reconciler.model.names import fold
 from reconciler.model.plan import Move, Plan
 from reconciler.model.units import format_time
+from reconciler.model.verdict import Verdict
 from reconciler.render import phrases, tables
 from reconciler.render.changes import ChangeLine, change_lines
 from reconciler.render.fold import chips_text, fold_actions, fold_caps, fold_profiles, fold_results
 from reconciler.render.notable import budgets_concerned, by_priority, gravest_first, held_up, quotas_concerned, tightest
 from reconciler.render.phrases import NO_GROUP, count
-from reconciler.render.summary import plan_summary, status_summary
+from reconciler.render.summary import Summary, plan_summary, status_summary
 from reconciler.render.terminal import Row, Terminal, Tone, page
 
 _BUDGETS_IN_A_PLAN = 5
@@ -22,6 +23,7 @@ _EVENTS_IN_STATUS = 10
 _LINES_OF_A_PASS = 12
 
 _OP_TONES: dict[str, Tone] = {"create": "green", "update": "yellow", "delete": "red"}
+_VERDICT_TONES: dict[Verdict, Tone] = {"compliant": "green", "unknown": "yellow", "over": "red"}
 _SEVERITY_TONES: dict[str, Tone] = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
@@ -93,8 +95,14 @@ def _preamble(terminal: Terminal, plan: Plan) -> list[str]:
     return [terminal.line(" ".join(filter(None, parts)), "dim")] if any(parts) else []
 
 
-def _summary(terminal: Terminal, plan: Plan, summary: str) -> list[str]:
-    return [terminal.line(summary, "red" if plan.fell_short or not plan.compliant else "bold")]
+def _summary(terminal: Terminal, plan: Plan, summary: Summary) -> list[str]:
+    predicted: Tone = "bold" if plan.compliant else "red"
+    parts: list[tuple[str, Tone]] = [
+        (summary.opening, "bold"),
+        (summary.verdict, _VERDICT_TONES[plan.assessment.verdict] if plan.assessment else predicted),
+        (summary.troubles, "red" if plan.fell_short else "yellow"),
+    ]
+    return [" ".join(terminal.line(text, tone) for text, tone in parts if text)]
 
 
 def _changes(terminal: Terminal, changes: list[ChangeLine], *, done: bool) -> list[str]:
@@ -154,8 +162,16 @@ def _caps(terminal: Terminal, plan: Plan) -> list[str]:
 
     mixed = phrases.labels_simulated(plan.site)
     rows = [
-        Row((nodes, watts(gpus), phrases.measured_text(draw), watts(cpus), "(simulated)" if mixed and sim else ""))
-        for nodes, _, gpus, cpus, sim, draw in fold_caps(plan)
+        Row(
+            (
+                nodes,
+                ", ".join(filter(None, [watts(gpus), phrases.counted_text(counted)])),
+                phrases.measured_text(draw),
+                watts(cpus),
+                "(simulated)" if mixed and simulated else "",
+            )
+        )
+        for nodes, _, gpus, cpus, counted, simulated, draw in fold_caps(plan)
     ]
     if offline := [name for name, node in plan.site.nodes.items() if node.offline]:
         rows.append(Row((fold(offline), "offline", "", "", ""), "dim"))

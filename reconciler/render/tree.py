@@ -6,7 +6,9 @@ from typing import NamedTuple
 from reconciler.model.names import fold
 from reconciler.model.plan import BudgetReport, Plan
 from reconciler.model.site import Site
+from reconciler.model.verdict import Verdict
 from reconciler.render.notable import fullness, is_repeat
+from reconciler.render.verdict import WORST_FIRST, is_met, shown_verdict
 
 _DEEPEST = 8
 
@@ -16,15 +18,15 @@ class Branch(NamedTuple):
     budget: BudgetReport | None
     """None for an element that is offline or has lost all its parents."""
     losses: tuple[BudgetReport, ...]
-    """Its tightest loss case, and every other that is not compliant."""
+    """Its tightest loss case, and every other that is over or unknown."""
     parents: str
     """As ranges; empty where the tree already shows them all."""
     also_feeds: str
     """Its children that are shown under another of their parents."""
     nodes: str
     children: tuple["Branch", ...]
-    compliant: bool
-    """With all its children."""
+    verdict: Verdict
+    """The worst of the budgets here or below."""
     fullness: float
     """Of the fullest budget here or below."""
     size: int
@@ -44,6 +46,7 @@ def power_tree(plan: Plan) -> tuple[Branch, ...]:
     for name, element in reversed(list(site.elements.items())):
         children = _tightest_first(below[name])
         own = [budget for budget in (budgets.get(name), *losses[name]) if budget]
+        verdicts = [*map(shown_verdict, own), *(child.verdict for child in children)]
         others = [parent for parent in element.parents if parent != homes[name]]
         for parent in others:
             elsewhere[parent].append(name)
@@ -51,12 +54,12 @@ def power_tree(plan: Plan) -> tuple[Branch, ...]:
             Branch(
                 name=name,
                 budget=None if element.offline else budgets.get(name),
-                losses=tuple(loss for rank, loss in enumerate(losses[name]) if rank == 0 or not loss.compliant),
+                losses=tuple(loss for rank, loss in enumerate(losses[name]) if rank == 0 or not is_met(loss)),
                 parents=fold(element.parents) if others else "",
                 also_feeds=fold(elsewhere[name]),
                 nodes=fold(nodes[name]),
                 children=children,
-                compliant=all(budget.compliant for budget in own) and all(child.compliant for child in children),
+                verdict=min(verdicts, key=WORST_FIRST.__getitem__, default="compliant"),
                 fullness=max([0, *map(fullness, own), *(child.fullness for child in children)]),
                 size=sum(child.size + 1 for child in children),
             )
@@ -66,7 +69,7 @@ def power_tree(plan: Plan) -> tuple[Branch, ...]:
 
 def _tightest_first(branches: list[Branch]) -> tuple[Branch, ...]:
     # To the percent, so that a few watts do not shuffle neighbours on every refresh.
-    return tuple(sorted(branches, key=lambda branch: (branch.compliant, -round(branch.fullness, 2), branch.name)))
+    return tuple(sorted(branches, key=lambda b: (WORST_FIRST[b.verdict], -round(b.fullness, 2), b.name)))
 
 
 def _homes(site: Site) -> dict[str, str | None]:
@@ -86,7 +89,7 @@ def _losses(plan: Plan) -> dict[str, list[BudgetReport]]:
     suffixes = [f" without {lost}" for lost in plan.site.survive_loss_of]
     telling = [b for b in plan.budgets if b.kind == "loss" and not is_repeat(b)]
     found: dict[str, list[BudgetReport]] = defaultdict(list)
-    for budget in sorted(telling, key=lambda budget: (budget.compliant, -fullness(budget))):
+    for budget in sorted(telling, key=lambda budget: (WORST_FIRST[shown_verdict(budget)], -fullness(budget))):
         suffix = next((suffix for suffix in suffixes if budget.name.endswith(suffix)), "")
         found[budget.name.removesuffix(suffix)].append(budget)
     return found

@@ -1,13 +1,18 @@
 import json
+from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import pytest
 
 from reconciler.model.diagnostics import Origin, error, warning
+from reconciler.model.health import Health
 from reconciler.model.layout import UNKNOWN
+from reconciler.model.ledger import Clocks, Hold, Ledger, PendingTarget
 from reconciler.model.plan import BudgetReport, Change, DiversityReport, GroupReport, QuotaReport
-from reconciler.render.json import failure_json, history_json, plan_json, quota_json, validation_json
-from tests.support.plans import REVISION, action, budget, group, plan, saying, site
+from reconciler.render.json import failure_json, history_json, plan_json, quota_json, refused_plan_json, validation_json
+from reconciler.render.metrics import metrics_text
+from tests.support.plans import ASSESSED, NOW, REVISION, action, budget, group, plan, saying, site
 
 CONTRACT = {
     "format": 1,
@@ -92,6 +97,48 @@ def test_every_key_is_always_there(render, compliant):
     said = [{"severity": "warning", "code": "odd", "message": "look", "file": None, "line": None}]
     want = empty | {"format": 1, "revision": None, "compliant": compliant, "diagnostics": said}
     assert {key: got[key] for key in CONTRACT} == want
+
+
+def verdict_of(printed):
+    got = json.loads(printed)
+    keys = ("compliant", "verdict", "verdictReason", "oldestReadingSeconds", "doubtfulNodes", "cannotEnforce")
+    return [*(got[key] for key in keys), [budget["verdict"] for budget in got["budgets"]]]
+
+
+def test_the_verdict_stands_beside_the_arithmetic_and_a_plan_has_none():
+    unknown, lost = ASSESSED["unknown"], ASSESSED["over and cannot enforce"]
+    assert verdict_of(plan_json(unknown)) == [
+        True,
+        "unknown",
+        unknown.assessment.reason,
+        95,
+        ["node4"],
+        None,
+        ["unknown"],
+    ]
+    assert verdict_of(plan_json(lost))[-2:] == ["the database does not answer", ["over"]]
+    assert verdict_of(plan_json(plan(budgets=[budget()]))) == [True, None, None, None, [], None, [None]]
+
+
+def test_a_failure_claims_nothing_even_with_a_plan_that_would_fit():
+    refused = refused_plan_json(plan(actions=[action("node1")], budgets=[budget()]))
+    assert verdict_of(failure_json([]))[:2] == verdict_of(refused)[:2] == [False, "unknown"]
+    assert len(json.loads(refused)["actions"]) == 1
+
+
+def test_only_holds_in_force_are_listed_and_counted():
+    minutes = {"running": 10, "ended": -1, "ended by the store's clock": 1, "kept": -1}
+    ledger = Ledger(holds={name: Hold(500, NOW + timedelta(minutes=left), "", "") for name, left in minutes.items()})
+    given = plan(ledger=replace(ledger, clocks=Clocks(120, frozenset({"hold:kept"}))))
+    assert [hold["element"] for hold in json.loads(plan_json(given))["holds"]] == ["running", "kept"]
+    assert b"\nreconciler_holds 2.0\n" in metrics_text(given, Health())
+
+
+def test_pending_targets_are_listed():
+    given = plan(ledger=Ledger(pending_targets={"peak": PendingTarget("rack", 500.0, NOW)}))
+    assert json.loads(plan_json(given))["pendingTargets"] == [
+        {"name": "peak", "element": "rack", "limit": 500, "begins": "2026-06-01T00:00:00Z", "end": None}
+    ]
 
 
 def test_an_action_on_cpus_has_no_gpus():

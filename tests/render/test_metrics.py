@@ -1,9 +1,10 @@
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from reconciler.model.health import Health
 from reconciler.render.metrics import metrics_text
 from tests.support.needs import ROOT
-from tests.support.plans import NOW, budget, group, plan, saying
+from tests.support.plans import ASSESSED, NOW, budget, group, plan, saying
 
 HEALTH = Health(9, 1, 80, 2, NOW, 0.5, False, 3)
 
@@ -27,7 +28,36 @@ def test_before_the_first_plan_nothing_is_claimed_of_the_site():
         ("last_pass_duration_seconds",): 0.5,
         ("config_ok",): 0,
         ("unreachable_nodes",): 3,
+        ("dry_run",): 0,
+        ("verdict", "compliant"): 0,
+        ("verdict", "unknown"): 1,
+        ("verdict", "over"): 0,
+        ("verdict_info", "starting"): 1,
     }
+
+
+@pytest.mark.parametrize(
+    ("case", "verdict", "reason", "of_rack", "age", "doubtful", "can_enforce"),
+    [
+        ("compliant", "compliant", "within-limits", "compliant", 2.2, 0, 1),
+        ("unknown", "unknown", "doubtful-nodes", "unknown", 95, 1, 1),
+        ("over", "over", "meter-over-limit", "over", 0.04, 0, 1),
+        ("cannot enforce", "unknown", "cannot-enforce", "compliant", 12, 0, 0),
+    ],
+)
+def test_the_verdict_comes_with_its_grounds(case, verdict, reason, of_rack, age, doubtful, can_enforce):
+    got = samples(ASSESSED[case], Health(dry_run=True))
+    assert {key: value for key, value in got.items() if "verdict" in key[0] and value} == {
+        ("verdict", verdict): 1,
+        ("verdict_info", reason): 1,
+        ("budget_verdict", "rack", "element", of_rack): 1,
+    }
+    names = ("oldest_reading_age_seconds", "doubtful_nodes", "can_enforce", "dry_run", "compliant")
+    assert [got[name,] for name in names] == [age, doubtful, can_enforce, 1, 1]
+
+
+def test_the_reason_is_a_fixed_word_whatever_the_names_and_watts():
+    assert samples(saying("x")[0], HEALTH)["verdict_info", "caps-over-limit"] == 1
 
 
 def test_budgets_and_groups_with_unknown_draw_absent():

@@ -6,13 +6,16 @@ import re
 import subprocess
 import threading
 import urllib.request
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 
-from reconciler.render.html import status_page
+from reconciler.model.layout import UNKNOWN
+from reconciler.render.html import starting_page, status_page
 from tests.support import needs
-from tests.support.plans import fleet, plan, saying, site
+from tests.support.plans import ASSESSED, fleet, plan, saying, site
 
 FLAGS = [
     "--headless",
@@ -63,6 +66,10 @@ class Browser:
     def ask(self, script):
         return self.call("/execute/sync", script=script, args=[])
 
+    def text(self, selector):
+        """Of the first element that matches, as a reader sees it; None if there is none."""
+        return self.ask(f"return document.querySelector({json.dumps(selector)})?.innerText")
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -96,7 +103,8 @@ def test_names_stay_text_and_nothing_is_fetched(browser):
 
 
 def test_the_policy_would_stop_markup_that_got_in(browser):
-    browser.show(status_page(plan(), []).replace("<main>", "<main><img src=/a><script>document.title='ran'</script>"))
+    page = status_page(ASSESSED["compliant"], [])
+    browser.show(page.replace("<main>", "<main><img src=/a><script>document.title='ran'</script>"))
     assert browser.ask("return document.title") == "Compliant · reconciler"
     assert browser.server.requests == ["/"]
 
@@ -128,3 +136,68 @@ def test_only_a_served_page_refreshes():
     empty = plan(site({}, {}))
     assert 'http-equiv="refresh" content="30"' in status_page(empty, [], refresh=30)
     assert "refresh" not in status_page(empty, [])
+
+
+GREEN, AMBER, RED = "rgb(19, 112, 58)", "rgb(133, 84, 0)", "rgb(179, 33, 28)"
+
+
+@pytest.mark.parametrize(
+    ("case", "headline", "colour", "age", "rack"),
+    [
+        ("compliant", "Compliant", GREEN, "3s", None),
+        ("doubtful", "Compliant", GREEN, "3s", None),
+        ("unknown", "Compliance unknown", AMBER, "1m35s", "unknown: may be over"),
+        ("over", "Over a limit", RED, "1s", "over: its meter reads 52,000 W"),
+        ("cannot enforce", "Compliance unknown", AMBER, "12s", None),
+        ("over and cannot enforce", "Over a limit", RED, "12s", "over: its meter reads 52,000 W"),
+    ],
+)
+def test_the_page_follows_the_verdict(browser, case, headline, colour, age, rack):
+    assessment = ASSESSED[case].assessment
+    page = status_page(ASSESSED[case], [])
+    browser.show(page)
+    assert browser.text("h1") == headline
+    assert browser.ask("return getComputedStyle(document.querySelector('h1')).color") == colour
+    assert browser.text(".reason") == f"{assessment.reason} (oldest reading {age} old)"
+    assert browser.text("#tightest .tag") == browser.text("#power .tag") == rack
+    lost = assessment.cannot_enforce
+    assert browser.text(".banner") == (lost and f"Limits are not enforced: {lost}")
+    assert browser.ask("return document.title") == f"{'Not enforcing · ' if lost else ''}{headline} · reconciler"
+    assert ("compliant" in page.lower()) == (assessment.verdict == "compliant")
+
+
+def test_an_unread_node_is_named_and_never_shown_as_nothing(browser):
+    browser.show(status_page(ASSESSED["doubtful"], []))
+    assert "1 doubtful node (node4)" in browser.text("header")
+    assert "node4: not read" in browser.text("#doubtful")
+    assert "12.0 kW\nplus 8 unread GPUs, counted as 5.6 kW" in browser.text(".tiles")
+    assert "unread, counts as 700 W a GPU" in browser.text("#caps")
+    browser.show(status_page(replace(ASSESSED["unknown"], caps=np.full(32, UNKNOWN)), []))
+    assert "unread\n32 unread GPUs, counted as 22.4 kW" in browser.text(".tiles")
+    assert not re.search(r"(?<![\d,])0 W", browser.text("body"))
+
+
+def test_a_dry_run_says_so_first_and_wherever_numbers_are_only_planned(browser):
+    browser.show(status_page(ASSESSED["over"], [], dry_run=True))
+    assert browser.text("body").startswith("Dry run: nothing is enforced.")
+    assert browser.ask("return document.title") == "Dry run · Over a limit · reconciler"
+    assert all("would be" in browser.text(f"#{name} h2") for name in ("tightest", "power", "groups", "caps"))
+
+
+def test_a_huge_site_that_cannot_be_read_stays_short(browser):
+    huge = fleet()
+    budgets = [budget._replace(verdict="unknown") for budget in huge.budgets]
+    browser.show(status_page(replace(huge, budgets=budgets, assessment=ASSESSED["unknown"].assessment), []))
+    assert browser.ask("return document.documentElement.scrollHeight") < 5_500
+    assert "19 unknown" in browser.text("#power")
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_starting_page_says_why_and_loads_again(browser, dry_run):
+    reason = "waiting for <img src=/a>"
+    browser.show(starting_page(reason, refresh=30, dry_run=dry_run))
+    assert (browser.text("h1"), browser.text(".reason")) == ("Compliance unknown", reason)
+    assert browser.ask("return getComputedStyle(document.querySelector('h1')).color") == AMBER
+    assert browser.ask("return document.querySelector('[http-equiv=refresh]').content") == "30"
+    assert bool(browser.text("#dry-run")) == dry_run
+    assert browser.server.requests == ["/"]

@@ -9,10 +9,12 @@ import pytest
 from reconciler.model.diagnostics import Origin, error, info, warning
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.plan import Change, Move, QuotaReport
+from reconciler.model.verdict import Assessment
 from reconciler.render.text import diagnostics_text, history_text, plan_text, quota_text, status_text
 from tests.support.plans import ALL, NOW, action, budget, group, plan, saying, site
 
 COLOUR = re.compile(r"\x1b\[\d+m")
+MET = "Every budget would be within its limit."
 
 
 def words(text):
@@ -26,7 +28,7 @@ def test_a_plan_reads_from_cause_to_summary():
         actions=[action("node1", "apply", "prod", 200, 700, "its request"), action("node2"), action("node3")],
         budgets=[budget(before=850)],
     )
-    assert plan_text(steal, colour=False) == dedent("""\
+    assert plan_text(steal, colour=False) == dedent(f"""\
         Documents
           create  ResourceGroup/prod
 
@@ -44,18 +46,18 @@ def test_a_plan_reads_from_cause_to_summary():
           budget  before  after    limit
           rack     850 W  900 W  1,000 W  100 W spare
 
-        Plan: 1 document change; 1 group placed; 16 caps to lower (-3,200 W), 8 caps to raise (+4,000 W). Compliant.
+        Plan: 1 document change; 1 group placed; 16 caps to lower (-3,200 W), 8 caps to raise (+4,000 W). {MET}
         """)
 
 
 def test_unchanged_things_are_not_listed():
-    assert plan_text(plan(groups={"batch": group()}, budgets=[budget()]), colour=False) == "No changes. Compliant.\n"
+    assert plan_text(plan(groups={"batch": group()}, budgets=[budget()]), colour=False) == f"No changes. {MET}\n"
 
 
 LINES = {
     "a first grant that the device has": (
         plan(actions=[action("node1", "apply", after=700)]),
-        ["apply batch node1 GPUs 0-7 already at 700 W", "Plan: 8 caps already as granted. Compliant."],
+        ["apply batch node1 GPUs 0-7 already at 700 W", f"Plan: 8 caps already as granted. {MET}"],
     ),
     "uneven caps": (
         plan(actions=[action("node1")._replace(after=(510, 510, 510, 500, 500, 500, 500, 490))]),
@@ -77,7 +79,7 @@ LINES = {
     "a refused change": (plan(groups={"batch": group(reason="no room")}), ["change refused batch no room"]),
     "a waiting group": (
         plan(groups={"batch": group("waiting", reason="no GPU is free")}),
-        ["waiting batch no GPU is free", "No changes. Compliant; 1 group waiting."],
+        ["waiting batch no GPU is free", f"No changes. {MET} 1 group waiting."],
     ),
 }
 
@@ -121,12 +123,13 @@ def test_a_reason_is_given_once_for_each_group():
 
 def test_what_apply_reached_is_in_the_past_with_its_failures():
     results = {"node1": "confirmed", "node2": "confirmed", "node3": "refused"}
-    lines = words(plan_text(plan(actions=[action("node1")], results=results), colour=False, done=True))
+    reached = plan(actions=[action("node1")], results=results, assessment=Assessment("compliant", "all fits", 3))
+    lines = words(plan_text(reached, colour=False, done=True))
     assert lines[-4:] == [
         "refused 1 node node3",
         "confirmed 2 nodes node[1-2]",
         "",
-        "Applied: 8 caps lowered (-1,600 W). Compliant; 1 node failed.",
+        "Applied: 8 caps lowered (-1,600 W). Compliant: all fits (oldest reading 3s old). 1 node failed.",
     ]
 
 
@@ -137,13 +140,14 @@ def test_status_shows_measured_beside_provisioned_and_unread_caps():
         groups={"batch": group(granted=4000, measured_watts=3210.4)},
         budgets=[budget(measured=640.2)],
         draw={"node1": [600.0, None, 500.0]},
+        assessment=Assessment("compliant", "all fits"),
     )
     assert {
         "batch active 0 flex 8 5,600 W 4,000 W 3,210 W node1 GPUs 0-7",
         "node[1-2] 700 W 550 W",
-        "node4 unread (simulated)",
+        "node4 unread, counts as 700 W (simulated)",
         "rack 900 W 640 W 1,000 W 100 W spare",
-        "4 nodes, 32 GPUs, 1 active group, 1 node with unread caps. Compliant.",
+        "4 nodes, 32 GPUs, 1 active group, 1 node with unread caps. Compliant: all fits (no node was read).",
     } <= set(words(status_text(now, colour=False)))
 
 

@@ -17,7 +17,14 @@ def test_trouble_below_puts_a_branch_first():
     where = site(elements={"a": (), "b": (), "rack": ("b",)}, survive=["a"])
     budgets = [budget("a", 1000), budget("b", 10), budget(), budget("rack without a", 1001, kind="loss")]
     tree = power_tree(plan(where, budgets=budgets))
-    assert [(branch.name, branch.compliant) for branch in tree] == [("b", False), ("a", True)]
+    assert [(branch.name, branch.verdict) for branch in tree] == [("b", "over"), ("a", "compliant")]
+
+
+def test_branches_go_by_the_worst_verdict_in_them_before_their_fullness():
+    where = site({}, {"a": (), "b": (), "c": (), "rack": ("b",)})
+    budgets = [budget("a", 1000), budget("b", 500), budget(verdict="unknown"), budget("c", 10, verdict="over")]
+    tree = power_tree(plan(where, budgets=budgets))
+    assert [(branch.name, branch.verdict) for branch in tree] == [("c", "over"), ("b", "unknown"), ("a", "compliant")]
 
 
 def test_a_chain_of_any_length_is_drawn():

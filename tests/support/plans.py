@@ -10,7 +10,8 @@ from reconciler.model.documents.drivers import NoDriver, SimDriver
 from reconciler.model.documents.settings import SiteSpec
 from reconciler.model.documents.topology import Element
 from reconciler.model.history import PassRecord, Step
-from reconciler.model.ledger import Hold, Ledger, Pause
+from reconciler.model.layout import UNKNOWN
+from reconciler.model.ledger import Hold, Ledger, Pause, PendingTarget
 from reconciler.model.plan import (
     Action,
     BudgetReport,
@@ -24,6 +25,7 @@ from reconciler.model.plan import (
     QuotaReport,
 )
 from reconciler.model.site import Node, Revision, Site
+from reconciler.model.verdict import Assessment
 
 NOW = datetime(2026, 6, 1, tzinfo=UTC)
 ALL = tuple(range(8))
@@ -75,6 +77,28 @@ def group(status="active", nodes=("node1",), priority=0, requested=5600, granted
     return GroupReport(status, "flex", priority, dict.fromkeys(nodes, ALL), requested, granted, **fields)
 
 
+def _assessed(assessment, rack_verdict, measured=None, unread=False):
+    return plan(
+        caps=np.repeat([500, 500, 500, UNKNOWN if unread else 500], 8),
+        groups={"batch": group(nodes=[f"node{n}" for n in range(1, 5)], requested=22_400, granted=16_000)},
+        budgets=[budget("rack", 40_000, 44_000, measured=measured, verdict=rack_verdict)],
+        assessment=assessment,
+    )
+
+
+_WITHIN, _LOST = "every budget is within its limit", "the database does not answer"
+_MAY_BE_OVER, _METER = "rack would be over with node4 at its maximum", "rack draws 52,000 W of 44,000 W"
+# In every one the plan's arithmetic is compliant, so only the verdict tells them apart.
+ASSESSED = {
+    "compliant": _assessed(Assessment("compliant", _WITHIN, 2.2), "compliant"),
+    "doubtful": _assessed(Assessment("compliant", _WITHIN, 2.2, ("node4",)), "compliant", unread=True),
+    "unknown": _assessed(Assessment("unknown", _MAY_BE_OVER, 95, ("node4",)), "unknown", unread=True),
+    "over": _assessed(Assessment("over", _METER, 0.04), "over", measured=52_000),
+    "cannot enforce": _assessed(Assessment("unknown", _LOST, 12, (), _LOST), "compliant"),
+    "over and cannot enforce": _assessed(Assessment("over", _METER, 12, (), _LOST), "over", measured=52_000),
+}
+
+
 def saying(text):
     """A plan and a history with this text wherever a user or a device can put text."""
     revision = Revision("3f2a" * 10, True, text, text)
@@ -82,9 +106,17 @@ def saying(text):
     elements = {text: (), "other": (), "rack": (text, "other")}
     loud = plan(
         site({text: ("rack",)}, elements, survive=[text], revision=revision),
-        ledger=Ledger(holds={text: Hold(500, NOW + timedelta(hours=1), text, text)}, pause=Pause(NOW, text, text)),
+        ledger=Ledger(
+            holds={text: Hold(500, NOW + timedelta(hours=1), text, text)},
+            pause=Pause(NOW, text, text),
+            pending_targets={text: PendingTarget(text, 500)},
+        ),
         groups={text: group("waiting", [text], reason=f"{text}!", tenant=text)._replace(bundle=text)},
-        budgets=[budget(text, 1100, target=text), budget(), budget(f"rack without {text}", 1200, kind="loss")],
+        budgets=[
+            budget(text, 1100, target=text, verdict="over"),
+            budget(),
+            budget(f"rack without {text}", 1200, kind="loss"),
+        ],
         changes=[Change(text, text, "update", [{"op": "replace", "path": f"/{text}", "value": text}])],
         actions=[action(text, group=text, reason=text)],
         profile_changes=[ProfileChange(text, text, ALL, (text,))],
@@ -94,6 +126,7 @@ def saying(text):
         upcoming=[Event(NOW, "target-start", text, text)],
         diagnostics=diagnostics,
         results={text: "refused"},
+        assessment=Assessment("over", f"{text} is over", 2, (text,), f"{text} is lost"),
     )
     step = Step("steal", text, text, 8, -1600, text)
     return loud, [PassRecord(NOW, text, text, revision, False, (text,), (step,), {"refused": text}, diagnostics, 1)]
