@@ -1,4 +1,4 @@
-"""Split a ledger into sections, and turn sections and history records into bytes and back.
+"""Split a ledger into sections, and turn sections, history records and messages into bytes and back.
 
 Sections follow the fields of Ledger and the columns of CapTable, so a new field needs nothing here. A NamedTuple is
 stored by position, so its new fields go last. Decoding raises ValueError.
@@ -10,17 +10,19 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import datetime
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from reconciler.model.history import PassRecord
+from reconciler.model.inbox import Message
 from reconciler.model.layout import UNKNOWN, Ints, Layout
 from reconciler.model.ledger import CapTable, Ledger
 
 LAYOUT = "layout"
 RECORD = "history"
+MESSAGE = "message"
 COLUMNS = {f"caps.{column}": column for column in CapTable.columns()}
 FIELDS = [field.name for field in fields(Ledger) if field.name not in ("caps", "clocks")]
 SECTIONS = [LAYOUT, *COLUMNS, *FIELDS]
@@ -83,4 +85,6 @@ def _plain(value: Any) -> Any:
 
 @cache
 def _adapter(name: str) -> TypeAdapter[Any]:
+    if name == MESSAGE:
+        return TypeAdapter(Annotated[Message, Field(discriminator="kind")])
     return TypeAdapter({LAYOUT: Layout, RECORD: PassRecord, **get_type_hints(Ledger)}[name])

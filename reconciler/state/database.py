@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from reconciler.model.diagnostics import Refusal, refusal
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from reconciler.state.inbox import InboxStorage
+
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
+"""Format 1 lacks the inbox and some sections, which take their defaults. The first commit makes it format 2."""
 
 SCHEMA = {
     "reconciler_manifest": "version INTEGER NOT NULL, digests TEXT NOT NULL",
@@ -23,6 +28,11 @@ class Database(Protocol):
 
     location: str
 
+    @property
+    def inbox(self) -> "InboxStorage": ...
+
+    def another(self) -> "Database": ...
+
     def reading(self) -> AbstractContextManager[Sql | None]:
         """None where nothing was ever written."""
 
@@ -37,6 +47,8 @@ class Database(Protocol):
     def lock(self, holder: str, timeout: float) -> AbstractContextManager[None]: ...
 
     def holds_lock(self) -> bool: ...
+
+    def surely_holds_lock(self) -> bool: ...
 
     def close(self) -> None: ...
 
@@ -56,9 +68,13 @@ def damaged(location: str, cause: object) -> Refusal:
     )
 
 
+def unavailable(location: str, verb: str, cause: object) -> Refusal:
+    return refusal("state-unavailable", f"cannot {verb} the state at {location}: {cause}")
+
+
 def too_new(what: str, version: int) -> Refusal:
     return refusal(
-        "state-too-new", f"{what} has format {version}, and this reconciler reads format {FORMAT}; upgrade it"
+        "state-too-new", f"{what} has format {version}, and this reconciler reads up to format {FORMAT}; upgrade it"
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from reconciler.model.units import format_time
 from reconciler.state import forks
+from reconciler.state.folder import make_folder
 
 # Long enough for a waiter that the kernel has woken to take the lock before its last holder asks again.
 _COURTESY = 0.02
@@ -50,7 +51,8 @@ class FileLock:
 
     def held(self) -> bool:
         """A lock on a file that was deleted or replaced keeps nobody out."""
-        return self._descriptor is not None and self._is_at_path(self._descriptor)
+        descriptor = self._descriptor  # read once, since another thread may release it
+        return descriptor is not None and self._is_at_path(descriptor)
 
     def holder(self) -> str:
         for _ in range(10):  # one who has only just taken the lock has not signed it yet
@@ -67,7 +69,7 @@ class FileLock:
             return False
 
     def _take(self, deadline: float) -> int | None:
-        _make_folder(self._path.parent)
+        make_folder(self._path.parent)
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         forks.withhold(descriptor)
         try:
@@ -133,13 +135,6 @@ class _Waiter:
             self._done.set()
             if not self._wanted:
                 _close(self._descriptor)
-
-
-def _make_folder(folder: Path) -> None:
-    with suppress(FileExistsError):
-        folder.mkdir(parents=True)
-        # By default the state lies inside the config repository, where it must not be committed.
-        (folder / ".gitignore").write_text("*\n")
 
 
 def _close(descriptor: int) -> None:

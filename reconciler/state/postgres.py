@@ -3,13 +3,13 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psycopg
 
-from reconciler.model.diagnostics import refusal
 from reconciler.model.units import format_time
-from reconciler.state.database import SCHEMA, Sql, damaged, lock_lost, locked, start_tables
+from reconciler.state.database import SCHEMA, Sql, damaged, lock_lost, locked, start_tables, unavailable
+from reconciler.state.inbox_table import InboxTable
 from reconciler.state.session import Session, describe
 
 _KEY = int.from_bytes(b"Rcnl")
@@ -32,6 +32,10 @@ class PostgresDatabase:
         self._turn = threading.RLock()
         self._locked = False
         self._proved_at = 0.0
+        self.inbox = InboxTable(self._outside_transaction)
+
+    def another(self) -> "PostgresDatabase":
+        return PostgresDatabase(self._url, self._patience)
 
     @contextmanager
     def lock(self, holder: str, timeout: float) -> Iterator[None]:
@@ -56,11 +60,29 @@ class PostgresDatabase:
                         self.close()
 
     def holds_lock(self) -> bool:
+        return self._prove_lock(unless_within=self._patience / 10)
+
+    def surely_holds_lock(self) -> bool:
+        """The lock lasts as long as its session, so any statement that succeeded is a proof."""
+        session = self._session
+        if not self._locked or not session or not session.open:
+            return False
+        # While another thread has the session, what the server says is an answer and not a farewell.
+        if self._turn.acquire(blocking=False):
+            try:
+                if not session.open or session.disturbed:
+                    return False
+            finally:
+                self._turn.release()
+        return time.monotonic() - session.alive_at < self._patience / 5
+
+    def _prove_lock(self, unless_within: float) -> bool:
+        """Ask the server, unless it was asked within so many seconds. Without a yes, the session is given up."""
         with self._turn:
             session = self._session
             if not self._locked or not session or not session.open:
                 return False
-            if session.disturbed or time.monotonic() - self._proved_at > self._patience / 10:
+            if session.disturbed or time.monotonic() - self._proved_at > unless_within:
                 asked_at = time.monotonic()
                 with suppress(psycopg.Error), session.within(self._patience):
                     if session.sql(f"SELECT 1 FROM {_HOLDERS} AND pid = pg_backend_pid()"):
@@ -113,7 +135,7 @@ class PostgresDatabase:
     def _acquire(self, holder: str, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         session = self._connected(timeout)
-        wait = min(max(deadline - time.monotonic(), 0.001), _LONGEST_WAIT)
+        wait = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT)
         try:
             with session.within(wait + self._patience):
                 if not _take(session, wait):
@@ -125,9 +147,23 @@ class PostgresDatabase:
             raise
 
     def _beat(self, released: threading.Event) -> None:
-        """Keep the session from looking dead while a pass waits for something else."""
-        while not released.wait(self._patience / 5) and self.holds_lock():
+        """Keep the session from looking dead, and the proof of the lock fresh, while a pass waits for other things."""
+        while not released.wait(self._patience / 20) and self._prove_lock(unless_within=0):
             pass
+
+    @contextmanager
+    def _outside_transaction(self, verb: str) -> Iterator[Sql]:
+        try:
+            with self._turn, ExitStack() as stack:
+                if self._locked and not self.holds_lock():
+                    # The inbox needs no lock, so it is still served when the lock's session is gone.
+                    session = stack.enter_context(closing(Session(self._url, self._patience)))
+                else:
+                    session = self._connected()
+                with session.within(self._patience):
+                    yield session.sql
+        except psycopg.Error as problem:
+            raise unavailable(self.location, verb, _cause(problem)) from None
 
     @contextmanager
     def _transaction(self, verb: str, begin: str, slowness: float = 3) -> Iterator[Sql]:
@@ -148,10 +184,13 @@ class PostgresDatabase:
         try:
             yield
         except psycopg.Error as problem:
-            cause = problem.diag.message_primary or " ".join(str(problem).partition("\n")[0].split())
             if isinstance(problem, _DAMAGE):
-                raise damaged(self.location, cause) from None
-            raise refusal("state-unavailable", f"cannot {verb} the state at {self.location}: {cause}") from None
+                raise damaged(self.location, _cause(problem)) from None
+            raise unavailable(self.location, verb, _cause(problem)) from None
+
+
+def _cause(problem: psycopg.Error) -> str:
+    return problem.diag.message_primary or " ".join(str(problem).partition("\n")[0].split())
 
 
 def _has_tables(sql: Sql, names: tuple[str, ...] = tuple(SCHEMA)) -> bool:
@@ -161,6 +200,8 @@ def _has_tables(sql: Sql, names: tuple[str, ...] = tuple(SCHEMA)) -> bool:
 
 def _take(session: Session, seconds: float) -> bool:
     """Wait in the server's queue, which is first come, first served."""
+    if seconds <= 0:
+        return bool(session.sql(f"SELECT pg_try_advisory_lock({_KEY})")[0][0])
     session.sql(f"BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {max(1, round(seconds * 1000))}")
     try:
         session.sql(f"SELECT pg_advisory_lock({_KEY})")

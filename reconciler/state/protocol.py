@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from reconciler.model.history import PassRecord
+from reconciler.model.inbox import Inbox, Message
 from reconciler.model.ledger import Ledger
 
 
@@ -25,16 +26,34 @@ class Store(Protocol):
         """For messages; holds no password."""
 
     def load(self) -> Ledger:
-        """The last ledger committed, or an empty one. Parts that have not changed since the last call are reused."""
+        """The last ledger committed, or an empty one, with the inbox's messages applied and the store's clock noted.
+
+        Parts that have not changed since the last call are reused.
+        """
+
+    def post(self, item_id: str, message: Message) -> None:
+        """Store a message durably, without the lock. An id that is in the inbox already is not stored again."""
+
+    def inbox(self) -> Inbox:
+        """The messages that no commit has removed yet. It is cheap enough to ask many times a second."""
+
+    def another(self) -> "Store":
+        """The same state through a connection of its own, for a thread that must not queue behind a commit."""
 
     def lock(self, holder: str, timeout: float = 0) -> AbstractContextManager[None]:
         """Hold the one lock, which dies with this process. A Refusal coded `locked` names who has it."""
 
     def holds_lock(self) -> bool:
-        """Whether the lock is still this store's. It is asked before every write to a device, so it is cheap."""
+        """Whether the lock is still this store's. It may ask the server, and wait for another thread."""
+
+    def surely_holds_lock(self) -> bool:
+        """As `holds_lock`, but it never waits, so it is False while there is no recent proof. That may pass."""
 
     def commit(self, ledger: Ledger, record: PassRecord | None = None) -> None:
-        """Store both, durably, or neither. Needs the lock. With nothing new, nothing is written."""
+        """Store both, durably, or neither. Needs the lock. With nothing new, nothing is written.
+
+        Then the messages in `ledger.taken` are removed from the inbox, as far as that can be done.
+        """
 
     def prove_writable(self) -> None:
         """Refuse now if a commit would fail, as on a full disk. Needs the lock."""
@@ -49,10 +68,10 @@ class Store(Protocol):
         """Replace it atomically. Needs the lock."""
 
     def snapshot(self) -> Snapshot:
-        """Everything, read in one transaction."""
+        """Everything, read in one transaction, with the inbox's messages applied to the ledger."""
 
     def restore(self, snapshot: Snapshot) -> None:
-        """Replace everything atomically, also where it is damaged. Needs the lock."""
+        """Replace everything but the inbox atomically, also where it is damaged. Needs the lock."""
 
     def close(self) -> None:
         """Release the connection."""

@@ -48,6 +48,8 @@ class Session:
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
         self._patience = patience
+        self.alive_at = float("-inf")
+        """When the latest statement that succeeded was sent, by the monotonic clock."""
         with self.within(patience):
             self._configure(patience)
 
@@ -66,8 +68,9 @@ class Session:
         return self.open and not self.disturbed and time.monotonic() - self._used_at < 2 * self._patience
 
     def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
-        self._used_at = time.monotonic()
+        self._used_at = sent_at = time.monotonic()
         cursor = self._connection.execute(statement.replace("?", "%s").encode(), values or None, binary=bool(values))
+        self.alive_at = sent_at
         return cursor.fetchall() if cursor.description else []
 
     @contextmanager

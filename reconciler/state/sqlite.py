@@ -1,34 +1,41 @@
-"""State in a folder: `ledger.db` and `lock`.
+"""State in a folder: `ledger.db`, `lock` and the inbox's files.
 
 The journal is a rollback journal, because a reader of a write-ahead log needs to create files. The database file
 only ever appears complete, by a rename, so an empty one is damage and not a fresh start.
 """
 
-import os
-import shutil
 import sqlite3
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
-from reconciler.model.diagnostics import refusal
-from reconciler.state.database import Sql, damaged, lock_lost, locked, start_tables
+from reconciler.state.database import Sql, damaged, lock_lost, locked, start_tables, unavailable
 from reconciler.state.filelock import FileLock
+from reconciler.state.folder import sync_folder
+from reconciler.state.inbox_files import InboxFiles
+from reconciler.state.sqlite_copy import copy_with_journal, journal_of
 
 _APPLICATION_ID = int.from_bytes(b"Rcnl")
 _BUSY_SECONDS = 30
+_READER_BUSY_SECONDS = 0.1
+_WRITER_IN_THE_WAY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY_ROLLBACK)
 _SPARE_BYTES = 128 * 1024
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
 
 
 class SqliteDatabase:
-    def __init__(self, folder: str) -> None:
-        self.location = folder
+    def __init__(self, folder: str, location: str | None = None) -> None:
+        self.location = location or folder
         self._folder = Path(folder).absolute()
         self._file = self._folder / "ledger.db"
         self._lock = FileLock(self._folder / "lock")
+        self.inbox = InboxFiles(self._folder, self.location)
+
+    def another(self) -> "SqliteDatabase":
+        return SqliteDatabase(str(self._folder), self.location)
 
     @contextmanager
     def lock(self, holder: str, timeout: float) -> Iterator[None]:
@@ -41,6 +48,9 @@ class SqliteDatabase:
             self._lock.release()
 
     def holds_lock(self) -> bool:
+        return self._lock.held()
+
+    def surely_holds_lock(self) -> bool:
         return self._lock.held()
 
     def close(self) -> None:
@@ -104,25 +114,26 @@ class SqliteDatabase:
             raise damaged(self.location, "ledger.db is empty, or is not a ledger")
 
     def _begin_reading(self, stack: ExitStack) -> sqlite3.Connection:
-        """After a writer died in mid-commit, a private copy is rolled back; the next writer mends the real file."""
-        path, mode = self._file, "ro"
+        """Behind a writer that died or froze in mid-commit, a private copy is rolled back and read.
+
+        The next writer mends the real file.
+        """
+        deadline = time.monotonic() + _BUSY_SECONDS
         while True:
-            connection = stack.enter_context(closing(_connect(path, mode)))
-            try:
-                self._begin(connection, "BEGIN")
-            except sqlite3.OperationalError as problem:
-                if mode == "rw" or problem.sqlite_errorcode != sqlite3.SQLITE_READONLY_ROLLBACK:
-                    raise
-            else:
+            with ExitStack() as attempt:
+                connection = attempt.enter_context(closing(_connect(self._file, "ro", _READER_BUSY_SECONDS)))
+                try:
+                    self._begin(connection, "BEGIN")
+                except sqlite3.OperationalError as problem:
+                    if problem.sqlite_errorcode not in _WRITER_IN_THE_WAY or time.monotonic() > deadline:
+                        raise
+                    copy = Path(attempt.enter_context(tempfile.TemporaryDirectory())) / self._file.name
+                    if not copy_with_journal(self._file, copy):
+                        continue
+                    connection = attempt.enter_context(closing(_connect(copy, "rw")))
+                    self._begin(connection, "BEGIN")
+                stack.enter_context(attempt.pop_all())
                 return connection
-            connection.close()
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / self._file.name
-            with suppress(FileNotFoundError):
-                journal = _journal(self._file).read_bytes()
-                shutil.copyfile(self._file, copy)
-                if journal == _journal(self._file).read_bytes():  # otherwise a writer came between: try again
-                    _journal(copy).write_bytes(journal)
-                    path, mode = copy, "rw"
 
     @contextmanager
     def _updating(self) -> Iterator[Sql]:
@@ -139,19 +150,13 @@ class SqliteDatabase:
         connection.execute("COMMIT")
 
     def _install(self, draft: Path) -> None:
-        if _journal(self._file).exists():
+        if journal_of(self._file).exists():
             # It must not be played into the new file, and the old one must stay whole until it is replaced.
             with suppress(sqlite3.Error), closing(_connect(self._file, "rw")) as connection:
                 connection.execute("PRAGMA application_id")
-            _journal(self._file).unlink(missing_ok=True)
+            journal_of(self._file).unlink(missing_ok=True)
         draft.replace(self._file)
-        for folder in (self._folder, self._folder.parent):
-            with suppress(PermissionError):
-                descriptor = os.open(folder, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+        sync_folder(self._folder)
 
     @contextmanager
     def _refusing(self, verb: str) -> Iterator[None]:
@@ -165,11 +170,11 @@ class SqliteDatabase:
                 raise damaged(self.location, f"ledger.db: {problem}") from None
             else:
                 cause = f"{problem}; is the disk full?" if code == sqlite3.SQLITE_IOERR else str(problem)
-            raise refusal("state-unavailable", f"cannot {verb} the state at {self.location}: {cause}") from None
+            raise unavailable(self.location, verb, cause) from None
 
 
-def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.as_uri()}?mode={mode}", _BUSY_SECONDS, isolation_level=None, uri=True)
+def _connect(path: Path, mode: str, busy_seconds: float = _BUSY_SECONDS) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.as_uri()}?mode={mode}", busy_seconds, isolation_level=None, uri=True)
     connection.create_function("sha256", 1, _sha256)
     return connection
 
@@ -180,7 +185,3 @@ def _sha256(content: object) -> bytes:
 
 def _sql(connection: sqlite3.Connection) -> Sql:
     return lambda statement, values: connection.execute(statement, values).fetchall()
-
-
-def _journal(database: Path) -> Path:
-    return database.with_name(f"{database.name}-journal")

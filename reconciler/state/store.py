@@ -1,18 +1,21 @@
 """The store, on either database: a row for each section, and a manifest that holds every section's checksum."""
 
 import json
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from reconciler.model.diagnostics import Refusal
 from reconciler.model.history import PassRecord
-from reconciler.model.ledger import Ledger
+from reconciler.model.inbox import Inbox, Message, with_messages
+from reconciler.model.ledger import Clocks, Ledger
 from reconciler.state import codec
-from reconciler.state.database import FORMAT, Database, Sql, damaged, lock_lost, too_new
+from reconciler.state.database import FORMAT, READABLE_FORMATS, Database, Sql, damaged, lock_lost, too_new
+from reconciler.state.inbox import StoreInbox
 from reconciler.state.protocol import Snapshot
 
 HISTORY_KEPT = 10_000
@@ -30,6 +33,8 @@ class SectionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._known: dict[str, _Known] = {}
+        self._inbox = StoreInbox(database.inbox, database.location)
+        self._last_merged = Ledger()
 
     @property
     def location(self) -> str:
@@ -42,17 +47,23 @@ class SectionStore:
     def holds_lock(self) -> bool:
         return self._database.holds_lock()
 
+    def surely_holds_lock(self) -> bool:
+        return self._database.surely_holds_lock()
+
+    def another(self) -> "SectionStore":
+        return SectionStore(self._database.another())
+
     def close(self) -> None:
         self._database.close()
 
+    def post(self, item_id: str, message: Message) -> None:
+        self._inbox.post(item_id, message)
+
+    def inbox(self) -> Inbox:
+        return self._inbox.read()
+
     def load(self) -> Ledger:
-        with self._database.reading() as sql:
-            if sql is None:
-                return Ledger()
-            manifest = self._verified_manifest(sql)
-            contents = self._contents(sql, self._unknown(manifest))
-        # Decoding is left until the transaction is over, because a reader delays a commit.
-        return self._ledger(manifest, contents)
+        return self._with_inbox(self._committed_ledger).ledger
 
     def commit(self, ledger: Ledger, record: PassRecord | None = None) -> None:
         self._need_lock()
@@ -66,6 +77,7 @@ class SectionStore:
             }
             unread = [name for name in manifest if name not in sections and not name.startswith(BESIDE)]
             manifest = _write_sections(sql, manifest, changed, unread)
+            sql("UPDATE reconciler_manifest SET version = ? WHERE version < ?", (FORMAT, FORMAT))
             if record:
                 number = sql("SELECT coalesce(max(number), 0) + 1 FROM reconciler_history", ())[0][0]
                 _write_record(sql, replace(record, number=number))
@@ -73,6 +85,10 @@ class SectionStore:
         for name in changed:
             value = codec.frozen(sections[name]) if name in codec.COLUMNS else sections[name]
             self._known[name] = _Known(manifest[name], value)
+        if ledger.taken:
+            # A message left behind is not applied again, and the next commit removes it.
+            with suppress(Refusal):
+                self._inbox.remove(set(ledger.taken))
 
     def prove_writable(self) -> None:
         self._need_lock()
@@ -102,6 +118,52 @@ class SectionStore:
             _write_sections(sql, self._manifest(sql), {BESIDE + name: content})
 
     def snapshot(self) -> Snapshot:
+        return self._with_inbox(self._committed_snapshot)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._need_lock()
+        contents = {name: codec.encode(name, value) for name, value in codec.split(snapshot.ledger).items()}
+        contents |= {BESIDE + name: content for name, content in snapshot.beside.items()}
+        with self._database.replacing() as sql:
+            _write_sections(sql, {}, contents)
+            for record in snapshot.history[-HISTORY_KEPT:]:
+                _write_record(sql, record)
+
+    def _with_inbox(self, read_committed: Callable[[], Snapshot]) -> Snapshot:
+        """The inbox is listed first, so that a message which a commit takes meanwhile is in one or the other."""
+        while True:
+            inbox = self.inbox()
+            snapshot = read_committed()
+            ledger = snapshot.ledger
+            if new := {item.id for item in inbox.items}.difference(ledger.taken):
+                present = {item.id for item in self.inbox().items}
+                if not new <= present:
+                    continue  # it may have been taken, and forgotten again, before the ledger was read
+                ledger = replace(ledger, taken=tuple(item_id for item_id in ledger.taken if item_id in present))
+                ledger = self._reusing_parts(ledger, with_messages(ledger, inbox.items))
+            return snapshot._replace(ledger=replace(ledger, clocks=Clocks(store_ahead=inbox.store_clock_ahead)))
+
+    def _reusing_parts(self, committed: Ledger, merged: Ledger) -> Ledger:
+        """While messages wait, each load builds the parts that they touch anew. Equal ones stay the same objects."""
+        reused = {}
+        for name in codec.FIELDS:
+            part = getattr(merged, name)
+            candidates = (getattr(committed, name), getattr(self._last_merged, name))
+            reused[name] = next((known for known in candidates if known is part or known == part), part)
+        self._last_merged = merged = replace(merged, **reused)
+        return merged
+
+    def _committed_ledger(self) -> Snapshot:
+        """Without the history and what is kept beside the ledger."""
+        with self._database.reading() as sql:
+            if sql is None:
+                return Snapshot(Ledger(), [], {})
+            manifest = self._verified_manifest(sql)
+            contents = self._contents(sql, self._unknown(manifest))
+        # Decoding is left until the transaction is over, because a reader delays a commit.
+        return Snapshot(self._ledger(manifest, contents), [], {})
+
+    def _committed_snapshot(self) -> Snapshot:
         with self._database.reading() as sql:
             if sql is None:
                 return Snapshot(Ledger(), [], {})
@@ -115,15 +177,6 @@ class SectionStore:
             {name.removeprefix(BESIDE): content for name, content in beside.items()},
         )
 
-    def restore(self, snapshot: Snapshot) -> None:
-        self._need_lock()
-        contents = {name: codec.encode(name, value) for name, value in codec.split(snapshot.ledger).items()}
-        contents |= {BESIDE + name: content for name, content in snapshot.beside.items()}
-        with self._database.replacing() as sql:
-            _write_sections(sql, {}, contents)
-            for record in snapshot.history[-HISTORY_KEPT:]:
-                _write_record(sql, record)
-
     def _need_lock(self) -> None:
         if not self.holds_lock():
             raise lock_lost(self.location)
@@ -133,7 +186,7 @@ class SectionStore:
         match sql("SELECT version FROM reconciler_manifest", ()):
             case [(int(version),)] if version > FORMAT:
                 raise too_new(f"the state at {self.location}", version)
-            case [(version,)] if version == FORMAT:
+            case [(version,)] if version in READABLE_FORMATS:
                 try:
                     return dict(json.loads(sql("SELECT digests FROM reconciler_manifest", ())[0][0]))
                 except (ValueError, TypeError):

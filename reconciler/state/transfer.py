@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from reconciler.model.diagnostics import Refusal, refusal
+from reconciler.model.inbox import with_messages
 from reconciler.model.ledger import Ledger
 from reconciler.state import codec
-from reconciler.state.database import FORMAT, too_new
+from reconciler.state.database import FORMAT, READABLE_FORMATS, too_new
 from reconciler.state.protocol import Snapshot, Store
 
 _KIND = "reconciler-state"
@@ -36,7 +37,8 @@ def import_state(store: Store, text: str, holder: str, *, force: bool = False, t
         raise refusal("bad-export", f"this is not a usable export of the state: {problem}") from None
     with store.lock(holder, timeout):
         try:
-            occupied = store.snapshot() != Snapshot(Ledger(), [], {})
+            # Messages that wait in the inbox stay there, so they alone are nothing that would be lost.
+            occupied = store.snapshot() != Snapshot(with_messages(Ledger(), store.inbox().items), [], {})
         except Refusal as problem:
             if not force or problem.diagnostics[0].code != "state-damaged":
                 raise
@@ -56,7 +58,7 @@ def _parse(text: str) -> Snapshot:
             "ledger": dict(sections),
             "history": list(passes),
             "beside": dict(beside),
-        } if (kind, version) == (_KIND, FORMAT):
+        } if kind == _KIND and version in READABLE_FORMATS:
             history = [_from_json(codec.RECORD, record) for record in passes]
             if any(a >= b for a, b in pairwise([0, *(record.number for record in history), 2**62])):
                 raise ValueError("history: expected pass numbers that rise, from 1 up")

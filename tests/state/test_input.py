@@ -75,5 +75,5 @@ def test_a_truncated_or_newer_export_is_refused(export, tmp_path):
     target = open_store(str(tmp_path / "target"))
     with refused("bad-export"):
         import_state(target, json.dumps(export)[:-9], "me")
-    with refused("state-too-new", "format 2"):
-        import_state(target, json.dumps(export | {"format": 2}), "me")
+    with refused("state-too-new", "format 3"):
+        import_state(target, json.dumps(export | {"format": 3}), "me")

@@ -220,8 +220,8 @@ def test_damage_is_refused_until_a_backup_is_forced_in(place, statement, message
 def test_a_newer_format_is_neither_read_nor_replaced(place):
     store = place.fill()
     backup = export_state(store)
-    place.sql("UPDATE reconciler_manifest SET version = 2")
-    with refused("state-too-new", "format 2"):
+    place.sql("UPDATE reconciler_manifest SET version = 3")
+    with refused("state-too-new", "format 3"):
         store.load()
     with refused("state-too-new"):
         import_state(store, backup, "me", force=True)
