@@ -1,14 +1,11 @@
-"""What both stores promise, and what only PostgreSQL has to survive. One file, so that one server serves it."""
+"""What both stores promise, and what only PostgreSQL has to survive."""
 
 import json
-import multiprocessing
 import os
 import signal
-import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -17,83 +14,10 @@ import pytest
 from reconciler.model.ledger import Ledger
 from reconciler.state import store as store_module
 from reconciler.state.open import open_store
-from reconciler.state.postgres import PostgresDatabase
-from reconciler.state.store import SectionStore
 from reconciler.state.transfer import export_state, import_state
+from tests.state.places import FORK, Place, holding, only_postgres, process
 from tests.support.ledgers import ledger, record, refused
-from tests.support.postgres import PASSWORD, Postgres
-
-FORK = multiprocessing.get_context("fork")
-only_postgres = pytest.mark.parametrize("place", ["postgres"], indirect=True)
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Postgres() as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def database(server):
-    return server.database()
-
-
-class Place:
-    """Where a store is kept, with a way in behind the store's back."""
-
-    def __init__(self, location, server=None):
-        self.location, self.server, self.stack = location, server, ExitStack()
-
-    def open(self, patience=None):
-        store = SectionStore(PostgresDatabase(self.location, patience)) if patience else open_store(self.location)
-        return self.stack.enter_context(closing(store))
-
-    def fill(self):
-        store = self.open()
-        with store.lock("filler"):
-            store.commit(ledger(), record())
-            store.write_beside("sim", b"\0caps")
-        return store
-
-    def sql(self, statement):
-        if self.server:
-            return self.server.sql(statement, self.location)
-        with closing(sqlite3.connect(f"{self.location}/ledger.db", isolation_level=None)) as connection:
-            return connection.execute(statement).fetchall()
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def place(request, tmp_path):
-    if request.param == "sqlite":
-        found = Place(str(tmp_path / "state ?#%"))
-    else:
-        found = Place(request.getfixturevalue("database"), request.getfixturevalue("server"))
-        found.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-    with found.stack:
-        yield found
-
-
-@contextmanager
-def process(work):
-    """Run `work(say)` in another process, which is killed at the end. Gives it and the first thing that it says."""
-    ours, theirs = FORK.Pipe()
-    child = FORK.Process(target=work, args=(theirs.send,))
-    child.start()
-    try:
-        assert ours.poll(30)
-        yield child, ours.recv()
-    finally:
-        child.kill()
-        child.join()
-
-
-def holding(place, patience=None):
-    def work(say):
-        with place.open(patience).lock("apply by ops@host (pid 7)"):
-            say("held")
-            time.sleep(60)
-
-    return process(work)
+from tests.support.postgres import PASSWORD
 
 
 def test_a_store_never_written_is_empty(place):
