@@ -1,7 +1,9 @@
 """Simulated BMCs and meters, served from a background thread, and the Redfish driver to reach them with."""
 
 import asyncio
+import json
 import threading
+import time
 from collections import namedtuple
 from contextlib import contextmanager
 
@@ -75,7 +77,13 @@ class Fleet:
         self.writes = simulator.writes
         self.on_write = on_write
         self.errors = []
+        self._gates = []
         simulator.on_write = self._written
+        simulator.before_answer = self._pass_gates
+
+    async def _pass_gates(self, name, request):
+        for gate in list(self._gates):
+            await gate.let_through(name, request)
 
     def _written(self, stored):
         try:
@@ -125,6 +133,14 @@ class Fleet:
         """The kinds are in docs/simulator.md."""
         self.simulator.bmcs[name].inject(kind, count, value)
 
+    def hold(self, name, method="PATCH", when=None):
+        """Hold a node's requests before they take effect, until the gate that this returns is released.
+
+        `when(path, body)` narrows which; `body` is None for a GET. None for `name` or `method` matches any.
+        """
+        self._gates.append(gate := Gate(name, method, when))
+        return gate
+
     def meter_fault(self, element, kind, count=None, value=None):
         self.simulator.meters[element].inject(kind, count, value)
 
@@ -144,6 +160,53 @@ class Fleet:
     def _each(self, name, watts):
         gpus = self.hardware(name).gpus
         return zip(gpus, watts if isinstance(watts, list) else [watts] * len(gpus), strict=True)
+
+
+Held = namedtuple("Held", "name method path body")
+
+
+class Gate:
+    """A request that was held lands when it is released, even if its sender has given up."""
+
+    def __init__(self, name, method, when):
+        self._name, self._method, self._when = name, method, when
+        self._changed = threading.Condition()
+        self._held = []
+        self._released = False
+
+    @property
+    def waiting(self):
+        """The requests held now, in the order they came."""
+        with self._changed:
+            return [held for held, _ in self._held]
+
+    def wait(self, count=1, seconds=30):
+        """Block until this many are held, and give them."""
+        with self._changed:
+            assert self._changed.wait_for(lambda: len(self._held) >= count, seconds), f"only {self.waiting} came"
+            return self.waiting
+
+    def release(self):
+        with self._changed:
+            self._released, held, self._held = True, self._held, []
+        for _, resume in held:
+            resume()
+
+    async def let_through(self, name, request):
+        if self._released or self._name not in (None, name) or self._method not in (None, request.method):
+            return
+        body = json.loads(await request.read()) if request.body_exists else None
+        if self._when and not self._when(request.path, body):
+            return
+        released, loop = asyncio.Event(), asyncio.get_running_loop()
+        with self._changed:
+            if self._released:
+                return
+            self._held.append(
+                (Held(name, request.method, request.path, body), lambda: loop.call_soon_threadsafe(released.set))
+            )
+            self._changed.notify_all()
+        await released.wait()
 
 
 def redfish_node(url, name="node1", **fields):
@@ -170,8 +233,11 @@ class Client:
     def read(self, node, hint="", **wanted):
         return self.run(self.driver.read(node, hint, **wanted))
 
-    def write(self, node, writes, hint="", may_write=lambda: True):
-        return self.run(self.driver.write(node, writes, may_write, hint))
+    def read_one(self, node, chip_id, hint=""):
+        return self.run(self.driver.read_one(node, chip_id, hint))
+
+    def write(self, node, writes, hint="", may_write=lambda: True, **options):
+        return self.run(self.driver.write(node, writes, may_write, hint, **options))
 
     def meter(self, fields):
         return self.run(self.driver.read_meter(Meter.model_validate(fields)))
@@ -190,13 +256,56 @@ def capping(reading, watts, *, cpu=False, **fields):
     return [Write(Chip("node", cpu, index), chips[index].id, value, **fields) for index, value in wanted.items()]
 
 
+class RequestedLag:
+    """Makes a tree's `Requested…` limits lag its `SetPoint`, as a GB300's do: by `seconds`, or until `catch_up()`.
+
+    Each GPU that shows them starts with an earlier persistent request for its present limit.
+    """
+
+    def __init__(self, seconds=None):
+        self._seconds = seconds
+        self._pending = []
+        self._lock = threading.Lock()
+
+    def start(self, tree):
+        for body in tree.values():
+            if self._lags(body):
+                self._show(body, body["PowerLimitWatts"]["SetPoint"])
+
+    def written(self, metrics):
+        if self._lags(metrics):
+            due = float("inf") if self._seconds is None else time.monotonic() + self._seconds
+            with self._lock:
+                self._pending.append((due, metrics, metrics["PowerLimitWatts"]["SetPoint"]))
+
+    def catch_up(self, until=float("inf")):
+        with self._lock:
+            while self._pending and self._pending[0][0] <= until:
+                self._show(*self._pending.pop(0)[1:])
+
+    @staticmethod
+    def _lags(body):
+        oem = body.get("Oem", {}).get("Nvidia", {}) if isinstance(body, dict) and "PowerLimitWatts" in body else {}
+        return "RequestedOneshotPowerLimitWatts" in oem
+
+    @staticmethod
+    def _show(metrics, watts):
+        metrics["Oem"]["Nvidia"].update(
+            PowerLimitPersistency=True,
+            RequestedOneshotPowerLimitWatts=float(watts),
+            RequestedPersistentPowerLimitWatts=float(watts),
+        )
+
+
 @contextmanager
-def tree_server(tree):
+def tree_server(tree, lag=None):
     """Serve a mapping from path to JSON body, or to a function of the request. Gives the URL and a list of requests.
 
-    It ignores queries, unless a path is listed with one, and merges a PATCH into the body.
+    It ignores queries, unless a path is listed with one, and merges a PATCH into the body. `lag` is a RequestedLag.
     """
     seen = []
+    if lag:
+        lag.start(tree)
 
     def merge(into, patch):
         for key, value in patch.items():
@@ -211,6 +320,10 @@ def tree_server(tree):
             return found(request)
         if request.method == "PATCH":
             merge(found, body)
+            if lag:
+                lag.written(found)
+        elif lag:
+            lag.catch_up(time.monotonic())
         return web.json_response(found) if request.method == "GET" else web.Response(status=204)
 
     async def listen():

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
@@ -27,6 +28,8 @@ class Bmc:
         self._reads = 0
         self._tasks: OrderedDict[str, str] = OrderedDict()
         self._task_count = 0
+        self._serving = 0
+        self._queue = asyncio.Lock()
 
     def inject(self, kind: str, count: int | None = None, value: float | None = None) -> None:
         fault = faults.checked(kind, count, value, faults.BMC_FAULTS)
@@ -37,6 +40,21 @@ class Bmc:
             self.hardware.renumber(int(fault.value_or(1)))
         else:
             self.faults[kind] = fault
+            if kind == "control-disabled":
+                self.hardware.disable_gpu_controls()
+
+    async def admit(self, serve: Callable[[], Awaitable[web.StreamResponse]]) -> web.StreamResponse:
+        """Serve a request beside the others, unless a fault turns it away or makes it wait for them."""
+        if self.faults.strike("one-at-a-time") and self._serving:
+            return failure(503, "ServiceTemporarilyUnavailable")
+        self._serving += 1
+        try:
+            if not self.faults.strike("queued"):
+                return await serve()
+            async with self._queue:
+                return await serve()
+        finally:
+            self._serving -= 1
 
     async def answer(self, request: web.BaseRequest) -> web.Response:
         if not self.faults:
@@ -44,7 +62,7 @@ class Bmc:
         response = await interference(self.faults, request)
         if response is None:
             response = await self._route(request)
-        for kind in faults.HARDWARE:
+        for kind in faults.HARDWARE + faults.FIRMWARE:
             self.faults.strike(kind)
         return response
 
@@ -87,6 +105,8 @@ class Bmc:
         strike, later = self.faults.strike, asyncio.get_running_loop().call_later
         if request.method == "PATCH" and (status := self._precondition(request.headers.get("If-Match"))):
             return failure(status, "PreconditionRequired" if status == 428 else "PreconditionFailed")
+        if fault := strike("slow-write"):
+            await asyncio.sleep(fault.value_or(3))
         if strike("refuse"):
             return failure(400, "PropertyValueIncorrect")
         if strike("read-only"):

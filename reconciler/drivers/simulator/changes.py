@@ -19,7 +19,7 @@ def change(
 ) -> Change | web.Response:
     """What to do when the write lands, or the reply that refuses it."""
     if (method, part) == ("PATCH", METRICS):
-        return _limit(hardware, options, chip, body)
+        return _limit(hardware, chip, body)
     if (method, part) == ("PATCH", CONTROL):
         if body not in ({"ControlMode": "Automatic"}, {"ControlMode": "Disabled"}):
             return failure(400, "PropertyValueNotInList")
@@ -28,31 +28,35 @@ def change(
         if part == CLEAR:
             return lambda: hardware.store(chip, None)
         if part in (ENABLE, DISABLE) and options.profiles is not None:
-            return _profiles(chip, options.profiles, part == ENABLE, body.get("ProfileMask"))
+            return _profiles(hardware, chip, options.profiles, part == ENABLE, body.get("ProfileMask"))
     return failure(405, "OperationNotAllowed")
 
 
-def _limit(hardware: Hardware, options: Options, chip: Processor, body: dict[str, Any]) -> Change | web.Response:
+def _limit(hardware: Hardware, chip: Processor, body: dict[str, Any]) -> Change | web.Response:
     limit = body.get("PowerLimitWatts")
     persistent = body.get("Oem") == {"Nvidia": {"PowerLimitPersistency": True}}
     oneshot = body.get("Oem") == {"Nvidia": {"PowerLimitPersistency": False}}
-    keys = 2 if options.persistence and not chip.cpu and (persistent or oneshot) else 1
-    if not isinstance(limit, dict) or list(limit) != ["SetPoint"] or len(body) != keys:
+    keys = 2 if hardware.offers_persistence and not chip.cpu and (persistent or oneshot) else 1
+    known = {"SetPoint", "ControlMode"} if "control-disabled" in hardware.faults and not chip.cpu else {"SetPoint"}
+    if not isinstance(limit, dict) or not limit or not limit.keys() <= known or len(body) != keys:
         return failure(400, "PropertyUnknown")
+    if limit.get("ControlMode", "Automatic") not in ("Automatic", "Disabled"):
+        return failure(400, "PropertyValueNotInList")
+    enabled = limit["ControlMode"] == "Automatic" if "ControlMode" in limit else None
+    if "SetPoint" not in limit:
+        return lambda: hardware.enable(chip, bool(enabled))
     watts = limit["SetPoint"]
     if type(watts) is not int:
         return failure(400, "PropertyValueTypeError")
     if not chip.minimum <= watts <= hardware.maximum(chip):
+        if enabled is not None:
+            hardware.enable(chip, enabled)  # OpenBMC sets the two properties independently.
         return failure(400, "PropertyValueIncorrect")
-    return lambda: hardware.store(chip, watts, persistent=persistent)
+    return lambda: hardware.store(chip, watts, persistent=persistent, enabled=enabled)
 
 
-def _profiles(chip: Processor, supported: int, enable: bool, text: object) -> Change | web.Response:
+def _profiles(hardware: Hardware, chip: Processor, supported: int, enable: bool, text: object) -> Change | web.Response:
     if not isinstance(text, str) or not re.fullmatch(r"0x[0-9a-fA-F]{1,64}", text) or int(text, 16) & ~supported:
         return failure(400, "ActionParameterValueError")
     mask = int(text, 16)
-
-    def land() -> None:
-        chip.profiles = chip.profiles | mask if enable else chip.profiles & ~mask
-
-    return land
+    return lambda: hardware.request_profiles(chip, chip.profiles | mask if enable else chip.profiles & ~mask)

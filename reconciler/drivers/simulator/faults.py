@@ -8,11 +8,13 @@ from reconciler.model.names import did_you_mean
 REQUESTS = ("hung", "down", "slow", "unauthorized", "throttled", "unavailable", "bad-gateway", "garbage")
 WRITES = (
     "hung-write", "refuse", "read-only", "busy", "error", "error-landed", "dropped", "lying", "late", "task",
-    "failed-task", "need-if-match", "etag", "strong-etag", "no-if-match",
+    "failed-task", "need-if-match", "etag", "strong-etag", "no-if-match", "slow-write",
 )  # fmt: skip
 HARDWARE = ("no-limit", "missing-gpu", "extra-gpu", "other-range", "enforced")
+FIRMWARE = ("requested-lag", "control-disabled", "slow-obey")
+OVERLAPS = ("one-at-a-time", "queued")
 EVENTS = ("reboot", "renumber")
-BMC_FAULTS = REQUESTS + WRITES + HARDWARE + EVENTS
+BMC_FAULTS = REQUESTS + OVERLAPS + WRITES + HARDWARE + FIRMWARE + EVENTS
 METER_FAULTS = (*REQUESTS, "stuck", "stale", "dead", "reading")
 
 

@@ -87,14 +87,15 @@ def _of_chip(hardware: Hardware, options: Options, chip: Processor, slot: int, p
     path = f"{PROCESSORS}/{'CPU' if chip.cpu else 'GPU'}_{slot}"
     has_profiles = options.profiles is not None and not chip.cpu
     if part == METRICS:
-        return _typed(path + METRICS, "EnvironmentMetrics.v1_3_0") | _metrics(hardware, options, chip, slot, path)
+        return _typed(path + METRICS, "EnvironmentMetrics.v1_3_0") | _metrics(hardware, chip, slot, path)
     if part == CONTROL:
         return _typed(_control(slot), "Control.v1_3_0") | _limit(hardware, chip) | {"SetPointUnits": "W"}
     if part == PROFILES and has_profiles:
+        requested = hardware.requested(chip).profiles
         return _typed(path + PROFILES, "NvidiaWorkloadPower.v1_0_0") | {
             "SupportedProfileMask": hex(options.profiles or 0),
-            "RequestedProfileMask": hex(chip.profiles),
-            "EnforcedProfileMask": hex(chip.profiles & -chip.profiles),  # Conflicts are won by one profile.
+            "RequestedProfileMask": hex(requested),
+            "EnforcedProfileMask": hex(requested & -requested),  # Conflicts are won by one profile.
             "Actions": {f"#{action.rpartition('/')[2]}": {"target": path + action} for action in (ENABLE, DISABLE)},
         }
     if part:
@@ -112,7 +113,7 @@ def _of_chip(hardware: Hardware, options: Options, chip: Processor, slot: int, p
     return body
 
 
-def _metrics(hardware: Hardware, options: Options, chip: Processor, slot: int, path: str) -> Body:
+def _metrics(hardware: Hardware, chip: Processor, slot: int, path: str) -> Body:
     limit = _limit(hardware, chip)
     body: Body = {"PowerLimitWatts": limit, "PowerWatts": {"Reading": hardware.draw(chip)}}
     if chip.cpu:
@@ -122,12 +123,16 @@ def _metrics(hardware: Hardware, options: Options, chip: Processor, slot: int, p
         return {}
     limit["DefaultSetPoint"] = hardware.maximum(chip)
     body["Actions"] = {"Oem": {"#NvidiaEnvironmentMetrics.ClearOOBSetPoint": {"target": path + CLEAR}}}
-    if options.persistence:
-        limit["SetPoint"] = hardware.enforced(chip)
+    if not hardware.is_enabled(chip) and chip.oneshot is None and chip.persistent is None:
+        limit["SetPoint"] = None
+    if hardware.offers_persistence:
+        if hardware.is_enabled(chip):
+            limit["SetPoint"] = hardware.enforced(chip)
+        shown = hardware.requested(chip)
         requests = {
-            "PowerLimitPersistency": chip.persistent is not None and chip.oneshot is None,
-            "RequestedOneshotPowerLimitWatts": chip.oneshot,
-            "RequestedPersistentPowerLimitWatts": chip.persistent,
+            "PowerLimitPersistency": shown.persistent is not None and shown.oneshot is None,
+            "RequestedOneshotPowerLimitWatts": shown.oneshot,
+            "RequestedPersistentPowerLimitWatts": shown.persistent,
         }
         body["Oem"] = {"Nvidia": requests}
     return body
@@ -139,7 +144,7 @@ def _limit(hardware: Hardware, chip: Processor) -> Body:
         "SetPoint": min(chip.cap, maximum),
         "AllowableMin": chip.minimum,
         "AllowableMax": maximum,
-        "ControlMode": "Automatic" if chip.enabled else "Disabled",
+        "ControlMode": "Automatic" if hardware.is_enabled(chip) else "Disabled",
     }
 
 

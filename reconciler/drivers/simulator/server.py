@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Self
 
@@ -37,6 +37,8 @@ class Simulator:
         self.latency = options.latency
         self.on_write: Callable[[Stored], None] | None = None
         """Called after every stored write, before the next request is looked at."""
+        self.before_answer: Callable[[str, web.BaseRequest], Awaitable[None]] | None = None
+        """Awaited with the node's or meter's name, before a request takes effect."""
         self.requests: deque[Request] = deque(maxlen=options.log_size)
         self.writes: deque[Stored] = deque(maxlen=options.log_size)
         self.ports: dict[str, Port] = {}
@@ -76,14 +78,14 @@ class Simulator:
         await self._listen_at_home()
         self.control_url = (await self._port(partial(control, self.bmcs, self.meters), self._first_port)).url
         number = self._first_port
-        for name, bmc in self.bmcs.items():
+        for name in self.bmcs:
             if name not in self._homes:
                 number += bool(number)
-                self.ports[name] = await self._port(partial(self._serve, name, bmc.answer), number, tls=True)
+                self.ports[name] = await self._port(partial(self._serve_bmc, name), number, tls=True)
                 self.urls[name] = self.ports[name].url
-        for name, sensor in self.meters.items():
+        for name in self.meters:
             number += bool(number)
-            port = await self._port(partial(self._serve, name, sensor.answer), number, tls=True)
+            port = await self._port(partial(self._serve_meter, name), number, tls=True)
             self.meter_urls[name] = port.url + SENSOR
 
     async def _listen_at_home(self) -> None:
@@ -108,18 +110,33 @@ class Simulator:
         prefix, root, rest = request.raw_path.partition("/redfish/v1")
         if not root or (name := by_prefix.get(prefix)) is None:
             return failure(404, "ResourceNotFound")
-        return await self._serve(
-            name, self.bmcs[name].answer, request.clone(rel_url=root + rest) if prefix else request
-        )
+        return await self._serve_bmc(name, request.clone(rel_url=root + rest) if prefix else request)
 
-    async def _serve(self, name: str, answer: Handler, request: web.BaseRequest) -> web.StreamResponse:
+    async def _serve_bmc(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
+        if not await self._receive(name, request):
+            return failure(400, "MalformedJSON")
+        bmc = self.bmcs[name]
+        return await bmc.admit(partial(self._answer, name, bmc.answer, request))
+
+    async def _serve_meter(self, name: str, request: web.BaseRequest) -> web.StreamResponse:
+        if not await self._receive(name, request):
+            return failure(400, "MalformedJSON")
+        return await self._answer(name, self.meters[name].answer, request)
+
+    async def _receive(self, name: str, request: web.BaseRequest) -> bool:
+        """Log the request and read its body. False if that was cut short."""
         self.requests.append(Request(name, request.method, request.raw_path))
         try:
             if request.body_exists:
                 # A write that was sent lands, even if its sender dies while the BMC is at work.
                 await request.read()
         except ConnectionError:
-            return failure(400, "MalformedJSON")
+            return False
+        return True
+
+    async def _answer(self, name: str, answer: Handler, request: web.BaseRequest) -> web.StreamResponse:
+        if self.before_answer:
+            await self.before_answer(name, request)
         if self.latency:
             await asyncio.sleep(self.latency)
         return await answer(request)
