@@ -161,16 +161,20 @@ def test_a_write_that_landed_in_part_is_not_called_refused(machine):
     assert gpus.profiles == [0, 0]
 
 
-def test_calls_for_one_node_are_served_in_turn(machine):
-    gpus = machine(1)
-    _, reading, _ = drive(
-        lambda driver: asyncio.gather(
-            driver.write(node(), [to(gpus, 0, 400)], always),
-            driver.read(node()),
-            driver.write(node(), [to(gpus, 0, 500)], always),
-        )
-    )
-    assert (caps(reading), gpus.writes) == ([400], [(0, 400), (0, 500)])
+def test_a_read_and_a_cut_go_on_beside_a_hung_write(machine):
+    gpus = machine(2)
+    gpus.fault("hang-write", 0)
+
+    async def story(driver):
+        raising = asyncio.create_task(driver.write(node(), [to(gpus, 0, 600)], always))
+        assert await asyncio.to_thread(eventually, lambda: gpus.hung)
+        assert outcomes(await driver.write(node(), [to(gpus, 1, 300)], always, cut=True)) == ["confirmed"]
+        assert caps(await driver.read_one(node(), gpus.uuids[1])) == [700, 300]
+        gpus.fault(None)
+        assert outcomes(await raising) == ["confirmed"]
+
+    drive(story)
+    assert gpus.writes == [(1, 300), (0, 600)]
 
 
 @pytest.mark.parametrize("how", ["cancel", "close"])

@@ -8,6 +8,7 @@ import time
 import pytest
 from aiohttp import web
 
+from reconciler.model.documents.drivers import Meter
 from tests.support.bmcs import PROCESSORS, bmcs, capping, first_read, redfish, redfish_node, small_tree, tree_server
 from tests.support.needs import ROOT, shared_data
 
@@ -174,7 +175,14 @@ TREES = {
         edited({f"{PROCESSORS}/GPU_0": {"EnvironmentMetrics": {"@odata.id": "/redfish/v1/Chassis/1/Power"}}}),
         FIRST_UNKNOWN,
     ),
-    "a disabled limit": (limit(SetPoint=300, ControlMode="Disabled"), FIRST_UNKNOWN),
+    **{
+        f"a disabled limit of {value}": (
+            limit(SetPoint=value, ControlMode="Disabled", AllowableMax=650),
+            [("GPU_0", 650), ("GPU_1", 700)],
+        )
+        for value in (300, None)
+    },
+    "a disabled limit with no maximum": (limit(SetPoint=300, ControlMode="Disabled"), FIRST_UNKNOWN),
     "a fraction rounds up": (limit(SetPoint=499.5), [("GPU_0", 500), ("GPU_1", 700)]),
     **{
         f"set point {value!r}": (limit(SetPoint=value), FIRST_UNKNOWN)
@@ -252,16 +260,15 @@ def test_faults(fault, words):
     assert reading.hint == hint
 
 
-def test_a_hung_bmc_costs_one_timeout_however_many_calls_wait():
+def test_a_hung_meter_costs_one_timeout_however_many_reads_wait():
     with bmcs(["a"]) as fleet, redfish() as client:
-        hint = first_read(fleet.node("a")).hint
+        meter = Meter.model_validate({"url": f"{fleet.url('a')}/redfish/v1", "timeout": 0.3})
         fleet.fault("a", "hung")
-        fleet.requests.clear()
 
         async def three():
-            return await asyncio.gather(*(client.driver.read(fleet.node("a", timeout=0.3), hint) for _ in range(3)))
+            return await asyncio.gather(*(client.driver.read_meter(meter) for _ in range(3)))
 
-        assert {reading.error for reading in client.run(three())} == {"timed out: no answer within 0.3s"}
+        assert {reading.problem for reading in client.run(three())} == {"timed out: no answer within 0.3s"}
         assert len(fleet.requests) == 1
 
 

@@ -92,7 +92,7 @@ def test_a_write_to_a_closed_port_was_never_sent():
         reading = first_read(node := fleet.node("a"))
     with redfish() as client:
         results = client.write(node, capping(reading, 500), reading.hint)
-    assert {result[1:] for result in results} == {(NO, None, "cannot connect: connection refused")}
+    assert {result[1:4] for result in results} == {(NO, None, "cannot connect: connection refused")}
 
 
 @pytest.mark.parametrize("expand", [False, True])

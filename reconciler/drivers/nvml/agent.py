@@ -64,6 +64,9 @@ class Calls:
     def limit(self) -> int:
         return int(self.nvml.nvmlDeviceGetPowerManagementLimit(self.gpu))
 
+    def draw(self) -> Any:
+        return self._optional("GetPowerUsage")
+
     def bounds(self) -> dict[str, Any]:
         minimum, maximum = self._optional("GetPowerManagementLimitConstraints") or (None, None)
         return {"minimum": minimum, "maximum": maximum, "default": self._optional("GetPowerManagementDefaultLimit")}
@@ -73,7 +76,7 @@ class Calls:
             "limit": self.limit(),
             **self.bounds(),
             "enforced": self._optional("GetEnforcedPowerLimit"),
-            "draw": self._optional("GetPowerUsage"),
+            "draw": self.draw(),
             "persistence": self._optional("GetPersistenceMode"),
             "name": text(self._optional("GetName") or ""),
         }

@@ -12,6 +12,7 @@ Result = TypeVar("Result")
 
 _PATIENCE = 1.0
 """Seconds after which the next job stops waiting for this one. A healthy GPU answers in milliseconds."""
+_PATIENCE_IN_A_CUT = 0.25
 
 
 class Greeting(NamedTuple):
@@ -23,9 +24,10 @@ class Greeting(NamedTuple):
 class Crew:
     """The agents of one read or write. They share its deadline, and there is only one unless a GPU stalls."""
 
-    def __init__(self, launch: Callable[[float], Awaitable[Process]], timeout: float) -> None:
+    def __init__(self, launch: Callable[[float], Awaitable[Process]], timeout: float, *, cut: bool) -> None:
         self._launch = launch
         self._timeout = timeout
+        self._patience = _PATIENCE_IN_A_CUT if cut else _PATIENCE
         self._deadline = asyncio.get_running_loop().time() + timeout
         self._processes: list[Process] = []
         self._free: Session | None = None
@@ -53,7 +55,7 @@ class Crew:
                     break
                 task = group.create_task(work(session, job))
                 tasks.append(task)
-                await asyncio.wait([task], timeout=min(_PATIENCE, session.seconds_left / (len(jobs) - place + 1)))
+                await asyncio.wait([task], timeout=min(self._patience, session.seconds_left / (len(jobs) - place + 1)))
                 if not (task.done() and session.usable):
                     self._free = None
         return [task.result() for task in tasks] + rest

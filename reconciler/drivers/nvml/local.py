@@ -21,7 +21,13 @@ async def launch(sudo: bool) -> Process:
         raise problems.ended(f"{arguments[0]} not found", None) from None
     except OSError as error:
         raise problems.Problem(f"the process that calls NVML could not start: {error.strerror}") from None
-    await child.connect()
+    connecting = asyncio.create_task(child.connect())
+    try:
+        await asyncio.shield(connecting)
+    except asyncio.CancelledError:
+        await connecting
+        await child.stop()
+        raise
     return child
 
 

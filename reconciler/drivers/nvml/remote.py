@@ -17,11 +17,12 @@ from reconciler.model.units import format_duration
 
 _IDLE_SECONDS = 900
 _GRACE = 0.5
+_CUT_PATIENCE = 1.0
 _LOST = "the SSH connection was lost"
 
 
 class Link:
-    """The way to one host, for one call at a time."""
+    """The way to one host, for one call at a time. A call that overlaps another logs in for itself."""
 
     def __init__(self, route: Route) -> None:
         self._route = route
@@ -32,7 +33,7 @@ class Link:
     def connected(self) -> bool:
         return self._connection is not None and not self._connection.is_closed()
 
-    async def launch(self, spec: NvmlDriver, deadline: float) -> Process:
+    async def launch(self, spec: NvmlDriver, deadline: float, *, cut: bool) -> Process:
         if not spec.python or spec.python.startswith("-") or not spec.python.isprintable():
             raise Problem("the driver's `python` is not valid: expected a program's name or path")
         # Quoting keeps the shell from expanding `~`, but a command starts in the home folder.
@@ -43,12 +44,16 @@ class Link:
             async with asyncio.timeout_at(deadline):
                 if kept and self.connected:
                     # A node that has rebooted leaves a connection that looks open and never answers.
+                    patience = min(spec.timeout / 3, _CUT_PATIENCE if cut else spec.timeout)
                     with suppress(asyncssh.Error, OSError):
-                        return await asyncio.wait_for(self._run(line), spec.timeout / 3)
+                        return await asyncio.wait_for(self._run(line), patience)
                     self.close()
                 if not self.connected:
                     self._connection = await log_in(self._route)
                 return await self._run(line)
+        except asyncio.CancelledError:
+            self.close()  # Or a command that was just starting would keep one of its few sessions for good.
+            raise
         except TimeoutError:
             self.close()
             raise Problem(f"SSH did not answer within the {format_duration(spec.timeout)} timeout") from None
@@ -87,7 +92,7 @@ class Links:
         finally:
             link.idle_since = time.monotonic()
             self._drop_idle(link.idle_since - _IDLE_SECONDS)
-            if self._open and link.connected and len(self._idle) < self._room:
+            if self._open and link.connected and route not in self._idle and len(self._idle) < self._room:
                 self._idle[route] = link
             else:
                 link.close()

@@ -1,6 +1,8 @@
 """Write to GPUs by UUID, read back, and judge what came of it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from numbers import Integral
 
 from reconciler.drivers.nvml.agent import FUNCTION_NOT_FOUND
@@ -8,6 +10,7 @@ from reconciler.drivers.nvml.crew import Crew
 from reconciler.drivers.nvml.problems import Problem
 from reconciler.drivers.nvml.reading import watts_up
 from reconciler.drivers.nvml.session import Session
+from reconciler.drivers.protocol import WriteProgress
 from reconciler.model.observed import Write, WriteResult
 
 # The binding silently wraps what does not fit 32 bits: 2^32 + 300000 mW would set 300 W.
@@ -15,19 +18,32 @@ _MAX_WATTS = (2**32 - 1) // 1000
 _MAX_MASK = 2**255 - 1
 
 
-def never_sent(write: Write, why: str) -> WriteResult:
-    return WriteResult(write, "refused", detail=why)
+def never_sent(progress: WriteProgress | None, write: Write, why: str) -> WriteResult:
+    return _reported(progress, WriteResult(write, "refused", detail=why))
 
 
-async def write_node(crew: Crew, writes: Sequence[Write], may_write: Callable[[], bool]) -> list[WriteResult]:
+async def write_node(
+    crew: Crew, writes: Sequence[Write], may_write: Callable[[], bool], progress: WriteProgress | None
+) -> list[WriteResult]:
     stopped = False
 
-    def permitted() -> bool:
+    def clear_to_send(write: Write) -> bool:
         nonlocal stopped
         stopped = stopped or not may_write()
+        if progress and not stopped:
+            progress.sending(write)
         return not stopped
 
-    return await crew.each(writes, lambda session, write: _Attempt(session, write, permitted).run(), never_sent)
+    async def attempt(session: Session, write: Write) -> WriteResult:
+        return _reported(progress, await _Attempt(session, write, partial(clear_to_send, write)).run())
+
+    return await crew.each(writes, attempt, partial(never_sent, progress))
+
+
+def _reported(progress: WriteProgress | None, result: WriteResult) -> WriteResult:
+    if progress:
+        progress.finished(result)
+    return result
 
 
 def _check(write: Write) -> None:
@@ -48,10 +64,10 @@ def _whole(value: object, lowest: int, highest: int) -> bool:
 class _Attempt:
     """One write. It is refused only while nothing that was sent for it can have changed the GPU."""
 
-    def __init__(self, session: Session, write: Write, permitted: Callable[[], bool]) -> None:
+    def __init__(self, session: Session, write: Write, clear_to_send: Callable[[], bool]) -> None:
         self._session = session
         self._write = write
-        self._permitted = permitted
+        self._clear_to_send = clear_to_send
         self._touched = False
         self._cap: int | None = None
 
@@ -68,7 +84,13 @@ class _Attempt:
                 await self._set_profiles(int(write.profiles))
         except Problem as problem:
             return WriteResult(write, "unconfirmed" if self._touched else "refused", self._cap, str(problem))
-        return WriteResult(write, "confirmed", self._cap)
+        return WriteResult(write, "confirmed", self._cap, draw=await self._draw())
+
+    async def _draw(self) -> float | None:
+        with suppress(Problem):
+            if milliwatts := await self._session.call("draw"):
+                return float(milliwatts / 1000)
+        return None
 
     async def _set_cap(self) -> None:
         bounds = await self._session.call("bounds")
@@ -104,10 +126,10 @@ class _Attempt:
 
     async def _send(self, name: str, *arguments: object) -> Problem | None:
         """Make one NVML write. An error that leaves it in doubt is returned, for the read back to settle."""
-        if not self._permitted():
-            raise Problem("not sent, because the pass stopped writing")
         if self._session.seconds_left <= 0:
             raise Problem("not sent, because the timeout had passed")
+        if not self._clear_to_send():
+            raise Problem("not sent, because the pass stopped writing")
         touched, self._touched = self._touched, True
         try:
             await self._session.call(name, *arguments)

@@ -31,6 +31,15 @@ class Reply(NamedTuple):
         lists = (part(body, "error").get("@Message.ExtendedInfo"), part(body).get("@Message.ExtendedInfo"))
         return [part(item) for found in (*lists, part(body).get("Messages")) for item in items(found)]
 
+    def has_error_code(self, code: str) -> bool:
+        """Whether this is an internal error with one of NVIDIA's codes, given in lower case."""
+        arguments = (value for message in self.messages() for value in items(message.get("MessageArgs")))
+        return self.status == 500 and any(text(value).lower() == code for value in arguments)
+
+    @property
+    def device_busy(self) -> bool:
+        return self.status == 500 and self.has_error_code("0x50a")
+
     def summary(self) -> str:
         """The status and the message's id. Its text is left out: a service may echo a secret or its own name."""
         names = (text(message.get("MessageId")).rpartition(".")[2] for message in self.messages())

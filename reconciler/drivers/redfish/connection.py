@@ -9,6 +9,7 @@ import os
 import socket
 import ssl
 import time
+from collections.abc import Callable
 
 from aiohttp import ClientError, StreamReader
 from aiohttp.client_proto import ResponseHandler
@@ -19,7 +20,8 @@ from reconciler import __version__
 from reconciler.drivers.redfish import tls
 from reconciler.drivers.redfish.address import Address
 from reconciler.drivers.redfish.bodies import Reply
-from reconciler.drivers.redfish.failure import Failure, Lost, Silence
+from reconciler.drivers.redfish.failure import Failure, Lost, NoConnection, Silence
+from reconciler.drivers.redfish.traffic import InFlight, Traffic
 from reconciler.model.documents.drivers import Endpoint
 
 _MAX_REPLY_BYTES = 4 << 20
@@ -30,9 +32,11 @@ _KEEP_ALIVE = 120
 class Connection:
     """Opens on first use, and again when it has closed. It follows no redirect and no proxy setting."""
 
-    def __init__(self, address: Address, endpoint: Endpoint) -> None:
+    def __init__(self, address: Address, endpoint: Endpoint, traffic: Traffic) -> None:
         self.address = address
         self.endpoint = endpoint
+        self.in_flight: InFlight | None = None
+        self._traffic = traffic
         self._preamble = f"Host: {address.origin.partition('//')[2]}\r\nUser-Agent: reconciler/{__version__}\r\n"
         self._protocol: ResponseHandler | None = None
         self._used_at = 0.0
@@ -62,28 +66,37 @@ class Connection:
                     lambda: ResponseHandler(loop), url.raw_host or "", url.port or 0, ssl=context
                 )
         except TimeoutError:
-            raise Failure(f"cannot connect: timed out after {self.endpoint.timeout:g}s") from None
+            raise NoConnection(f"cannot connect: timed out after {self.endpoint.timeout:g}s") from None
         except (OSError, ValueError) as problem:
-            raise Failure(_why_not(problem)) from None
+            raise NoConnection(_why_not(problem)) from None
         if not tls.matches_pin(transport, self.endpoint):
             transport.abort()
             raise Failure("the TLS certificate does not match `fingerprint`")
         protocol.set_response_params(read_until_eof=True, auto_decompress=False)
         self._protocol, self._used_at, self._new = protocol, time.monotonic(), True
 
-    async def send(self, method: str, path: str, headers: dict[str, str], data: bytes | None, seconds: float) -> Reply:
+    async def send(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        data: bytes | None,
+        seconds: float,
+        last_word: Callable[[], None] | None = None,
+    ) -> Reply:
+        """`last_word` is called just before the request goes out, with nothing awaited between. It may raise."""
         request = self._request(method, path, headers, data)
         if self.is_open:
             try:
                 self._drops = self._drops and self._new
-                return await self._exchange(request, seconds)
+                return await self._exchange(request, seconds, last_word)
             except Lost as problem:
                 self._drops = True
                 # Some BMCs reset a connection that is used again. A write may have landed all the same.
                 if isinstance(problem, Silence) or method not in ("GET", "DELETE"):
                     raise
         await self.open()
-        return await self._exchange(request, seconds)
+        return await self._exchange(request, seconds, last_word)
 
     def close(self) -> None:
         protocol, self._protocol = self._protocol, None
@@ -98,19 +111,29 @@ class Connection:
         length = f"Content-Length: {len(data)}\r\n" if data else ""
         return f"{method} {path} HTTP/1.1\r\n{self._preamble}{fields}{length}\r\n".encode() + (data or b"")
 
-    async def _exchange(self, request: bytes, seconds: float) -> Reply:
-        protocol, self._used_at, self._new = self._protocol, 0.0, False
+    async def _exchange(self, request: bytes, seconds: float, last_word: Callable[[], None] | None) -> Reply:
+        protocol = self._protocol
         if protocol is None or not protocol.transport:
-            raise Failure("the connection closed before anything was sent")
+            raise NoConnection("the connection closed before anything was sent")
+        if last_word:
+            last_word()
+        self._used_at, self._new = 0.0, False
+        timeout = asyncio.timeout(seconds)
+        self.in_flight = in_flight = self._traffic.begin(timeout, seconds)
         try:
-            async with asyncio.timeout(seconds):
+            async with timeout:
                 protocol.transport.write(request)
                 message, payload = await protocol.read()
                 while message.code < 200:
                     message, payload = await protocol.read()
                 reply = Reply(message.code, message.headers, await _content(payload))
             self._used_at = time.monotonic()
+            if reply.status not in (429, 503):
+                self._traffic.served(in_flight)
             return reply
+        except asyncio.CancelledError:
+            self._traffic.abandoned(in_flight)
+            raise
         except TimeoutError:
             raise Silence(f"timed out: no answer within {seconds:g}s") from None
         except (ClientError, EofStream, OSError):
@@ -118,6 +141,8 @@ class Connection:
         except HttpProcessingError:
             raise Lost("the reply is not HTTP") from None
         finally:
+            self.in_flight = None
+            self._traffic.end(in_flight)
             # After a failure or a cancellation, a late reply must not be taken for the next request's.
             if not self._used_at or protocol.should_close:
                 self.close()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from reconciler.drivers.redfish.bodies import Body, part, text
 from reconciler.drivers.redfish.failure import Failure, Unreadable
 from reconciler.drivers.redfish.inventory import Inventory, Slot
+from reconciler.drivers.redfish.lanes import for_each
 from reconciler.drivers.redfish.listing import MEMBERS, WITH_METRICS, digest, members
 from reconciler.drivers.redfish.visit import Visit
 
@@ -91,13 +92,15 @@ async def _listing(visit: Visit, path: str, query: str) -> dict[str, Body]:
 
 async def _processors(visit: Visit, collection: str, query: str) -> Processors:
     listed = await _listing(visit, collection, query)
-    for path, body in listed.items():
-        if "ProcessorType" not in body:
-            try:
-                listed[path] = await visit.get(path)
-            except Unreadable as problem:
-                # An empty body says "unknown"; a dangling link is known to be nothing.
-                listed[path] = {"Dangling": True} if problem.status == 404 else {}
+
+    async def fetch(lane: Visit, path: str) -> None:
+        try:
+            listed[path] = await lane.get(path)
+        except Unreadable as problem:
+            # An empty body says "unknown"; a dangling link is known to be nothing.
+            listed[path] = {"Dangling": True} if problem.status == 404 else {}
+
+    await for_each(visit, [path for path, body in listed.items() if "ProcessorType" not in body], fetch)
     return listed
 
 

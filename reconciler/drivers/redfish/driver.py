@@ -1,15 +1,19 @@
 """The Redfish driver."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from functools import partial
 
+from reconciler.drivers.protocol import WriteProgress
 from reconciler.drivers.redfish.address import Address, meter_address, service_address
+from reconciler.drivers.redfish.batch import write_node
 from reconciler.drivers.redfish.failure import Failure
-from reconciler.drivers.redfish.meter import meter_reading
+from reconciler.drivers.redfish.job import Job
+from reconciler.drivers.redfish.meter import MeterService
 from reconciler.drivers.redfish.pool import Pool
-from reconciler.drivers.redfish.reading import read_node
+from reconciler.drivers.redfish.reading import read_chip, read_node
 from reconciler.drivers.redfish.service import Service
-from reconciler.drivers.redfish.writing import Job, Writer
+from reconciler.drivers.redfish.survey import Survey
 from reconciler.model.documents.drivers import Endpoint, Meter, RedfishDriver
 from reconciler.model.observed import MeterReading, NodeReading, Write, WriteResult
 from reconciler.model.site import Node
@@ -19,52 +23,50 @@ class Redfish:
     def __init__(self) -> None:
         self._pool: Pool | None = None
         self._nodes: dict[str, Service] = {}
-        self._meters: dict[Hashable, Service] = {}
+        self._meters: dict[Hashable, MeterService] = {}
         self._retiring: set[asyncio.Task[None]] = set()
 
     async def read(self, node: Node, hint: str = "", *, cpus: bool = False, profiles: bool = False) -> NodeReading:
-        try:
-            service = self._service(node)
-        except Failure as problem:
-            return NodeReading(error=str(problem))
-        try:
-            async with service.survey(hint) as survey:
-                reading = await read_node(survey, service.known_caps, cpus=cpus, profiles=profiles)
-        except Failure as problem:
-            reading = NodeReading(error=str(problem))
-        return reading._replace(hint=service.hint() or hint)
+        return await self._read(node, hint, partial(read_node, cpus=cpus, profiles=profiles))
+
+    async def read_one(self, node: Node, chip_id: str, hint: str = "") -> NodeReading:
+        return await self._read(node, hint, partial(read_chip, chip_id=chip_id))
 
     async def write(
-        self, node: Node, writes: Sequence[Write], may_write: Callable[[], bool], hint: str = ""
+        self,
+        node: Node,
+        writes: Sequence[Write],
+        may_write: Callable[[], bool],
+        hint: str = "",
+        *,
+        cut: bool = False,
+        progress: WriteProgress | None = None,
     ) -> list[WriteResult]:
         assert isinstance(node.driver, RedfishDriver)
         if not writes:
             return []
-        jobs = [Job(write) for write in writes]
+        jobs = [Job(write, progress) for write in writes]
         problem = "the GPUs were renumbered during the write"
         try:
-            service = self._service(node)
-            async with service.survey(hint, may_write) as survey:
-                await Writer(survey, node.driver.write_timeout, service.known_caps).run(jobs)
+            async with self._service(node).survey(hint, may_write, cut=cut) as survey:
+                await write_node(survey, jobs, node.driver.write_timeout)
         except Failure as failure:
             problem = str(failure)
-        return [job.result(problem) for job in jobs]
+        return [job.finish(problem) for job in jobs]
 
     async def read_meter(self, meter: Meter) -> MeterReading:
         try:
             address = meter_address(meter)
-            # Meters behind one login take turns, or together they would try a wrong password too often.
             trust = meter.credentials, meter.ca_file, meter.fingerprint, meter.insecure, meter.timeout
             key = (address.origin, address.prefix, *trust) if meter.credentials else meter
             if key not in self._meters:
-                self._meters[key] = self._new_service(address, meter)
-            async with self._meters[key].visit() as visit:
-                return meter_reading(await visit.fetch(address.path), meter.pointer)
+                self._meters[key] = MeterService(self._new_service(address, meter))
+            return await self._meters[key].read(address.path, meter.pointer)
         except Failure as problem:
             return MeterReading(None, str(problem))
 
     async def close(self) -> None:
-        services = [*self._nodes.values(), *self._meters.values()]
+        services = [*self._nodes.values(), *(meters.service for meters in self._meters.values())]
         self._nodes, self._meters, self._pool = {}, {}, None
         closing = asyncio.gather(*(service.close() for service in services), *self._retiring)
         try:
@@ -73,10 +75,22 @@ class Redfish:
             await closing  # It is brief, and a BMC has room for few sessions.
             raise
 
+    async def _read(self, node: Node, hint: str, read: Callable[[Survey], Awaitable[NodeReading]]) -> NodeReading:
+        try:
+            service = self._service(node)
+        except Failure as problem:
+            return NodeReading(error=str(problem))
+        try:
+            async with service.survey(hint) as survey:
+                reading = await read(survey)
+        except Failure as problem:
+            reading = NodeReading(error=str(problem))
+        return reading._replace(hint=service.hint() or hint)
+
     def _service(self, node: Node) -> Service:
         assert isinstance(node.driver, RedfishDriver)
         if service := self._nodes.get(node.name):
-            if service.connection.endpoint is node.driver or service.connection.endpoint == node.driver:
+            if service.endpoint is node.driver or service.endpoint == node.driver:
                 return service
             retiring = asyncio.create_task(self._nodes.pop(node.name).retire())
             self._retiring.add(retiring)

@@ -5,12 +5,32 @@ class Failure(Exception):
     """Nothing more is asked of the service in this call. The message names neither the node nor its address."""
 
 
+class CalledOff(Failure):
+    """`may_write` has said no. What was sent before is still read back."""
+
+    def __init__(self) -> None:
+        super().__init__("not sent: writing was called off")
+
+
+class NoConnection(Failure):
+    """The service could not be reached, so nothing was sent."""
+
+
 class Lost(Failure):
     """A request went out and no usable reply came back, so a write may have landed."""
 
 
 class Silence(Lost):
     """No reply in time."""
+
+
+class Crowded(Exception):
+    """The service turned away one of a call's requests that ran side by side. It is to be tried again alone."""
+
+    def __init__(self, *, lost: bool = False) -> None:
+        super().__init__()
+        self.lost = lost
+        """Its connection died, so a write may have landed."""
 
 
 class Unreadable(Exception):

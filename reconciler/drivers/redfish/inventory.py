@@ -35,6 +35,10 @@ class Slot:
     """Its UUID is from a hint, and has not been checked since."""
     read_as: str = ""
     """The id of the GPU that it replaced, if it was read under that id."""
+    known_cap: int | None = None
+    """What this process last saw here, as far as it was sure of the GPU's identity."""
+    unseen_profiles: int = 0
+    """The profile bits that this process has asked to change, and has not yet seen changed."""
 
     @property
     def id(self) -> str:
@@ -56,6 +60,7 @@ class Inventory:
     found_at: int = field(default_factory=lambda: int(time.time()))
     if_match: IfMatch = "star"
     by_session: bool = False
+    one_at_a_time_until: int = 0
     listed_at: float = 0
     """When this process last saw the collections' members."""
 
@@ -67,7 +72,8 @@ class Inventory:
 
 _Row = tuple[str, str, str, str, bool | None, bool]
 _Packed = tuple[str, list[_Row], list[_Row], dict[str, int], str, bool, bool, str, int, IfMatch, bool]
-_PACKED: TypeAdapter[_Packed] = TypeAdapter(_Packed)
+_PackedWithFallback = tuple[str, list[_Row], list[_Row], dict[str, int], str, bool, bool, str, int, IfMatch, bool, int]
+_PACKED: TypeAdapter[_Packed | _PackedWithFallback] = TypeAdapter(_Packed | _PackedWithFallback)
 
 
 def to_hint(inventory: Inventory, address: Address) -> str:
@@ -78,7 +84,8 @@ def to_hint(inventory: Inventory, address: Address) -> str:
     stem = stem if all(path.startswith(stem) for path in paths) else ""
     gpus, cpus = ([_row(slot, stem) for slot in slots] for slots in (i.gpus, i.cpus))
     rest = i.collections, i.product, i.expand, i.whole, i.sessions_path, i.found_at, i.if_match, i.by_session
-    payload = to_json((stem, gpus, cpus, *rest)).decode()
+    fallback = [i.one_at_a_time_until] if i.one_at_a_time_until > time.time() else []
+    payload = to_json((stem, gpus, cpus, *rest, *fallback)).decode()
     return _checksum(payload, address) + payload
 
 

@@ -1,15 +1,41 @@
-"""Take a meter's reading out of its reply."""
+"""Read a meter, and take its reading out of its reply."""
 
+import asyncio
+import time
 from datetime import UTC, datetime
 
 from jsonpointer import JsonPointer, JsonPointerException
 
 from reconciler.drivers.redfish.bodies import Body, Reply, part, power, text
+from reconciler.drivers.redfish.failure import Failure, Silence
+from reconciler.drivers.redfish.service import Service
 from reconciler.drivers.redfish.visit import service_time
 from reconciler.model.observed import MeterReading
 
 _STALE_SECONDS = 120
 _WATTS_PER_UNIT = {"w": 1, "watt": 1, "watts": 1, "kw": 1000, "va": 1, "v.a": 1}
+
+
+class MeterService:
+    """The meters behind one login. They take turns on one connection, since a PDU may have dozens."""
+
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self._turn = asyncio.Lock()
+        self._silent_at = 0.0
+        self._silence = ""
+
+    async def read(self, path: str, pointer: str) -> MeterReading:
+        arrived = time.monotonic()
+        async with self._turn:
+            if self._silent_at > arrived:
+                raise Failure(self._silence)  # The read ahead has just waited out the timeout.
+            try:
+                async with self.service.visit() as visit:
+                    return meter_reading(await visit.fetch(path), pointer)
+            except Silence as silence:
+                self._silent_at, self._silence = time.monotonic(), str(silence)
+                raise
 
 
 def meter_reading(reply: Reply, pointer: str) -> MeterReading:

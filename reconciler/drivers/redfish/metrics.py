@@ -9,7 +9,7 @@ from reconciler.model.observed import ChipReading
 _CLEAR = "#NvidiaEnvironmentMetrics.ClearOOBSetPoint"
 
 
-def chip_reading(chip_id: str, metrics: Body, *, cpu: bool) -> ChipReading:
+def chip_reading(chip_id: str, metrics: Body) -> ChipReading:
     limit = part(metrics, "PowerLimitWatts")
     minimum, maximum = _cap(limit.get("AllowableMin")), _cap(limit.get("AllowableMax"), down=True)
     if minimum and maximum and minimum > maximum:
@@ -18,9 +18,8 @@ def chip_reading(chip_id: str, metrics: Body, *, cpu: bool) -> ChipReading:
     cap = in_force = _cap(limit.get("SetPoint"))
     problem = None if cap else "the BMC shows no power limit"
     if is_disabled(metrics):
-        # Its set point does nothing. A CPU's control can be enabled; a GPU's takes nothing but a set point.
-        cap = in_force = maximum if cpu else None
-        problem = None if cap else "the power limit is disabled"
+        cap = in_force = maximum  # Its set point does nothing.
+        problem = None if cap else "the power limit is disabled, and the BMC shows no maximum"
     elif cap and "Oem" in metrics:
         cap = _requested(cap, part(metrics, "Oem", "Nvidia"))
     return ChipReading(
@@ -33,6 +32,11 @@ def chip_reading(chip_id: str, metrics: Body, *, cpu: bool) -> ChipReading:
         power(limit.get("Reading")) if draw is None else draw,
         problem=problem,
     )
+
+
+def set_point(metrics: Body) -> int | None:
+    """As it is stored, whether or not it is enabled."""
+    return _cap(part(metrics, "PowerLimitWatts").get("SetPoint"))
 
 
 def is_disabled(metrics: Body) -> bool:

@@ -2,74 +2,86 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable
 
 from reconciler.drivers.redfish.address import Address
-from reconciler.drivers.redfish.connection import Connection
-from reconciler.drivers.redfish.failure import Failure, Silence
 from reconciler.drivers.redfish.inventory import Inventory, from_hint, to_hint
 from reconciler.drivers.redfish.login import Login
-from reconciler.drivers.redfish.pool import Pool
+from reconciler.drivers.redfish.pool import Connections, Pool
 from reconciler.drivers.redfish.survey import Survey
 from reconciler.drivers.redfish.visit import Visit
 from reconciler.model.documents.drivers import Endpoint
 
 
 class Service:
+    """Calls may overlap. Each has a connection of its own, and they share the login and the inventory."""
+
     def __init__(self, address: Address, endpoint: Endpoint, pool: Pool) -> None:
-        self.connection = Connection(address, endpoint)
-        self.known_caps: dict[str, int | None] = {}
-        self._login = Login(self.connection)
-        self._pool = pool
-        self._lock = asyncio.Lock()
+        self.endpoint = endpoint
+        self._address = address
+        self._connections = Connections(address, endpoint, pool)
+        self._login = Login(address, endpoint)
         self._inventory: Inventory | None = None
-        self._silent_at = 0.0
-        self._silence = ""
+        self._calls = 0
+        self._no_calls = asyncio.Event()
 
     def hint(self) -> str:
         if not self._inventory:
             return ""
         self._inventory.by_session = self._login.by_session
-        return to_hint(self._inventory, self.connection.address)
+        self._inventory.one_at_a_time_until = self._connections.traffic.one_at_a_time_until
+        return to_hint(self._inventory, self._address)
 
     @contextlib.asynccontextmanager
-    async def visit(self, may_write: Callable[[], bool] = lambda: False) -> AsyncIterator[Visit]:
-        """Wait for this service's turn, and then for a connection's. No timeout runs meanwhile."""
-        arrived = time.monotonic()
-        async with self._lock:
-            if self._silent_at > arrived:
-                raise Failure(self._silence)  # The call ahead has just waited out the timeout.
-            self._login.prepare()
-            async with self._pool.turn(self.connection):
-                try:
-                    yield Visit(self.connection, self._login, may_write)
-                except Silence as silence:
-                    self._silent_at, self._silence = time.monotonic(), str(silence)
-                    raise
-
-    @contextlib.asynccontextmanager
-    async def survey(self, hint: str, may_write: Callable[[], bool] = lambda: False) -> AsyncIterator[Survey]:
-        async with self.visit(may_write) as visit:
-            if hint and not self._inventory and (inventory := from_hint(hint, visit.address)):
-                self._inventory, self._login.sessions_path = inventory, inventory.sessions_path
-                if inventory.by_session and inventory.fresh(visit.address):
-                    self._login.recall_sessions()
-            survey = Survey(visit, self._inventory)
+    async def visit(self, may_write: Callable[[], bool] = lambda: False, *, cut: bool = False) -> AsyncIterator[Visit]:
+        """Wait for a place in the pool. No timeout runs meanwhile."""
+        self._login.prepare()
+        self._calls += 1
+        self._no_calls.clear()
+        try:
+            connection = await self._connections.borrow(cut=cut)
+            visit = Visit(self._connections, connection, self._login, may_write, cut=cut)
             try:
-                yield survey
+                yield visit
             finally:
-                self._inventory = survey.inventory
+                visit.end()
+        finally:
+            self._calls -= 1
+            if not self._calls:
+                self._no_calls.set()
+
+    @contextlib.asynccontextmanager
+    async def survey(
+        self, hint: str, may_write: Callable[[], bool] = lambda: False, *, cut: bool = False
+    ) -> AsyncIterator[Survey]:
+        async with self.visit(may_write, cut=cut) as visit:
+            if hint and not self._inventory and (inventory := from_hint(hint, self._address)):
+                self._recall(inventory)
+            yield Survey(visit, self._inventory, self._keep)
 
     async def retire(self) -> None:
         """Close once the calls under way have ended."""
-        async with self._lock:
-            await self.close()
+        if self._calls:
+            await self._no_calls.wait()
+        await self.close()
 
     async def close(self) -> None:
         try:
             if self._login.in_session:
-                async with self._pool.turn(self.connection):
-                    await self._login.leave()
+                await self._login.finish_opening()
+                connection = await self._connections.borrow(cut=False)
+                try:
+                    await self._login.leave(connection)
+                finally:
+                    self._connections.give_back(connection)
         finally:
-            self.connection.close()
+            self._connections.close()
+
+    def _keep(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+
+    def _recall(self, inventory: Inventory) -> None:
+        self._inventory, self._login.sessions_path = inventory, inventory.sessions_path
+        self._connections.traffic.one_at_a_time_until = inventory.one_at_a_time_until
+        if not inventory.by_session or inventory.fresh(self._address):
+            self._login.recall(by_session=inventory.by_session)

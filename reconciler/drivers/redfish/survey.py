@@ -4,14 +4,16 @@ A chip's metrics do not say which chip they are of. An expanded collection does,
 request, so it is checked only where a mix-up would matter: GPUs that are treated alike may swap places unharmed.
 """
 
+import copy
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from reconciler.drivers.redfish.bodies import Body, part
 from reconciler.drivers.redfish.discovery import discover, inline_metrics, uuid_of
 from reconciler.drivers.redfish.failure import Unreadable
 from reconciler.drivers.redfish.inventory import Inventory, Slot
+from reconciler.drivers.redfish.lanes import for_each
 from reconciler.drivers.redfish.listing import WITH_METRICS, digest, members
 from reconciler.drivers.redfish.metrics import is_disabled, offers_persistence
 from reconciler.drivers.redfish.visit import Visit
@@ -25,17 +27,26 @@ class Stale(Exception):
 
 
 class Survey:
-    """One call's view of a BMC. `inventory` outlives it, and is replaced when the BMC is walked again."""
+    """One call's view of a BMC. Other calls may be using the same inventory; a walk gives `keep` a new one."""
 
-    def __init__(self, visit: Visit, inventory: Inventory | None) -> None:
+    def __init__(self, visit: Visit, inventory: Inventory | None, keep: Callable[[Inventory], None]) -> None:
         self.visit = visit
         self.inventory = inventory
         self.walked = False
         """The inventory is from this call, so walking again would find nothing new."""
+        self._keep = keep
         self._inline: dict[Slot, Body] = {}
 
-    async def stock(self) -> Inventory:
-        if self.inventory and (self.walked or self.inventory.fresh(self.visit.address)):
+    def through(self, lane: Visit) -> "Survey":
+        """The same view, for one of the call's lanes."""
+        if lane is self.visit:
+            return self
+        survey = copy.copy(self)
+        survey.visit = lane
+        return survey
+
+    async def stock(self, *, any_age: bool = False) -> Inventory:
+        if self.inventory and (any_age or self.walked or self.inventory.fresh(self.visit.address)):
             return self.inventory
         return await self.walk()
 
@@ -47,6 +58,7 @@ class Survey:
         self.walked = True
         if earlier:
             _note_replacements(earlier.gpus, self.inventory.gpus)
+        self._keep(self.inventory)
         return self.inventory
 
     async def expand(self, inventory: Inventory) -> None:
@@ -90,13 +102,18 @@ class Survey:
         inventory.listed_at = time.time()
 
     async def check_identity(self, slots: Iterable[Slot]) -> None:
-        for slot in slots:
+        async def check(lane: Visit, slot: Slot) -> None:
             try:
-                if slot.uuid and uuid_of(await self.visit.get(slot.path)) != slot.uuid:
+                if slot.uuid and uuid_of(await lane.get(slot.path)) != slot.uuid:
                     raise Stale
             except Unreadable:
                 raise Stale from None
             slot.hearsay = False
+
+        await for_each(self.visit, slots, check)
+
+    def expanded_metrics(self, slot: Slot) -> Body | None:
+        return self._inline.get(slot)
 
     def forget_metrics(self, slot: Slot) -> None:
         """What was fetched before a write is no read-back."""

@@ -8,27 +8,65 @@ from email.utils import parsedate_to_datetime
 
 from reconciler.drivers.redfish.bodies import Body, Reply
 from reconciler.drivers.redfish.connection import Connection
-from reconciler.drivers.redfish.failure import Failure, Unreadable
+from reconciler.drivers.redfish.failure import CalledOff, Crowded, Failure, Lost, NoConnection, Silence, Unreadable
 from reconciler.drivers.redfish.login import JSON, Login
+from reconciler.drivers.redfish.pool import Connections
+from reconciler.drivers.redfish.traffic import SLOW
 
 _PATIENCE = 10.0
 """The seconds that one call may spend waiting to try again."""
 _BACKOFF = (0.1, 0.3, 0.9)
 _MAX_DETOURS = 4
+_MOST_LANES = 4
 _NOT_NOW = (429, 503)
 
 
 class Visit:
-    def __init__(self, connection: Connection, login: Login, may_write: Callable[[], bool]) -> None:
+    """One lane of a call: its requests go one after another, on one connection."""
+
+    def __init__(
+        self,
+        connections: Connections,
+        connection: Connection,
+        login: Login,
+        may_write: Callable[[], bool],
+        *,
+        cut: bool,
+    ) -> None:
         self.address = connection.address
         self.timeout = connection.endpoint.timeout
+        self.connection = connection
+        self.traffic = connections.traffic
         self.login = login
-        self._connection = connection
+        self.cut = cut
+        self.most_lanes = _MOST_LANES
+        self.side_by_side = False
+        """The call has other lanes, so a request that is turned away raises Crowded."""
+        self._connections = connections
         self._may_write = may_write
+        self._called_off = False
         self._patience = _PATIENCE
         self._retrying = True
         # Each request has its own timeout; this ends a walk of a service that answers each one just in time.
         self._reading_left = max(4 * self.timeout, 60)
+
+    def extra_lane(self) -> "Visit | None":
+        """Another lane of the same call, if the pool has room for it."""
+        if not (connection := self._connections.borrow_extra(cut=self.cut)):
+            return None
+        lane = Visit(self._connections, connection, self.login, self._still_may_write, cut=self.cut)
+        lane.side_by_side = True
+        return lane
+
+    def end(self) -> None:
+        if opening := self.login.opening_on(self.connection):
+            opening.add_done_callback(lambda _: self._connections.give_back(self.connection))
+        else:
+            self._connections.give_back(self.connection)
+
+    def check_not_called_off(self) -> None:
+        if self._called_off:
+            raise CalledOff
 
     async def get(self, path: str, *, anonymous: bool = False) -> Body:
         reply = await self.fetch(path, anonymous=anonymous)
@@ -55,20 +93,48 @@ class Visit:
         seconds: float,
         *,
         anonymous: bool = False,
+        sending: Callable[[], None] | None = None,
     ) -> Reply:
-        """Sent again only after a reply which says that it was not carried out, or if it is a GET."""
+        """Sent again only after a reply which says that it was not carried out, or if it is a GET.
+
+        A change must give `sending`, which is called each time just before it goes out.
+        """
         reading = method == "GET"
-        retries = detours = 0
+        retries = detours = crowdings = 0
+        give_up_at = time.monotonic() + seconds
         while True:
-            headers = JSON if anonymous else await self.login.headers()
-            if not reading:
-                await self._clear_to_write()
-            reply = await self._connection.send(method, path, headers | extra if extra else headers, data, seconds)
+            if self.traffic.one_at_a_time:
+                await self.traffic.wait_for_quiet(SLOW * 2 ** min(crowdings, 3), cut=self.cut)
+            headers = JSON if anonymous else await self.login.headers(self.connection)
+            was_busy, overlaps = self.traffic.busy, self.traffic.overlaps
+            try:
+                with self.login.attempt(headers):
+                    reply = await self._send(
+                        method, path, headers | extra if extra else headers, data, seconds, sending
+                    )
+            except (NoConnection, Lost) as problem:
+                lost_change = isinstance(problem, Lost) and not reading
+                if isinstance(problem, Silence):
+                    raise
+                if self.side_by_side:
+                    raise Crowded(lost=lost_change) from None
+                if lost_change or not self._crowded_out(was_busy, overlaps, give_up_at):
+                    raise
+                crowdings += 1
+                continue
             status = reply.status
             if status < 300:
                 if not anonymous:
-                    self.login.accepted()
+                    self.login.accepted(headers)
                 return reply
+            if status in _NOT_NOW or reply.device_busy:
+                if self.side_by_side:
+                    raise Crowded
+                asked = retry_after(reply)
+                if self._crowded_out(was_busy or self.traffic.maybe_busy, overlaps, give_up_at - asked):
+                    await asyncio.sleep(asked)
+                    crowdings += 1
+                    continue
             if status in _NOT_NOW or (reading and status in (500, 502, 504)):
                 if not await self._wait_to_retry(reply, retries):
                     return reply
@@ -77,7 +143,7 @@ class Visit:
             detours += 1
             if status == 401:
                 if not anonymous:
-                    await self.login.rejected()
+                    await self.login.rejected(self.connection, headers)
                 if detours > _MAX_DETOURS:
                     raise Failure("authentication failed (HTTP 401): new sessions are rejected")
                 anonymous = False
@@ -97,12 +163,42 @@ class Visit:
         await asyncio.sleep(seconds)
         return True
 
-    async def _clear_to_write(self) -> None:
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        data: bytes | None,
+        seconds: float,
+        sending: Callable[[], None] | None,
+    ) -> Reply:
+        if method == "GET":
+            return await self.connection.send(method, path, headers, data, seconds)
+
+        def last_word() -> None:
+            if not self._still_may_write():
+                raise CalledOff
+            if sending:
+                sending()
+
         # Connecting can take long, so the last word comes after it.
-        if not self._connection.fit_to_write and self._may_write():
-            await self._connection.open()
-        if not self._may_write():
-            raise Failure("not sent: writing was called off")
+        if not self.connection.fit_to_write:
+            if not self._still_may_write():
+                raise CalledOff
+            await self.connection.open()
+        return await self.connection.send(method, path, headers, data, seconds, last_word)
+
+    def _still_may_write(self) -> bool:
+        self._called_off = self._called_off or not self._may_write()
+        return not self._called_off
+
+    def _crowded_out(self, was_busy: bool, overlaps_before: int, give_up_at: float) -> bool:
+        """Whether another call's request may be why this one was turned away. That uses up no retry."""
+        overlapped = was_busy or self.traffic.busy or self.traffic.overlaps != overlaps_before
+        if not overlapped or time.monotonic() >= give_up_at:
+            return False
+        self.traffic.fall_back()
+        return True
 
     async def _wait_to_retry(self, reply: Reply, retries: int) -> bool:
         # Once one request has used up its retries, the rest get none.
