@@ -97,6 +97,13 @@ class Postgres:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else []
 
+    def dump(self, url):
+        """Its tables and rows as plain statements, without the settings that differ between versions."""
+        options = ["--inserts", "--no-owner", "--no-privileges", "--dbname", url]
+        text = subprocess.run([self._programs / "pg_dump", *options], check=True, capture_output=True, text=True).stdout
+        skipped = ("--", "\\", "SET ", "SELECT pg_catalog.set_config")
+        return "".join(f"{line}\n" for line in text.splitlines() if line and not line.startswith(skipped))
+
     def terminate_connections(self):
         """End every other session, as a failover does, and wait until they are gone."""
         others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"

@@ -1,0 +1,126 @@
+"""Look inside whichever release is first on PYTHONPATH: `python -P probe.py VERB ...` prints one JSON value.
+
+It must run on every release, so it uses only what they all have.
+"""
+
+import getpass
+import json
+import socket
+import sys
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import fields, is_dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+import reconciler
+from reconciler.cli import main
+
+
+def run(*arguments):
+    """The command itself, under a made-up user and host, since the state records them."""
+    getpass.getuser, socket.gethostname = lambda: "ops", lambda: "head-node"
+    sys.argv = ["reconciler", *arguments]
+    main.main()
+
+
+def source():
+    return str(Path(reconciler.__file__).resolve().parents[1])
+
+
+def state_fields(location):
+    """By name, so that two fields which changed places in a stored tuple would show."""
+    from reconciler.state.open import open_store
+
+    with closing(open_store(location)) as store:
+        return _plain(store.snapshot())
+
+
+def fill(location):
+    """Add what only real devices and meters leave in a ledger, and make the holds outlast these tests."""
+    from reconciler.model.ledger import Excursion, Hardware
+    from reconciler.state.open import open_store
+
+    times = [datetime(2026, 1, 5, 12, minute, tzinfo=UTC) for minute in range(4)]
+    with closing(open_store(location)) as store, store.lock("probe"):
+        ledger = store.load()
+        holds = {name: replace(hold, until=datetime(2118, 1, 1, tzinfo=UTC)) for name, hold in ledger.holds.items()}
+        ranges = ((200, 700),) * 4 + ((100, 300),)
+        hardware = {"n6": Hardware(("GPU-0", "GPU-1", "GPU-2", "GPU-3", "CPU-0"), ranges, 0, "/redfish/v1")}
+        excursions = {"rack-b": Excursion(11_500, times[0], times[1], 12_100.5, times[2], 500)}
+        store.commit(replace(ledger, holds=holds, hardware=hardware, excursions=excursions, lowered_at=times[3]))
+
+
+def commands():
+    return sorted(_usages(main.reconciler, "reconciler"))
+
+
+def yaml_fields():
+    from reconciler.config.schema import schemas
+
+    kinds = {name.removesuffix(".json"): json.loads(text) for name, text in schemas().items()}
+    del kinds["reconciler"]
+    return sorted({found for kind, schema in kinds.items() for found in _schema_paths(schema, kind, schema["$defs"])})
+
+
+def _plain(value):
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | frozenset):
+        return [_plain(item) for item in value]
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.hex()
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _usages(command, words):
+    yield words
+    arguments = [one for one in command.params if isinstance(one, click.Argument)]
+    yield from (f"{words} <argument {number}>" for number in range(1, len(arguments) + 1))
+    for option in (one for one in command.params if isinstance(one, click.Option)):
+        for flag in (*option.opts, *option.secondary_opts):
+            yield f"{words} {flag}"
+        yield from (f"{words} {option.opts[0]} {choice}" for choice in getattr(option.type, "choices", ()))
+        if option.envvar:
+            yield f"{words} {option.opts[0]} ${option.envvar}"
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from _usages(command.get_command(context, name), f"{words} {name}")
+
+
+def _schema_paths(schema, path, definitions):
+    if not isinstance(schema, dict):
+        return
+    if "$ref" in schema:
+        yield from _schema_paths(definitions[schema["$ref"].rpartition("/")[2]], path, definitions)
+    for value in schema.get("enum", [schema["const"]] if "const" in schema else []):
+        yield f"{path} = {value}"
+    for name, field in schema.get("properties", {}).items():
+        yield f"{path}.{name}"
+        yield from _schema_paths(field, f"{path}.{name}", definitions)
+    for value in (schema.get("additionalProperties"), *schema.get("patternProperties", {}).values()):
+        yield from _schema_paths(value, f"{path}.*", definitions)
+    # A list has the path of its items, since many fields take one item or a list of them.
+    for inner in (schema.get("items"), *schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())):
+        yield from _schema_paths(inner, path, definitions)
+
+
+if __name__ == "__main__":
+    verbs = {
+        "run": run,
+        "source": source,
+        "fields": state_fields,
+        "fill": fill,
+        "commands": commands,
+        "yaml-fields": yaml_fields,
+    }
+    print(json.dumps(verbs[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,67 @@
+"""Record what the release writes and offers, for clones that lack its commit: `python -m tests.releases.record`.
+
+The recordings are the promise that the tests hold. Record again only to cover more, never to make a test pass.
+"""
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.releases import interface
+from tests.support.postgres import Postgres
+from tests.support.releases import RECORDINGS, RELEASED, Release, config_repository, released_source
+
+
+def use(release, config, state):
+    """A day at the site: an apply, three jobs of which one ends, two holds and a pause."""
+    at = [config, "--state", state]
+    release.json("apply", *at, "--yes")
+    for hook, job, nodes in [
+        ("prolog", 101, "n2"),
+        ("prolog", 102, "n5"),
+        ("epilog", 102, "n5"),
+        ("prolog", 103, "n[4-5]"),
+    ]:
+        variables = {"ID": job, "NODELIST": nodes, "PARTITION": "batch", "ACCOUNT": "physics", "QOS": "high"}
+        variables |= {"NAME": f"étude {job}", "RESTART_COUNT": job % 2}
+        done = release.run("slurm", hook, *at, env={f"SLURM_JOB_{key}": str(value) for key, value in variables.items()})
+        assert done.returncode == 0, done.stderr
+    release.json("limit", "rack-a", "7500", *at, "--for", "2h", "--reason", "cooling fault")
+    release.json("limit", "feed", "15kW", *at, "--for", "1d", "--reason", "grid event")
+    release.json("pause", *at, "--reason", "firmware update")
+    release.probe("fill", state)
+
+
+def save(name, value, indent=None):
+    (RECORDINGS / f"{name}.json").write_text(json.dumps(value, indent=indent) + "\n")
+
+
+def record(folder):
+    source = released_source(folder / "source") or sys.exit(f"this clone does not have the commit {RELEASED}")
+    release, config = Release(source, folder), config_repository(folder / "config")
+
+    use(release, config, folder / "state")
+    shutil.copyfile(folder / "state/ledger.db", RECORDINGS / "ledger.db")
+    save("read-from-sqlite", release.read(config, folder / "state"))
+
+    with Postgres() as server:
+        use(release, config, url := server.database())
+        (RECORDINGS / "postgres.sql").write_text(server.dump(url))
+        save("read-from-postgres", release.read(config, url))
+
+    routes = re.findall(r'^ +"(/[\w.]*)": \w+,$', (source / "reconciler/engine/watch/listener.py").read_text(), re.M)
+    offered = {
+        "commands": release.probe("commands"),
+        "yaml": release.probe("yaml-fields"),
+        "json": interface.json_keys(release, config, folder / "other"),
+        **interface.listener(release, config, folder / "other", routes),
+    }
+    save("interface", offered, indent=1)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        record(Path(scratch))
