@@ -32,7 +32,7 @@ class Driver(Protocol):
         """Read the cap of the GPU or CPU with this id, as cheaply as may be, to see whether the node has been reset.
 
         The reading has an `error` if the node does not answer. Otherwise it has that chip, unless that is gone, and
-        may have others.
+        may have others. Find it by its id: its place in the reading says nothing of its index.
         """
 
     async def write(

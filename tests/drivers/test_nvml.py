@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import json
+import resource
 import signal
 import subprocess
 import sys
@@ -11,11 +12,12 @@ from subprocess import PIPE
 
 import pytest
 
-from reconciler.drivers.nvml import agent
+from reconciler.drivers.nvml import agent, local
 from reconciler.model.observed import Chip, ChipReading, Write
 from tests.support.needs import ROOT
 from tests.support.nvml import StandIn, eventually, running
 from tests.support.nvml_calls import always, caps, drive, node, outcomes, read, to, write
+from tests.support.write_progress import Progress, until
 
 TRAINING, INFERENCE, MAX_Q = 1 << 7, 1 << 6, 1 << 1
 
@@ -175,6 +177,55 @@ def test_a_read_and_a_cut_go_on_beside_a_hung_write(machine):
 
     drive(story)
     assert gpus.writes == [(1, 300), (0, 600)]
+
+
+def test_each_write_is_reported_as_it_is_sent_and_as_it_ends(machine):
+    gpus, progress = machine(3), Progress()
+    gpus.fault("hang-write", 1)
+    writes = [to(gpus, 0, 500), to(gpus, 1, 500), to(gpus, 2, 900)]
+
+    async def story(driver):
+        call = asyncio.create_task(driver.write(node(), writes, always, cut=True, progress=progress))
+        await until(lambda: gpus.hung and len(progress.results) == 2)
+        assert (progress.sent, [result.write for result in progress.results]) == (writes[:2], writes[::2])
+        gpus.fault(None)
+        return await call
+
+    results = drive(story)
+    assert sorted(progress.results) == results
+    assert [(result.outcome, result.draw) for result in results] == [*[("confirmed", 136.112)] * 2, ("refused", None)]
+
+
+def test_a_cut_does_not_wait_for_the_slots_that_hung_calls_fill(machine, monkeypatch):
+    gpus = machine(2)
+    gpus.fault("hang-read", 0)
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (32, 32))
+
+    async def story(driver):
+        reads = [asyncio.create_task(driver.read(node())) for _ in range(3)]
+        await until(lambda: gpus.hung)
+        assert outcomes(await driver.write(node(), [to(gpus, 1, 300)], always, cut=True)) == ["confirmed"]
+        assert (len(gpus.hung), [call.cancel() for call in reads]) == (1, [True] * 3)
+        await asyncio.wait(reads)
+
+    drive(story)
+
+
+@pytest.mark.parametrize("rounds", range(1, 5))
+def test_a_read_cancelled_as_it_starts_leaves_no_process(machine, monkeypatch, rounds):
+    machine(1)
+    children = []
+    monkeypatch.setattr(local, "Popen", lambda *a, **k: children.append(subprocess.Popen(*a, **k)) or children[-1])
+
+    async def story(driver):
+        call = asyncio.create_task(driver.read(node()))
+        for _ in range(rounds):
+            await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+        assert [running(child.pid) for child in children] == [False]
+
+    drive(story)
 
 
 @pytest.mark.parametrize("how", ["cancel", "close"])

@@ -110,6 +110,22 @@ def test_a_hung_write_is_killed_and_its_neighbour_lands(server, gpus):
     assert (gpus.writes, server.logins) == ([(1, 500)], 1)
 
 
+def test_a_cut_passes_a_hung_write_and_one_connection_is_kept(server, gpus):
+    gpus.fault("hang-write", 0)
+
+    async def story(driver):
+        raising = asyncio.create_task(driver.write(remote(), [to(gpus, 0, 600)], always))
+        assert await asyncio.to_thread(eventually, lambda: gpus.hung)
+        assert outcomes(await driver.write(remote(), [to(gpus, 1, 300)], always, cut=True)) == ["confirmed"]
+        gpus.fault(None)
+        assert outcomes(await raising) == ["confirmed"]
+        assert await asyncio.to_thread(eventually, lambda: "Disconnected from user" in server.log)
+        assert caps(await driver.read(remote())) == [600, 300]
+
+    drive(story)
+    assert (gpus.writes, server.logins) == ([(1, 300), (0, 600)], 2)
+
+
 def test_a_hung_write_dies_with_its_connection(server, gpus):
     gpus.fault("hang-write", 0)
 

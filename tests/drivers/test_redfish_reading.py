@@ -8,11 +8,18 @@ import time
 import pytest
 from aiohttp import web
 
+from reconciler.drivers.redfish import lanes
 from reconciler.model.documents.drivers import Meter
 from tests.support.bmcs import PROCESSORS, bmcs, capping, first_read, redfish, redfish_node, small_tree, tree_server
 from tests.support.needs import ROOT, shared_data
 
 METRICS = f"{PROCESSORS}/GPU_0/Metrics"
+
+
+@pytest.fixture(autouse=True)
+def never_slow(monkeypatch):
+    """These tests count requests and connections, so a busy test machine must not pass for a slow BMC."""
+    monkeypatch.setattr(lanes, "SLOW", 60)
 
 
 def uuids(fleet, name="a"):
@@ -129,6 +136,45 @@ def test_the_next_command_sees_an_added_gpu_at_once(expand):
         hint = first_read(fleet.node("a")).hint
         fleet.fault("a", "extra-gpu")
         assert len(first_read(fleet.node("a"), hint=hint).gpus) == 9
+
+
+@pytest.mark.parametrize("expand", [False, True])
+def test_one_gpu_costs_one_request_with_only_the_hint(expand):
+    with bmcs(["a"], expand=expand) as fleet, redfish() as client:
+        fleet.set_caps("a", 500)
+        first = first_read(fleet.node("a"))
+        fleet.requests.clear()
+        reading = client.read_one(fleet.node("a"), first.gpus[3].id, first.hint)
+        assert (first.gpus[3] in reading.gpus, reading.hint, len(fleet.requests)) == (True, first.hint, 1)
+        fleet.fault("a", "reboot")
+        assert {gpu.cap for gpu in client.read_one(fleet.node("a"), first.gpus[3].id).gpus} == {700}
+        fleet.fault("a", "missing-gpu", value=3)
+        assert first.gpus[3].id not in [gpu.id for gpu in client.read_one(fleet.node("a"), first.gpus[3].id).gpus]
+        fleet.fault("a", "down")
+        assert client.read_one(fleet.node("a"), first.gpus[0].id).error
+
+
+@pytest.mark.parametrize("expand", [False, True])
+@pytest.mark.parametrize("same_command", [False, True])
+def test_a_neighbour_s_persistent_cap_does_not_hide_a_reset(expand, same_command):
+    with bmcs(["a"], expand=expand, persistence=True) as fleet, redfish() as earlier, redfish() as later:
+        fleet.set_caps("a", 500)
+        first = earlier.read(fleet.node("a"))
+        earlier.write(fleet.node("a"), capping(first, {1: 500}))
+        fleet.fault("a", "reboot")
+        fleet.fault("a", "renumber")
+        assert fleet.caps("a")[0] == 500
+        reading = (earlier if same_command else later).read_one(fleet.node("a"), first.gpus[0].id, first.hint)
+        assert {gpu.id: gpu.cap for gpu in reading.gpus}[first.gpus[0].id] == 700
+
+
+@pytest.mark.parametrize("expand", [False, True])
+@pytest.mark.parametrize("hinted", [False, True])
+def test_one_cpu(expand, hinted):
+    grace = {"flavor": "gb", "gpus": {"count": 2, "min": 200, "max": 700}, "cpus": {"count": 2, "min": 50, "max": 300}}
+    with bmcs(["a"], grace, expand=expand) as fleet, redfish() as client:
+        first = first_read(fleet.node("a"), cpus=True)
+        assert first.cpus[1] in client.read_one(fleet.node("a"), first.cpus[1].id, first.hint if hinted else "").cpus
 
 
 def test_a_root_that_needs_its_trailing_slash():

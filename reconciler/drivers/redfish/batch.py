@@ -83,14 +83,12 @@ class _WriteBatch:
     async def _step(self, lane: Visit) -> bool:
         """Extra lanes read back what a slow write would hold up. Only in a cut do they write too."""
         first_lane = lane is self._survey.visit
-        if self._todo and self._cut and not first_lane:
-            await self._advance(lane, self._unread.popleft() if self._unread else self._todo.popleft())
-        elif self._unread and not first_lane:
+        if self._unread and not first_lane:
             await self._advance(lane, self._unread.popleft())
         elif self._unread and (not self._todo or time.monotonic() - self._unread_since > _READ_BACK_WITHIN):
             await self._read_back_together()
-        elif self._todo and first_lane:
-            await self._advance(lane, self._todo.popleft(), may_put_off=True)
+        elif self._todo and (first_lane or self._cut):
+            await self._advance(lane, self._todo.popleft(), may_put_off=first_lane)
         else:
             return False
         return True

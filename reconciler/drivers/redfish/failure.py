@@ -27,10 +27,12 @@ class Silence(Lost):
 class Crowded(Exception):
     """The service turned away one of a call's requests that ran side by side. It is to be tried again alone."""
 
-    def __init__(self, *, lost: bool = False) -> None:
+    def __init__(self, *, lost: bool = False, remember: bool = True) -> None:
         super().__init__()
         self.lost = lost
-        """Its connection died, so a write may have landed."""
+        """A write may have landed all the same."""
+        self.remember = remember
+        """False where one sick GPU would explain it just as well."""
 
 
 class Unreadable(Exception):

@@ -53,7 +53,7 @@ class Lanes:
         self._steps_waiting = steps_waiting
         self._extras: set[asyncio.Task[None]] = set()
         self._connecting: set[asyncio.Task[None]] = set()
-        self._connected = self._refused = False
+        self._connected = self._refused = self._crowded = False
         self._problem: Exception | None = None
 
     async def run(self) -> None:
@@ -81,17 +81,19 @@ class Lanes:
 
     async def _take_steps(self, lane: Visit) -> None:
         try:
-            while not self._problem and not (lane.side_by_side and lane.traffic.one_at_a_time):
+            while not (self._problem or self._crowded or (lane.side_by_side and lane.traffic.one_at_a_time)):
                 if not await self._step(lane):
                     return
-        except Crowded:
-            lane.traffic.fall_back()
+        except Crowded as sign:
+            self._crowded = True
+            if sign.remember:
+                lane.traffic.fall_back()
         except Exception as problem:
             self._problem = self._problem or problem
 
     def _open_extras(self) -> None:
         visit = self._visit
-        if self._problem or self._refused or visit.traffic.one_at_a_time:
+        if self._problem or self._crowded or self._refused or visit.traffic.one_at_a_time:
             return
         wanted = min(self._steps_waiting() - len(self._connecting), visit.most_lanes - 1 - len(self._extras))
         for _ in range(wanted):
@@ -124,7 +126,7 @@ class _SlownessWatch:
     """Calls `on_slow`, again and again, while a visit's request is slow because of the service and not this process."""
 
     def __init__(self, visit: Visit, on_slow: Callable[[], None]) -> None:
-        self._connection = visit.connection
+        self._visit = visit
         self._on_slow = on_slow
         self._look_again(SLOW)
 
@@ -137,17 +139,17 @@ class _SlownessWatch:
         )
 
     def _look(self, since: float, cpu_before: float, seconds: float) -> None:
-        request = self._connection.in_flight
+        began = self._visit.waiting_since
         # Up to when this was due: a reply may have come, unseen, while the loop was running late.
-        waited = since + seconds - request.sent_at if request else 0
+        waited = since + seconds - began if began else 0
         busy = time.thread_time() - cpu_before > _BUSY_CPU_SHARE * (time.monotonic() - since)
         if waited >= (_SLOW_WHEN_BUSY if busy else SLOW):
-            self._timer = asyncio.get_running_loop().call_later(_RECHECK_PAUSE, self._confirm, request)
+            self._timer = asyncio.get_running_loop().call_later(_RECHECK_PAUSE, self._confirm, began)
         else:
             self._look_again(SLOW if busy else max(SLOW - waited, 2 * _RECHECK_PAUSE))
 
-    def _confirm(self, request: object) -> None:
+    def _confirm(self, began: float | None) -> None:
         """By now the loop has handled every reply that had come when the request looked slow."""
-        if self._connection.in_flight is request:
+        if self._visit.waiting_since == began:
             self._on_slow()
         self._look_again(SLOW)

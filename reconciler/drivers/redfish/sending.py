@@ -92,14 +92,22 @@ class Sender:
         return reply
 
     async def _judge(self, reply: Reply) -> Answer:
-        if reply.status == 202:
-            try:
-                return await self._follow(reply)
-            except Lost:
-                raise
-            except Failure as problem:
-                raise Lost(str(problem)) from None
-        return _answer(reply)
+        answer = await self._await_task(reply) if reply.status == 202 else _answer(reply)
+        failed_task = reply.status == 202 and answer.verdict == "refused"
+        if self._visit.side_by_side and (failed_task or answer.verdict == "failed"):
+            raise Crowded(lost=not failed_task, remember=False)
+        return answer
+
+    async def _await_task(self, reply: Reply) -> Answer:
+        self._visit.task_began = time.monotonic()
+        try:
+            return await self._follow(reply)
+        except Lost:
+            raise
+        except Failure as problem:
+            raise Lost(str(problem)) from None
+        finally:
+            self._visit.task_began = None
 
     async def _follow(self, reply: Reply) -> Answer:
         """Poll a task to its end."""

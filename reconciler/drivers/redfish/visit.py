@@ -42,6 +42,8 @@ class Visit:
         self.most_lanes = _MOST_LANES
         self.side_by_side = False
         """The call has other lanes, so a request that is turned away raises Crowded."""
+        self.task_began: float | None = None
+        """When the BMC began the task that this lane is following."""
         self._connections = connections
         self._may_write = may_write
         self._called_off = False
@@ -49,6 +51,11 @@ class Visit:
         self._retrying = True
         # Each request has its own timeout; this ends a walk of a service that answers each one just in time.
         self._reading_left = max(4 * self.timeout, 60)
+
+    @property
+    def waiting_since(self) -> float | None:
+        request = self.connection.in_flight
+        return self.task_began or (request.sent_at if request else None)
 
     def extra_lane(self) -> "Visit | None":
         """Another lane of the same call, if the pool has room for it."""
@@ -127,6 +134,10 @@ class Visit:
                 if not anonymous:
                     self.login.accepted(headers)
                 return reply
+            if self.side_by_side and status in (409, 423):
+                raise Crowded
+            if self.side_by_side and reading and status in (500, 502, 504):
+                raise Crowded(remember=False)
             if status in _NOT_NOW or reply.device_busy:
                 if self.side_by_side:
                     raise Crowded

@@ -1,0 +1,39 @@
+import asyncio
+
+from reconciler.drivers.slots import Slots
+
+
+async def queue(slots, *kinds):
+    calls = [asyncio.create_task(slots.take(kind)) for kind in kinds]
+    await asyncio.sleep(0)
+    return calls
+
+
+async def admitted(calls):
+    await asyncio.sleep(0)
+    return [call.done() for call in calls]
+
+
+def test_cuts_have_slots_of_their_own_and_go_ahead_of_the_queue():
+    async def story():
+        slots = Slots(4, 4)
+        calls = await queue(slots, *["ordinary"] * 4, "cut", "cut")
+        assert await admitted(calls) == [True, True, True, False, True, False]
+        assert not slots.take_extra(100)
+        slots.give_back("ordinary")
+        assert await admitted(calls) == [True, True, True, False, True, True]
+
+    asyncio.run(story())
+
+
+def test_a_cancelled_call_keeps_no_slot():
+    async def story():
+        slots = Slots(1, 1)
+        _, waiting, just_admitted, last = await queue(slots, *["ordinary"] * 4)
+        waiting.cancel()
+        slots.give_back("ordinary")
+        just_admitted.cancel()
+        await asyncio.wait_for(last, 10)
+        assert slots.in_use == 1
+
+    asyncio.run(story())
