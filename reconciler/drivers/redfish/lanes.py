@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 
 # A process that is short of CPU gains nothing by more connections, unless the service is very slow.
 _SLOW_WHEN_BUSY = 1.0
-_BUSY_CPU_SHARE = 0.4
+_BUSY_CPU_SHARE = 0.3
 _RECHECK_PAUSE = 0.02
 
 
@@ -128,25 +128,24 @@ class _SlownessWatch:
     def __init__(self, visit: Visit, on_slow: Callable[[], None]) -> None:
         self._visit = visit
         self._on_slow = on_slow
+        self._began, self._cpu_before = time.monotonic(), time.thread_time()
         self._look_again(SLOW)
 
     def stop(self) -> None:
         self._timer.cancel()
 
     def _look_again(self, seconds: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(
-            seconds, self._look, time.monotonic(), time.thread_time(), seconds
-        )
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._look, time.monotonic() + seconds)
 
-    def _look(self, since: float, cpu_before: float, seconds: float) -> None:
+    def _look(self, due: float) -> None:
         began = self._visit.waiting_since
         # Up to when this was due: a reply may have come, unseen, while the loop was running late.
-        waited = since + seconds - began if began else 0
-        busy = time.thread_time() - cpu_before > _BUSY_CPU_SHARE * (time.monotonic() - since)
-        if waited >= (_SLOW_WHEN_BUSY if busy else SLOW):
+        waited = max(0, due - began) if began else 0
+        busy = time.thread_time() - self._cpu_before > _BUSY_CPU_SHARE * (time.monotonic() - self._began)
+        if (left := (_SLOW_WHEN_BUSY if busy else SLOW) - waited) <= 0:
             self._timer = asyncio.get_running_loop().call_later(_RECHECK_PAUSE, self._confirm, began)
         else:
-            self._look_again(SLOW if busy else max(SLOW - waited, 2 * _RECHECK_PAUSE))
+            self._look_again(max(left, _RECHECK_PAUSE))
 
     def _confirm(self, began: float | None) -> None:
         """By now the loop has handled every reply that had come when the request looked slow."""

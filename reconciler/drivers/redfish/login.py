@@ -10,7 +10,6 @@ import base64
 import contextlib
 import math
 import time
-from collections.abc import Iterator
 
 from pydantic_core import to_json
 
@@ -88,7 +87,8 @@ class Login:
 
     async def headers(self, connection: Connection) -> dict[str, str]:
         while not self._token:
-            self._check_attempts()
+            if self._rejections:
+                self._check_attempts()
             if self._opening:
                 # A session that opens after we stopped listening could never be closed.
                 await asyncio.shield(self._opening)
@@ -107,18 +107,16 @@ class Login:
                 return self._basic
         return self._token
 
-    @contextlib.contextmanager
-    def attempt(self, headers: dict[str, str]) -> Iterator[None]:
-        """Around a request with these headers, so that the attempts in flight are counted."""
+    def begin_attempt(self, headers: dict[str, str]) -> float | None:
+        """Count a request that carries the password, until `end_attempt` is given what this returns."""
         if "Authorization" not in headers:
-            yield
-            return
+            return None
         self._unanswered.append(begun := time.monotonic())
-        try:
-            yield
-        finally:
-            self._unanswered.remove(begun)
-            self._answered.set()
+        return begun
+
+    def end_attempt(self, begun: float) -> None:
+        self._unanswered.remove(begun)
+        self._answered.set()
 
     def accepted(self, headers: dict[str, str]) -> None:
         self._rejections, self._accepted_at, self._scheme_known = 0, time.monotonic(), True

@@ -44,7 +44,8 @@ class Traffic:
 
     @property
     def one_at_a_time(self) -> bool:
-        return 0 < self.one_at_a_time_until - time.time() <= _REMEMBERED_SECONDS
+        until = self.one_at_a_time_until
+        return until > 0 and 0 < until - time.time() <= _REMEMBERED_SECONDS
 
     def fall_back(self) -> None:
         """The service has shown that it cannot take requests side by side."""
@@ -70,6 +71,10 @@ class Traffic:
         """The service may have kept later requests queued behind this one, so their timeouts start again."""
         now = time.monotonic()
         self._abandoned_until = 0
+        if request.sent_alone:
+            self._usual_seconds, self._answered_in_turn = max(SLOW, now - request.sent_at), 0
+        else:
+            self._look_for_queueing(request, now)
         for other in self._in_flight:
             if (
                 other is not request
@@ -77,7 +82,6 @@ class Traffic:
                 and not other.timeout.expired()
             ):
                 other.timeout.reschedule(asyncio.get_running_loop().time() + other.seconds)
-        self._look_for_queueing(request, now)
 
     async def wait_for_quiet(self, seconds: float, *, cut: bool) -> None:
         """Wait until no request is in flight and it is this one's turn, but no longer than `seconds`."""
@@ -97,9 +101,7 @@ class Traffic:
 
     def _look_for_queueing(self, request: InFlight, now: float) -> None:
         """Requests that were sent together are answered together, unless the service works through them in turn."""
-        if request.sent_alone:
-            self._usual_seconds = max(SLOW, now - request.sent_at)
-        together = not request.sent_alone and abs(request.sent_at - self._last_sent_at) < _SENT_TOGETHER
+        together = abs(request.sent_at - self._last_sent_at) < _SENT_TOGETHER
         in_turn = together and now - self._last_answered_at > 0.75 * self._usual_seconds
         self._answered_in_turn = self._answered_in_turn + 1 if in_turn else 0
         self._last_sent_at, self._last_answered_at = request.sent_at, now

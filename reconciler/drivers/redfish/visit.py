@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import partial
 
 from reconciler.drivers.redfish.bodies import Body, Reply
 from reconciler.drivers.redfish.connection import Connection
@@ -107,6 +108,7 @@ class Visit:
         A change must give `sending`, which is called each time just before it goes out.
         """
         reading = method == "GET"
+        last_word = None if reading else partial(self._last_word, sending)
         retries = detours = crowdings = 0
         give_up_at = time.monotonic() + seconds
         while True:
@@ -114,11 +116,13 @@ class Visit:
                 await self.traffic.wait_for_quiet(SLOW * 2 ** min(crowdings, 3), cut=self.cut)
             headers = JSON if anonymous else await self.login.headers(self.connection)
             was_busy, overlaps = self.traffic.busy, self.traffic.overlaps
+            attempt = self.login.begin_attempt(headers)
             try:
-                with self.login.attempt(headers):
-                    reply = await self._send(
-                        method, path, headers | extra if extra else headers, data, seconds, sending
-                    )
+                if not reading and not self.connection.fit_to_write:
+                    self._check_may_write()
+                    await self.connection.open()
+                fields = headers | extra if extra else headers
+                reply = await self.connection.send(method, path, fields, data, seconds, last_word)
             except (NoConnection, Lost) as problem:
                 lost_change = isinstance(problem, Lost) and not reading
                 if isinstance(problem, Silence):
@@ -129,6 +133,9 @@ class Visit:
                     raise
                 crowdings += 1
                 continue
+            finally:
+                if attempt is not None:
+                    self.login.end_attempt(attempt)
             status = reply.status
             if status < 300:
                 if not anonymous:
@@ -174,30 +181,15 @@ class Visit:
         await asyncio.sleep(seconds)
         return True
 
-    async def _send(
-        self,
-        method: str,
-        path: str,
-        headers: dict[str, str],
-        data: bytes | None,
-        seconds: float,
-        sending: Callable[[], None] | None,
-    ) -> Reply:
-        if method == "GET":
-            return await self.connection.send(method, path, headers, data, seconds)
+    def _last_word(self, sending: Callable[[], None] | None) -> None:
+        """Connecting can take long, so this comes after it, just before a change goes out."""
+        self._check_may_write()
+        if sending:
+            sending()
 
-        def last_word() -> None:
-            if not self._still_may_write():
-                raise CalledOff
-            if sending:
-                sending()
-
-        # Connecting can take long, so the last word comes after it.
-        if not self.connection.fit_to_write:
-            if not self._still_may_write():
-                raise CalledOff
-            await self.connection.open()
-        return await self.connection.send(method, path, headers, data, seconds, last_word)
+    def _check_may_write(self) -> None:
+        if not self._still_may_write():
+            raise CalledOff
 
     def _still_may_write(self) -> bool:
         self._called_off = self._called_off or not self._may_write()

@@ -60,11 +60,13 @@ class ChipWriter:
             return True
         with contextlib.suppress(Unreadable):
             metrics = await self.look(job, slot)
+            if job.outcome == "confirmed":
+                return True
             needs_resend = answer.verdict == "failed"
-            if job.outcome != "confirmed" and not may_send and (needs_resend or is_disabled(metrics)):
+            if not may_send and (needs_resend or is_disabled(metrics)):
                 job.answer = answer
                 return False
-            mismatch = job.outcome != "confirmed" and set_point(metrics) != job.target
+            mismatch = set_point(metrics) != job.target
             if mismatch and self._second_looks and await self._survey.visit.pause(_SECOND_LOOK_PAUSE):
                 job.answer = answer
                 if needs_resend:
@@ -73,7 +75,7 @@ class ChipWriter:
                 # Where a second look did not help one chip, it is not worth the wait for the others.
                 self._second_looks = job.target in (job.cap, set_point(metrics))
             # A limit is enabled only once it is seen to hold our value: the BMC sets the two independently.
-            if job.outcome != "confirmed" and set_point(metrics) == job.target and may_send:
+            if job.cap != job.target and set_point(metrics) == job.target and may_send:
                 await self._enable(job, slot, metrics)
         return True
 
