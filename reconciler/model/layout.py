@@ -1,5 +1,6 @@
 """Where each GPU and CPU of a site sits in an array of caps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -71,6 +72,20 @@ class Layout:
     def cpu_slots(self, node: str) -> range:
         start = self.gpu_slots(node).stop
         return range(start, start + self.cpus[self.position[node]])
+
+    def slot(self, node: str, cpu: bool, number: int) -> int:
+        position = self.position[node]
+        return int(self.starts[position]) + number + cpu * self.gpus[position]
+
+    def nodes_of(self, slots: Ints | Mask) -> list[str]:
+        """The nodes that have any of these slots, by name."""
+        return [self.nodes[position] for position in np.unique(self.node_of[slots]).tolist()]
+
+    def mask_of(self, nodes: Iterable[str]) -> Mask:
+        """Whether each slot is on one of these nodes. A name that the layout lacks is passed over."""
+        listed = np.zeros(len(self.nodes), dtype=bool)
+        listed[[self.position[name] for name in nodes if name in self.position]] = True
+        return listed[self.node_of]
 
     def slots_of(self, positions: Ints) -> Ints:
         """Every slot of these nodes."""

@@ -1,6 +1,6 @@
 """What the drivers read from devices, and what they are asked to write."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -97,3 +97,5 @@ class Observed:
     """Chips whose write failed in this pass, and why. The planner leaves them where they are."""
     meters: Mapping[str, MeterReading] = field(default_factory=dict)
     """By element."""
+    late: Collection[Chip] = ()
+    """Chips whose lowering has gone unanswered for so long that the planner takes its watts from others."""

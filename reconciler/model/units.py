@@ -119,6 +119,11 @@ def parse_time(value: object) -> datetime:
     return time
 
 
+def milliseconds(time: datetime) -> int:
+    """Since 1970, as the ledger's arrays keep times."""
+    return int(time.timestamp() * 1000)
+
+
 def format_watts(watts: float) -> str:
     """To the watt, because at a limit a watt decides."""
     return f"{watts:,.0f} W" if watts == int(watts) else f"{watts:,.1f} W"

@@ -1,7 +1,7 @@
 """Join the readings with the ledger: what each GPU and CPU has now, and what it must be counted at."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -11,11 +11,15 @@ from reconciler.model.diagnostics import Diagnostic, Severity
 from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
 from reconciler.model.ledger import CapTable, Hardware, Ledger
 from reconciler.model.names import fold
-from reconciler.model.observed import ChipReading, Observed
+from reconciler.model.observed import Chip, ChipReading, NodeReading, Observed
 from reconciler.model.site import Site
-from reconciler.model.units import format_duration
+from reconciler.model.units import format_duration, milliseconds
+from reconciler.planner.graph import graph_of
 from reconciler.planner.identity import Finding, identify
 from reconciler.planner.inventory import Inventory, inventory_of
+from reconciler.planner.lowered import excess_draw, with_draw, without_lag
+
+_NOT_OBEYED = "a lowered GPU still draws more than its cap, so it counts at its draw"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +34,22 @@ class Devices:
     maximum: Ints
     """The range that both the model and the device allow."""
     uncapped: Ints
-    """The higher of the model's and the device's maximum; nothing for an offline node."""
+    """The higher of the model's and the device's maximum; nothing for a node known to draw nothing."""
     extra: Ints
-    """For each node, the watts of GPUs beyond its model."""
+    """For each node, what it counts at beyond its model and its caps: GPUs that the model lacks, and draw above a cap.
+
+    For a dead node that has fallen silent it is negative, and cancels the node's overhead.
+    """
     reading: Ints
     counted: Ints
     """What budgets must take the hardware to have now."""
     unread: Mask
     stuck: Mask
+    late: Mask
     fixed: Mask
-    """Not ours to move in this plan: unread, stuck, uncappable or offline."""
+    """Not ours to move in this plan: unread, stuck, late, uncappable or offline."""
+    dead: Mask
+    """Fed only through offline elements, and so never raised."""
     draw: Floats
     """NaN where unknown."""
     profiles: Ints
@@ -52,52 +62,55 @@ class Devices:
         return self.inventory.layout
 
 
-def milliseconds(time: datetime) -> int:
-    return int(time.timestamp() * 1000)
-
-
-def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Devices:
-    inventory = inventory_of(site)
+def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, recorded: bool = False) -> Devices:
+    """`recorded`: the ledger already has these readings, and whatever has been written since."""
+    inventory, graph = inventory_of(site), graph_of(site)
     layout, clock = inventory.layout, milliseconds(now)
     before = ledger.caps.on(layout)
     passive = inventory.offline | inventory.uncappable
-    identity = identify(site, inventory, ledger.hardware, observed)
+    readings = observed.nodes if recorded else without_lag(observed.nodes, before, ledger.hardware, now)
+    identity = identify(site, inventory, ledger.hardware, readings)
     minimum, maximum, uncapped, extra = _ranges(inventory, identity.hardware)
+    draw = _draw(layout, identity.chips, uncapped)
 
-    read = _column(layout, identity.chips, "cap")
-    asked = np.zeros(len(layout.nodes), dtype=bool)
-    asked[list(identity.chips)] = True
-    asked = asked[layout.node_of] & ~passive
+    asked = layout.mask_of(readings) & ~passive
     # A cap confirmed on a simulated GPU, or on the one that sat in this slot before, says nothing of this one.
-    remembered = np.where(passive | identity.strangers, UNKNOWN, before.confirmed)
-    unread = np.where(asked, read == UNKNOWN, (before.unread_since != UNKNOWN) & ~passive)
-    confirmed = np.where(asked & ~unread, read, remembered)
-    unread_since = np.where(unread, np.where(before.unread_since == UNKNOWN, clock, before.unread_since), UNKNOWN)
-    landed = asked & ~unread & ((read == before.unconfirmed) | (clock >= before.lands_by))
-    unconfirmed = np.where(landed | passive, UNKNOWN, before.unconfirmed)
+    table = replace(
+        before,
+        confirmed=np.where(passive | identity.strangers, UNKNOWN, before.confirmed),
+        unconfirmed=np.where(passive, UNKNOWN, before.unconfirmed),
+        unread_since=np.where(passive, UNKNOWN, before.unread_since),
+        draw_above_cap=np.where(passive | identity.strangers, UNKNOWN, before.draw_above_cap),
+    )
+    if readings and not recorded:
+        table = _with_readings(table, asked, _column(layout, identity.chips, "cap"), inventory.real, clock)
+        table = with_draw(table, asked & (table.unread_since == UNKNOWN), draw, site.settings.settle, clock)
+    table = replace(table, lands_by=np.where(table.unconfirmed == UNKNOWN, UNKNOWN, table.lands_by))
 
-    last_known = np.where(confirmed == UNKNOWN, uncapped, confirmed)
-    overdue = unread & (clock - unread_since >= site.settings.unreachable_grace * 1000)
-    counted = np.maximum(np.where(overdue, uncapped, last_known), unconfirmed)
-    stuck = np.zeros(layout.size, dtype=bool)
-    for chip in observed.stuck:
-        stuck[(layout.cpu_slots if chip.cpu else layout.gpu_slots)(chip.node)[chip.number]] = True
+    unread = table.unread_since != UNKNOWN
+    overdue = unread & (clock - table.unread_since >= site.settings.unreachable_grace * 1000)
+    dead = graph.dead[layout.node_of]
+    unpowered = _unpowered(layout, dead & inventory.real, overdue | passive, readings)
+    uncapped = uncapped * ~unpowered
+    last_known = np.where(table.confirmed == UNKNOWN, uncapped, table.confirmed)
+    counted = np.maximum(np.where(overdue, uncapped, last_known), table.unconfirmed) * ~unpowered
+    excess = excess_draw(table, counted, site.settings.settle, clock) * ~overdue
+    extra += np.bincount(layout.node_of, excess, len(layout.nodes)).astype(np.int64)
+    for position in np.unique(layout.node_of[unpowered]).tolist():
+        extra[position] = -int(graph.node_base[position])
+    stuck, late = _mask(layout, observed.stuck), _mask(layout, observed.late)
 
     findings = identity.findings + _failed_writes(observed)
-    findings += _unread(site, layout, unread, asked, overdue | (confirmed == UNKNOWN))
+    findings += _unread(site, layout, unread & ~unpowered, asked, overdue | (table.confirmed == UNKNOWN))
+    findings += _dead(layout, dead & inventory.real & ~unread & (table.confirmed != UNKNOWN), unpowered)
+    findings += (Finding(node, "warning", "cap-not-obeyed", _NOT_OBEYED) for node in layout.nodes_of(excess > 0))
     real = {
         position: chips for position, chips in identity.chips.items() if layout.nodes[position] not in site.simulated
     }
     return Devices(
         inventory=inventory,
         before=before,
-        table=replace(
-            before,
-            confirmed=confirmed,
-            unconfirmed=unconfirmed,
-            lands_by=np.where(unconfirmed == UNKNOWN, UNKNOWN, before.lands_by),
-            unread_since=unread_since,
-        ),
+        table=table,
         hardware=identity.hardware,
         minimum=minimum,
         maximum=maximum,
@@ -107,12 +120,42 @@ def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Dev
         counted=counted,
         unread=unread,
         stuck=stuck,
-        fixed=unread | stuck | passive,
-        draw=_draw(layout, identity.chips, uncapped),
+        late=late,
+        fixed=unread | stuck | late | passive,
+        dead=dead,
+        draw=draw,
         profiles=_column(layout, real, "profiles"),
         supported_profiles=_column(layout, real, "supported_profiles"),
         diagnostics=_folded(findings),
     )
+
+
+def _with_readings(table: CapTable, asked: Mask, caps: Ints, real: Mask, clock: int) -> CapTable:
+    read = asked & (caps != UNKNOWN)
+    first_failure = asked & ~read & (table.unread_since == UNKNOWN)
+    landed = read & ((caps == table.unconfirmed) | (clock >= table.lands_by))
+    return replace(
+        table,
+        confirmed=np.where(read, caps, table.confirmed),
+        unconfirmed=np.where(landed, UNKNOWN, table.unconfirmed),
+        unread_since=np.where(read, UNKNOWN, np.where(first_failure, clock, table.unread_since)),
+        # Whoever lowered it may have done so a moment ago: a pass that was killed, or a process without the lock.
+        lowered_at=np.where(read & real & (caps < table.confirmed), clock, table.lowered_at),
+    )
+
+
+def _unpowered(layout: Layout, dead: Mask, given_up: Mask, readings: Mapping[str, NodeReading]) -> Mask:
+    """The slots of dead nodes that have not answered for `unreachableGrace`, and so count as drawing nothing."""
+    if not dead.any():
+        return dead
+    answering = [name for name, reading in readings.items() if not reading.error]
+    return dead & ~layout.mask_of([*answering, *layout.nodes_of(dead & ~given_up)])
+
+
+def _mask(layout: Layout, chips: Iterable[Chip]) -> Mask:
+    mask = np.zeros(layout.size, dtype=bool)
+    mask[[layout.slot(*chip) for chip in chips]] = True
+    return mask
 
 
 def _ranges(inventory: Inventory, hardware: Mapping[str, Hardware]) -> tuple[Ints, Ints, Ints, Ints]:
@@ -166,9 +209,18 @@ def _unread(site: Site, layout: Layout, unread: Mask, asked: Mask, at_maximum: M
         (unread & ~at_maximum, "info", f"what cannot be read is counted at its last confirmed cap for up to {grace}"),
     ]
     return [
-        Finding(layout.nodes[position], severity, "unreachable", text)
+        Finding(node, severity, "unreachable", text)
         for slots, severity, text in cases
-        for position in np.unique(layout.node_of[slots]).tolist()
+        for node in layout.nodes_of(slots)
+    ]
+
+
+def _dead(layout: Layout, answering: Mask, unpowered: Mask) -> list[Finding]:
+    answers = "it answers although every element that feeds it is offline, so it still counts and is never raised"
+    silent = "its elements are offline and it has not answered for unreachableGrace, so it counts as drawing nothing"
+    return [
+        *(Finding(node, "warning", "dead-node-answers", answers) for node in layout.nodes_of(answering)),
+        *(Finding(node, "info", "unreachable", silent) for node in layout.nodes_of(unpowered)),
     ]
 
 

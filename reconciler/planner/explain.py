@@ -124,7 +124,7 @@ class _Teller:
     def _stories(self, slots: Ints) -> Iterator[CapStory]:
         grants, devices, layout = self.power.grants, self.situation.devices, self.situation.devices.layout
         throttled = (grants.caps < grants.ladder.request)[slots] & ~devices.fixed[slots]
-        if self.situation.ledger.pause:
+        if self.situation.ledger.pause or devices.dead.any():
             throttled &= (grants.caps < grants.most)[slots]
         binding = np.where(throttled, grants.budgets.tightest(grants.used, grants.budgets.reach(slots)), UNKNOWN)
         groups = self.power.claims.groups
@@ -220,6 +220,8 @@ class _Teller:
         grants, owner = self.power.grants, int(self.owner[slot])
         if grants.caps[slot] < grants.ladder.request[slot]:
             level = "its floor" if grants.caps[slot] < grants.ladder.floor[slot] else "its request"
+            if self.situation.devices.dead[slot]:
+                return f"It is below {level}, and is not raised while every element that feeds it is offline."
             if row == UNKNOWN:
                 return f"It is below {level}, and raises are paused."
             return f"It is below {level} because {limit_words(grants.budgets, row)}."

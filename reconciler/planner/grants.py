@@ -120,7 +120,9 @@ def let_go(
 
     start = np.where(devices.layout.is_cpu, floor, devices.minimum)
     caps = start if afresh else np.where(table.grant == UNKNOWN, start, table.grant)
-    most = np.maximum(devices.reading, devices.minimum) if paused else devices.maximum
+    # A dead node is never raised. Where it still counts, no watts are set aside for that either.
+    no_raise = devices.dead & devices.inventory.real | paused
+    most = np.where(no_raise, np.maximum(devices.reading, devices.minimum), devices.maximum)
     least = np.where(devices.fixed, devices.counted, np.maximum(devices.minimum, least))
     most = np.where(devices.fixed, least, np.maximum(most, least))
     caps = np.clip(np.minimum(caps, request), least, most)

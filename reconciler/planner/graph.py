@@ -1,9 +1,10 @@
 """Work out, exactly, how much of each node's load every element carries, in the normal case and in each loss case."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, MutableMapping, Set
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import compress
 from math import floor, lcm
 from typing import NamedTuple
 
@@ -47,35 +48,42 @@ class Graph:
     implied: list[tuple[str, int]]
     """Loss cases in which an element carries what it normally does: the budget's name, and that normal row."""
     wiring: Ints
-    """For each node, its set of parents. The last is for offline nodes and has no entries."""
+    """For each node, its set of parents. The last is for nodes that are not counted, and has no entries."""
     starts: Ints
     """For each set of parents, where its entries start."""
     entry_rows: Ints
     entry_weights: list[int]
     drawing: Mask
     """Nodes that are neither offline nor cut off from power."""
+    dead: Mask
+    """Nodes that are not offline themselves, but all of whose power comes through offline elements."""
+    counted: Mask
+    """Nodes in the budgets: those drawing, and dead ones with a real driver, which may be running after all."""
     node_base: list[Exact]
     """Each node's overhead and memory."""
 
 
 class _Flow:
-    """How load travels up to the roots while some elements are lost."""
+    """How load travels up to the roots while an element is lost.
 
-    def __init__(self, site: Site, carried: MutableMapping[str, Shares | None]) -> None:
-        self._site = site
+    Load passes through a dead element only where it has no live one to go to, which is the case for a dead node.
+    """
+
+    def __init__(self, site: Site, dead: Set[str], carried: MutableMapping[str, Shares | None]) -> None:
+        self._site, self.dead = site, dead
         self.carried = carried
         self._above: dict[tuple[str, ...], Shares | None] = {(): {}}
 
     def trace(self, elements: Iterable[str], lost: str | None) -> None:
         for name in elements:
-            element = self._site.elements[name]
-            above = None if element.offline or name == lost else self.above(element.parents)
+            above = None if name == lost else self.above(self._site.elements[name].parents)
             self.carried[name] = None if above is None else {name: 1, **above}
 
     def above(self, parents: tuple[str, ...]) -> Shares | None:
-        """None where every parent is dead."""
+        """None where the loss leaves no parent."""
         if parents not in self._above:
-            live = [(parent, shares) for parent in parents if (shares := self.carried[parent]) is not None]
+            feeding = [parent for parent in parents if parent not in self.dead] or parents
+            live = [(parent, shares) for parent in feeding if (shares := self.carried[parent]) is not None]
             total: Shares = {}
             for parent, shares in live:
                 efficiency = self._site.elements[parent].efficiency
@@ -94,18 +102,37 @@ def whole(number: float) -> Exact:
     return number if isinstance(number, int) else exact(number)
 
 
+def dead_elements(site: Site) -> set[str]:
+    """Those that are offline, or have only dead parents."""
+    dead: set[str] = set()
+    for name, element in site.elements.items():
+        if element.offline or (element.parents and dead.issuperset(element.parents)):
+            dead.add(name)
+    return dead
+
+
 @by_documents("Topology", "DeviceModel")
 def graph_of(site: Site) -> Graph:
-    bases = {name: whole(model.overhead) + whole(model.memory) for name, model in site.models.items()}
-    watts: dict[Source, Exact] = {name: whole(element.static_load) for name, element in site.elements.items()}
-    wirings: dict[Source, int] = {}
-    for node in site.nodes.values():
-        if not node.offline:
-            wirings.setdefault(node.parents, len(wirings))
-            watts[node.parents] = watts.get(node.parents, 0) + bases[node.model]
-
-    normal = _Flow(site, {})
+    nodes, dead = site.nodes.values(), dead_elements(site)
+    normal = _Flow(site, dead, {})
     normal.trace(site.elements, None)
+    offline = np.array([node.offline for node in nodes], dtype=bool)
+    cut_off = [bool(dead and node.parents) and dead.issuperset(node.parents) for node in nodes]
+    counted = [not node.offline and (not is_dead or node.real) for node, is_dead in zip(nodes, cut_off, strict=True)]
+
+    bases = {name: whole(model.overhead) + whole(model.memory) for name, model in site.models.items()}
+    node_watts: dict[Source, Exact] = {}
+    for node in compress(nodes, counted):
+        node_watts[node.parents] = node_watts.get(node.parents, 0) + bases[node.model]
+    wirings = {parents: number for number, parents in enumerate(node_watts)}
+    in_use = {name for parents in wirings for name in normal.of(parents)} if dead else set()
+    watts: dict[Source, Exact] = {
+        name: 0 if name in dead else whole(element.static_load)
+        for name, element in site.elements.items()
+        if name not in dead or name in in_use
+    }
+    watts |= node_watts
+
     carries: dict[str, dict[Source, Exact]] = {name: {} for name in site.elements}
     for source in watts:
         for element, share in normal.of(source).items():
@@ -135,16 +162,18 @@ def graph_of(site: Site) -> Graph:
         rating = whole(site.elements[element_name].limit) * whole(site.elements[element_name].derate)
         rows.append(Row(name, element_name, scale, base, floor(rating * scale - base), plain(rating)))
 
-    nodes = site.nodes.values()
+    wiring = [wirings[node.parents] if counts else len(wirings) for node, counts in zip(nodes, counted, strict=True)]
     return Graph(
         rows=rows,
         row_of=row_of,
         implied=implied,
-        wiring=np.array([len(wirings) if node.offline else wirings[node.parents] for node in nodes], dtype=np.int64),
+        wiring=np.array(wiring, dtype=np.int64),
         starts=np.cumsum([0, *map(len, entries)]),
         entry_rows=np.array([row for found in entries for row, _ in found], dtype=np.int64),
         entry_weights=[weight for found in entries for _, weight in found],
-        drawing=np.array([not node.offline and normal.above(node.parents) is not None for node in nodes], dtype=bool),
+        drawing=~offline & ~np.array(cut_off, dtype=bool),
+        dead=~offline & np.array(cut_off, dtype=bool),
+        counted=np.array(counted, dtype=bool),
         node_base=[bases[node.model] for node in nodes],
     )
 
@@ -154,7 +183,7 @@ def _without(
 ) -> dict[str, dict[Source, Exact]]:
     """What each element carries with one lost, for those where that differs. A dead one carries nothing."""
     below = list(carries[lost])
-    flow = _Flow(site, ChainMap({}, normal.carried))
+    flow = _Flow(site, normal.dead, ChainMap({}, normal.carried))
     flow.trace((source for source in below if isinstance(source, str)), lost)
     differences: dict[str, dict[Source, Exact]] = defaultdict(dict)
     for source in below:

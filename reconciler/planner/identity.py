@@ -12,7 +12,7 @@ from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.layout import Mask
 from reconciler.model.ledger import Hardware
 from reconciler.model.names import fold_numbers
-from reconciler.model.observed import ChipReading, NodeReading, Observed
+from reconciler.model.observed import ChipReading, NodeReading
 from reconciler.model.site import Node, Site
 from reconciler.planner.inventory import Inventory
 
@@ -36,7 +36,9 @@ class Identity:
     findings: list[Finding]
 
 
-def identify(site: Site, inventory: Inventory, known: Mapping[str, Hardware], observed: Observed) -> Identity:
+def identify(
+    site: Site, inventory: Inventory, known: Mapping[str, Hardware], readings: Mapping[str, NodeReading]
+) -> Identity:
     layout = inventory.layout
     hardware = {
         name: found
@@ -48,7 +50,7 @@ def identify(site: Site, inventory: Inventory, known: Mapping[str, Hardware], ob
     strangers = inventory.real & ~np.array([name in hardware for name in layout.nodes], dtype=bool)[layout.node_of]
     chips: dict[int, tuple[ChipReading, ...]] = {}
     findings: list[Finding] = []
-    for name, reading in observed.nodes.items():
+    for name, reading in readings.items():
         node, position = site.nodes[name], layout.position[name]
         if node.driver.type == "sim":
             chips[position] = reading.gpus + reading.cpus

@@ -1,19 +1,27 @@
 """What a caller may ask of a plan beyond the usual."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from typing import NamedTuple
 
-from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Observed
+from reconciler.model.ledger import CapTable
+
+
+class Beginning(NamedTuple):
+    """The caps before a pass wrote anything. Its actions are net changes from here."""
+
+    stored: CapTable
+    """As the ledger had them."""
+    found: CapTable
+    """As the devices had them."""
 
 
 @dataclass(frozen=True)
 class Options:
     rebalance: bool = False
     """Share the power as if the ledger held no grants."""
-    began: tuple[Ledger, Observed] | None = None
-    """When planning again in the middle of a pass: what was known at its start. Actions are net from there."""
-    read_at: datetime | None = None
-    """When the devices were read, where that was before `now`."""
+    began: Beginning | None = None
+    """Given by a pass, whose ledger already holds all that it has read and written."""
     measured: bool = False
     """Let meters and steering act, as under `watch`."""
+    steering: bool = True
+    """False where the draws observed are too old to steer by."""

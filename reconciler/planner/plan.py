@@ -33,8 +33,10 @@ def situation_of(site: Site, ledger: Ledger, observed: Observed, now: datetime, 
     records = records_for(site, ledger)
     if errors := inherited_bundle_errors(site, records):
         raise Refusal(errors)
-    devices = survey(site, ledger, observed, options.read_at or now)
-    began = survey(site, *options.began, options.read_at or now) if options.began else devices
+    began = devices = survey(site, ledger, observed, now, recorded=options.began is not None)
+    if options.began:
+        found = survey(site, replace(ledger, caps=options.began.found), Observed(), now)
+        began = replace(found, before=options.began.stored.on(site.layout), draw=devices.draw)
     meters = believable(site, devices, observed.meters)
     situation = Situation(
         site, ledger, now, options, devices, began, records, targets_in_force(site, ledger, now), meters

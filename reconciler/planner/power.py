@@ -31,7 +31,7 @@ class Situation:
     options: Options
     devices: Devices
     began: Devices
-    """The same as `devices`, except when planning again in the middle of a pass."""
+    """The same as `devices`, except in a pass that has begun to write."""
     records: Mapping[str, GroupRecord]
     targets: Mapping[str, Target]
     meters: Mapping[str, MeterReading]

@@ -7,6 +7,13 @@ from reconciler.planner.records import bundle_of
 
 
 def standing(situation: Situation) -> tuple[Power, dict[str, GroupRecord]]:
+    records = standing_records(situation)
+    wanted = {name: record.gpus for name, record in records.items() if record.status == "active"}
+    return start(situation, wanted, records), records
+
+
+def standing_records(situation: Situation) -> dict[str, GroupRecord]:
+    """A record for each of today's groups, without the GPUs that have left the topology."""
     site, layout = situation.site, situation.devices.layout
 
     def present(holding: Holding) -> Holding:
@@ -24,5 +31,4 @@ def standing(situation: Situation) -> tuple[Power, dict[str, GroupRecord]]:
             bundle, active = bundle_of(site, group, None), group.spec.active
             record = GroupRecord("waiting" if active else "inactive", {}, bundle, reason="not applied yet" * active)
         records[name] = record._replace(gpus=present(record.gpus))
-    wanted = {name: record.gpus for name, record in records.items() if record.status == "active"}
-    return start(situation, wanted, records), records
+    return records

@@ -13,7 +13,7 @@ from reconciler.planner.describe.describe import draw_by_node
 from reconciler.planner.describe.groups import group_reports
 from reconciler.planner.describe.loads import budget_reports
 from reconciler.planner.excursions import excursion_notices
-from reconciler.planner.options import Options
+from reconciler.planner.options import Beginning, Options
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
 from reconciler.planner.placement.rules import diversity_reports
 from reconciler.planner.plan import situation_of
@@ -21,8 +21,8 @@ from reconciler.planner.standing import standing
 from reconciler.planner.targets import upcoming
 
 
-def status(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Plan:
-    situation = situation_of(site, ledger, observed, now, Options())
+def status(site: Site, ledger: Ledger, observed: Observed, now: datetime, began: Beginning | None = None) -> Plan:
+    situation = situation_of(site, ledger, observed, now, Options(began=began))
     devices = situation.devices
     power, records = standing(situation)
     budgets = budget_reports(situation, power, devices.counted)

@@ -23,7 +23,7 @@ PRESSED, CUSHION, DEADBAND = 0.04, 0.06, 0.04
 
 def steer(situation: Situation, power: Power) -> list[Diagnostic]:
     share_fairly(situation, power)
-    if not situation.options.measured or situation.ledger.pause:
+    if not (situation.options.measured and situation.options.steering) or situation.ledger.pause:
         return []
     claims, grants, devices = power.claims, power.grants, situation.devices
     graph, budgets = graph_of(situation.site), grants.budgets
@@ -31,7 +31,7 @@ def steer(situation: Situation, power: Power) -> list[Diagnostic]:
     strained = grants.over()
     strained[[graph.row_of[element] for element in situation.ledger.excursions]] = True
     steady = ~np.isnan(devices.draw) & (grants.caps == situation.began.reading) & (grants.caps >= grants.ladder.floor)
-    free = steady & ~devices.fixed & (grants.caps <= grants.ladder.request) & ~budgets.under(strained)
+    free = steady & ~(devices.fixed | devices.dead) & (grants.caps <= grants.ladder.request) & ~budgets.under(strained)
     movable = steerable(claims, devices) & claims.held & ~claims.shared & free[claims.slot]
     hungry = _pressed(grants) & (grants.caps < devices.maximum)
 

@@ -38,7 +38,7 @@ def sums_for(site: Site, graph: Graph, devices: Devices, claims: Claims) -> Sums
     layout, sums = devices.layout, Sums()
 
     def aggregate(name: str, nodes: Ints, limit: float) -> Sum:
-        nodes = nodes[graph.drawing[nodes]]
+        nodes = nodes[graph.counted[nodes]]
         base = sum(graph.node_base[node] for node in nodes.tolist())
         return Sum(f"aggregate:{name}", "aggregate", layout.slots_of(nodes), limit, base)
 

@@ -30,6 +30,7 @@ class Outcome:
             for chip in config.chips
             if chip.node in step.unreadable or config.uncapped(chip.node) or config.offline(chip.node)
         }
+        self.dead = {chip for chip in config.chips if not config.draws(chip.node)} - self.fixed
         pinned = {chip: self._counted(chip) for chip in self.fixed}
         self.began, self.caps = before.present(step) | pinned, by_chip(table.layout, made.caps) | pinned
         self.bundles = {
@@ -111,7 +112,7 @@ def no_watt_is_idle(outcome):
     caps, step = outcome.caps, outcome.config.step
     budgets = [(each.weights, each.limit - each.load(caps)) for each in (outcome.budgets | outcome.pools).values()]
     for chip, cap in caps.items():
-        if chip not in outcome.fixed and cap < outcome.requests[chip]:
+        if chip not in outcome.fixed | outcome.dead and cap < outcome.requests[chip]:
             top = outcome.floors[chip] if cap < outcome.floors[chip] else outcome.requests[chip]
             rise = min(cap // step * step + step, top) - cap
             assert any(chip in weights and weights[chip] * rise > room for weights, room in budgets), chip
@@ -126,6 +127,10 @@ def no_cap_rises_under_a_budget_that_ends_over(outcome):
                 name
             )
             assert budget.load(outcome.caps) <= budget.load(outcome.began), name
+
+
+def a_dead_node_is_never_raised(outcome):
+    assert not [chip for chip in outcome.dead if outcome.caps[chip] > outcome.began[chip]]
 
 
 def caps_are_in_range_and_no_higher_than_requested(outcome):
@@ -183,7 +188,7 @@ def an_admitted_request_stands_as_written(outcome):
 def a_newcomer_gets_its_floor(outcome):
     former = outcome.former_owners()
     for name, chips in outcome.held.items():
-        for chip in chips - outcome.fixed:
+        for chip in chips - outcome.fixed - outcome.dead:
             assert former.get(chip) == name or outcome.caps[chip] >= outcome.floors[chip], chip
 
 
@@ -201,6 +206,7 @@ PROPERTIES = [
     a_budget_is_over_only_with_everyone_at_their_lowest,
     no_watt_is_idle,
     no_cap_rises_under_a_budget_that_ends_over,
+    a_dead_node_is_never_raised,
     caps_are_in_range_and_no_higher_than_requested,
     budgets_are_reported_as_they_are,
     actions_are_exactly_the_changes,
@@ -227,7 +233,8 @@ def compare_with_reference(steps):
         assert {
             name for name, group in made.groups.items() if group.reason and group.status != "inactive"
         } == memory.refused
-        pairs = {chip: (outcome.caps[chip], memory.grants[chip]) for chip in outcome.caps.keys() - outcome.fixed}
+        written = memory.grants | {chip: min(memory.grants[chip], outcome.began[chip]) for chip in outcome.dead}
+        pairs = {chip: (outcome.caps[chip], written[chip]) for chip in outcome.caps.keys() - outcome.fixed}
         differences = {chip: (planned, expected) for chip, (planned, expected) in pairs.items() if planned != expected}
         assert not differences, differences
 

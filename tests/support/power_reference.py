@@ -163,7 +163,7 @@ class Config:
         return self.groups[group].get("priority", 0)
 
     def whole_nodes(self, limit, shares, base=0):
-        shares = {node: share for node, share in shares.items() if share and self._draws(node)}
+        shares = {node: share for node, share in shares.items() if share and self.draws(node)}
         base += sum(share * self.rest(node) for node, share in shares.items())
         weights = {chip: shares[chip.node] for chip in self.chips if chip.node in shares}
         return Budget(Fraction(limit), Fraction(base), weights)
@@ -180,7 +180,7 @@ class Config:
                     budgets[f"{name} without {lost}" if lost else name] = self.whole_nodes(limit, shares, static)
         return budgets
 
-    def _draws(self, node):
+    def draws(self, node):
         parents = self.nodes[node].get("parents")
         return not self.offline(node) and (not parents or any(self._live(parent, None) for parent in parents))
 

@@ -65,6 +65,8 @@ class SiteSpec(Strict):
     """How long a GPU that cannot be read counts at its last confirmed cap, before counting at its maximum."""
     ramp_up: Limit | None = None
     """The most that `watch` raises in a minute."""
+    meter_interval: Timeout | None = None
+    """How often `watch` reads the meters. Default: every two seconds, or `--interval` if that is shorter."""
     excursion_hold: Duration = 60
     """How long a meter must stay under its limit before power taken for it starts to return."""
     guard: Guard = Guard.model_construct()

@@ -22,7 +22,8 @@ from reconciler.planner.placement.quota import expiry_warnings, quota_reports
 from reconciler.planner.placement.rules import diversity_reports
 from reconciler.planner.placement.seating import Seating
 from reconciler.planner.power import Power, Situation
-from reconciler.planner.targets import upcoming
+from reconciler.planner.reverts import recent_configs
+from reconciler.planner.targets import holds_to_keep, upcoming
 
 
 def describe(situation: Situation, seating: Seating, power: Power, steering: Sequence[Diagnostic] = ()) -> Plan:
@@ -65,10 +66,10 @@ def describe(situation: Situation, seating: Seating, power: Power, steering: Seq
 
 
 def _caps_to_write(situation: Situation, grants: Grants) -> Ints:
-    """The grants, except that nothing rises during a pause or under a budget that stays over."""
+    """The grants, except that nothing rises during a pause, on a dead node or under a budget that stays over."""
     devices, budgets = grants.devices, grants.budgets
     caps = np.minimum(grants.caps, grants.ladder.request)
-    held = budgets.under(grants.over()) & ~grants.pinned | (situation.ledger.pause is not None)
+    held = budgets.under(grants.over()) & ~grants.pinned | devices.dead | (situation.ledger.pause is not None)
     return np.where(devices.fixed, devices.reading, np.where(held, np.minimum(caps, devices.reading), caps))
 
 
@@ -89,7 +90,8 @@ def _next_ledger(
         documents=ledger.documents if site.documents == ledger.documents else site.documents,
         revision=site.revision,
         hardware=devices.hardware,
-        holds={element: hold for element, hold in ledger.holds.items() if situation.now < hold.until},
+        holds=holds_to_keep(ledger, situation.now),
+        recent_configs=recent_configs(ledger, site, situation.now),
         placement_stamp=stamp,
     )
 

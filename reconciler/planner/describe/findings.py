@@ -83,12 +83,13 @@ def _obstacles(situation: Situation, power: Power, under: Mask) -> Iterator[str]
     for why, slots in {
         "cannot be read": devices.unread,
         "a write failed": devices.stuck,
+        "a lowering has not been answered": devices.late,
         "a write is unconfirmed": (devices.table.unconfirmed != UNKNOWN) & ~devices.fixed,
         "cannot be capped with its driver": devices.inventory.uncappable,
         "CPUs at their floor": layout.is_cpu & ~devices.fixed & (grants.caps > devices.minimum),
     }.items():
         if (slots & under).any():
-            yield f"{fold(layout.nodes[node] for node in np.unique(layout.node_of[slots & under]).tolist())} ({why})"
+            yield f"{fold(layout.nodes_of(slots & under))} ({why})"
     lowest = [claims.groups[number].name for number in np.unique(claims.group_of[mine & ~above]).tolist()]
     yield f"{some(lowest, 12) + ' and ' if lowest else ''}all else (at hardware minimum)"
 
@@ -98,11 +99,14 @@ def notices(situation: Situation) -> Iterator[Diagnostic]:
     if pause := ledger.pause:
         since = f"since {format_time(pause.since)} by {pause.by}"
         yield warning("paused", f"raises are paused {since}: {pause.reason}. `reconciler resume` ends that")
-    for element, hold in ledger.holds.items():
-        if situation.now < hold.until:
-            held = f"{element} is held to {format_watts(hold.limit)} until {format_time(hold.until)} by {hold.by}"
-            gone = "" if element in site.elements else ", but the config no longer has that element"
-            yield warning("hold", f"{held}: {hold.reason}{gone}")
+    for element, hold in ledger.holds_in_force(situation.now).items():
+        held = f"{element} is held to {format_watts(hold.limit)} until {format_time(hold.until)} by {hold.by}"
+        gone = "" if element in site.elements else ", but the config no longer has that element"
+        yield warning("hold", f"{held}: {hold.reason}{gone}")
+    for name, target in ledger.pending_targets.items():
+        if target.end is None or situation.now < target.end:
+            limit = f"load target {name} ({target.element} to {format_watts(target.limit)})"
+            yield warning("pending-target", f"{limit} is enforced although the config that sets it is not applied")
     if ledger.caps.layout != situation.devices.layout and (
         gone_nodes := set(ledger.caps.layout.nodes) - site.nodes.keys()
     ):

@@ -9,6 +9,7 @@ from reconciler.model.documents.device import Chips
 from reconciler.model.names import did_you_mean, expand
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
+from reconciler.planner.graph import dead_elements
 
 Kind = Literal["node", "group", "element"]
 
@@ -42,8 +43,9 @@ def node_facts(site: Site, name: str) -> Iterator[str]:
     chips = _chips(model.gpus, "GPU") + (f", {_chips(model.cpus, 'CPU')}" if model.cpus else "")
     yield f"Model {node.model}: {chips}, and {format_watts(model.overhead + model.memory)} besides."
     yield f"Fed by {', '.join(node.parents)}." if node.parents else "Under no element."
-    if node.parents and _dead(site).issuperset(node.parents):
-        yield "Everything that feeds it is out of service, so no budget counts it."
+    if node.parents and dead_elements(site).issuperset(node.parents):
+        counted = "counts until it has been silent for unreachableGrace" if node.real else "no budget counts it"
+        yield f"Everything that feeds it is out of service, so it is never raised, and {counted}."
     yield "Simulated." if name in site.simulated else f"Driver: {node.driver.type}."
     if name in site.groups:
         yield f"A group has this name too: explain group/{name}."
@@ -61,17 +63,9 @@ def element_facts(site: Site, name: str) -> Iterator[str]:
         yield f"It carries a static load of {format_watts(element.static_load)}."
     if element.offline:
         yield "It is offline, and treated as lost."
-    elif name in _dead(site):
+    elif name in dead_elements(site):
         yield "Everything that feeds it is out of service, so it draws nothing."
 
 
 def _chips(chips: Chips, noun: str) -> str:
     return f"{chips.count} {noun}{'s' * (chips.count != 1)} of {chips.min:,} to {format_watts(chips.max)}"
-
-
-def _dead(site: Site) -> set[str]:
-    dead: set[str] = set()
-    for name, element in site.elements.items():
-        if element.offline or (element.parents and dead.issuperset(element.parents)):
-            dead.add(name)
-    return dead
