@@ -10,11 +10,11 @@ import click
 from reconciler.cli import options
 from reconciler.cli.output import colour, emit, exit_code, progress, show_plan
 from reconciler.cli.running import confirm, reading, require_terminal, writing
-from reconciler.engine import saved
 from reconciler.engine.control import clock
-from reconciler.engine.decide import Intent, check_ledger
-from reconciler.engine.online import plan_online
-from reconciler.engine.preview import would_adopt
+from reconciler.engine.operations.online import plan_online
+from reconciler.engine.passes import saved
+from reconciler.engine.passes.decide import Intent, check_ledger
+from reconciler.engine.passes.preview import would_adopt
 from reconciler.model.plan import Plan
 
 

@@ -9,9 +9,9 @@ import click
 from reconciler.cli import options
 from reconciler.cli.output import emit, progress, show_diagnostics
 from reconciler.cli.running import reading
-from reconciler.engine.discover.documents import discovery
-from reconciler.engine.discover.reading import checked_nodes, read_nodes
-from reconciler.engine.discover.targets import Access, Kind, node_drivers, this_machine
+from reconciler.engine.operations.discover.documents import discovery
+from reconciler.engine.operations.discover.reading import checked_nodes, read_nodes
+from reconciler.engine.operations.discover.targets import Access, Kind, node_drivers, this_machine
 from reconciler.model.diagnostics import Refusal, refusal
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)

@@ -7,10 +7,10 @@ import click
 from reconciler.cli import options
 from reconciler.cli.output import colour, emit, progress, show_diagnostics
 from reconciler.cli.running import reading, writing
-from reconciler.engine.doctor.checks import examine
-from reconciler.engine.doctor.proof import prove_writes
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.passes import Engine
+from reconciler.engine.operations.doctor.checks import examine
+from reconciler.engine.operations.doctor.proof import prove_writes
+from reconciler.engine.passes.run import Engine
 from reconciler.model.checkup import Check, healthy
 from reconciler.model.diagnostics import warning
 from reconciler.model.site import Site

@@ -9,8 +9,8 @@ from reconciler.cli import options
 from reconciler.cli.output import colour, emit, progress
 from reconciler.cli.running import reading
 from reconciler.engine.control import clock
-from reconciler.engine.online import observe
-from reconciler.engine.preview import would_adopt
+from reconciler.engine.operations.online import observe
+from reconciler.engine.passes.preview import would_adopt
 from reconciler.model.observed import Observed
 from reconciler.planner.adopt import adopt
 from reconciler.planner.explain import explain

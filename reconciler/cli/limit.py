@@ -6,7 +6,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.overriding import overriding, run_override
-from reconciler.engine import overrides
+from reconciler.engine.operations import overrides
 
 
 @click.command()

@@ -7,7 +7,7 @@ from typing import Any
 from reconciler.cli import options
 from reconciler.cli.output import exit_code, show_plan
 from reconciler.cli.running import writing
-from reconciler.engine.overrides import Edit, override
+from reconciler.engine.operations.overrides import Edit, override
 from reconciler.model.diagnostics import refusal
 
 

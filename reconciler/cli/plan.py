@@ -8,9 +8,9 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
-from reconciler.engine import saved
-from reconciler.engine.decide import ADOPTING, Intent
-from reconciler.engine.preview import as_if_applied, plan_from_base, plan_offline
+from reconciler.engine.passes import saved
+from reconciler.engine.passes.decide import ADOPTING, Intent
+from reconciler.engine.passes.preview import as_if_applied, plan_from_base, plan_offline
 from reconciler.model.diagnostics import Refusal, warning
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import Plan
@@ -54,7 +54,7 @@ def command(
                 plan = plan_offline(site, store.load(), now, intent)
             else:
                 from reconciler.cli.running import reading
-                from reconciler.engine.online import plan_online
+                from reconciler.engine.operations.online import plan_online
 
                 plan = reading(plan_online(site, store, now, intent, progress))
     if out:

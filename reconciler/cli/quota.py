@@ -10,7 +10,7 @@ from reconciler.cli import options
 from reconciler.cli.output import colour, emit
 from reconciler.cli.running import reading
 from reconciler.engine.control import clock
-from reconciler.engine.online import with_usage
+from reconciler.engine.operations.online import with_usage
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan

@@ -9,9 +9,9 @@ from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
 from reconciler.cli.running import confirm, reading, require_terminal, writing
 from reconciler.engine.control import clock
-from reconciler.engine.online import observe
-from reconciler.engine.passes import Engine
-from reconciler.engine.reset import carry_out, judge, site_with
+from reconciler.engine.operations.online import observe
+from reconciler.engine.operations.reset import carry_out, judge, site_with
+from reconciler.engine.passes.run import Engine
 from reconciler.model.names import expand, fold
 from reconciler.model.plan import Plan
 from reconciler.model.units import format_watts

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from reconciler.cli.overriding import overriding, run_override
-from reconciler.engine import overrides
+from reconciler.engine.operations import overrides
 
 
 @click.command()

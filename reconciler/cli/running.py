@@ -11,7 +11,7 @@ import click
 from reconciler.cli.output import emit, progress
 from reconciler.engine.control import Stop, holder
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.passes import Engine
+from reconciler.engine.passes.run import Engine
 from reconciler.model.diagnostics import refusal
 from reconciler.state.protocol import Store
 

@@ -9,7 +9,7 @@ from reconciler.cli import options
 from reconciler.cli.output import colour, emit, exit_code, progress, show_plan
 from reconciler.cli.running import reading
 from reconciler.engine.control import clock
-from reconciler.engine.online import status_online
+from reconciler.engine.operations.online import status_online
 from reconciler.model.observed import Observed
 from reconciler.planner.status import status
 

@@ -14,7 +14,7 @@ from reconciler.cli.running import until_signalled
 from reconciler.config.remote import Remote
 from reconciler.engine.control import Stop
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.passes import Engine
+from reconciler.engine.passes.run import Engine
 from reconciler.engine.watch.choice import Choice
 from reconciler.engine.watch.log import Log
 from reconciler.engine.watch.loop import Watcher

@@ -6,9 +6,9 @@ from datetime import datetime
 
 import numpy as np
 
-from reconciler.engine.meters import MeterMemory
-from reconciler.engine.preview import would_adopt
-from reconciler.engine.ramp import Ramp
+from reconciler.engine.observe.meter_memory import MeterMemory
+from reconciler.engine.passes.preview import would_adopt
+from reconciler.engine.passes.ramp import Ramp
 from reconciler.model.layout import UNKNOWN, Floats, Ints
 from reconciler.model.ledger import Hardware, Ledger
 from reconciler.model.observed import ChipReading, MeterReading, NodeReading, Observed

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from reconciler.config.load import load_documents
-from reconciler.engine import ramp
+from reconciler.engine.passes import ramp
 from reconciler.engine.watch import troubles
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Chip, Observed

@@ -7,9 +7,9 @@ from datetime import datetime
 import numpy as np
 
 from reconciler.engine.control import Stop, clock
-from reconciler.engine.decide import Intent
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.passes import Engine
+from reconciler.engine.passes.decide import Intent
+from reconciler.engine.passes.run import Engine
 from reconciler.engine.slurm.deadline import Deadline
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN, Mask

@@ -7,8 +7,8 @@ from time import monotonic
 
 from reconciler.config import git
 from reconciler.config.load import load_applied
-from reconciler.engine.decide import Intent
-from reconciler.engine.guard import TRAILER
+from reconciler.engine.passes.decide import Intent
+from reconciler.engine.passes.guard import TRAILER
 from reconciler.engine.watch.sources import Offer, Source
 from reconciler.model.diagnostics import Diagnostic, error
 from reconciler.model.ledger import Ledger

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from time import monotonic
 
 from reconciler.engine.control import clock, holder
-from reconciler.engine.decide import Intent, check_ledger
 from reconciler.engine.kueue import survey_cluster, with_cluster
-from reconciler.engine.passes import Engine
-from reconciler.engine.preview import plan_offline
-from reconciler.engine.ramp import Ramp
+from reconciler.engine.passes.decide import Intent, check_ledger
+from reconciler.engine.passes.preview import plan_offline
+from reconciler.engine.passes.ramp import Ramp
+from reconciler.engine.passes.run import Engine
 from reconciler.engine.slurm.gone import running_jobs, without_gone
 from reconciler.engine.watch.choice import Choice
 from reconciler.engine.watch.log import Log

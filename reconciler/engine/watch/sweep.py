@@ -9,7 +9,7 @@ import numpy as np
 
 from reconciler.engine.control import clock
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.meters import MeterMemory
+from reconciler.engine.observe.meter_memory import MeterMemory
 from reconciler.model.layout import UNKNOWN, Mask
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading, NodeReading, Observed

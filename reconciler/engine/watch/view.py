@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from reconciler.engine.control import clock
-from reconciler.engine.passes import Done
+from reconciler.engine.passes.run import Done
 from reconciler.engine.watch.log import Log
 from reconciler.model.diagnostics import Diagnostic, Refusal
 from reconciler.model.health import Health

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from reconciler.engine.control import Stop, clock
-from reconciler.engine.decide import Intent, check_ledger, decide
-from reconciler.engine.execute import Execution
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.journal import Journal
 from reconciler.engine.kueue import write_cluster
-from reconciler.engine.profiles import write_profiles
-from reconciler.engine.ramp import Ramp
-from reconciler.engine.reached import cut_short, finished
-from reconciler.engine.record import record_of
+from reconciler.engine.passes.decide import Intent, check_ledger, decide
+from reconciler.engine.passes.profiles import write_profiles
+from reconciler.engine.passes.raising import Execution
+from reconciler.engine.passes.ramp import Ramp
+from reconciler.engine.passes.reached import cut_short, finished
+from reconciler.engine.passes.record import record_of
+from reconciler.engine.write.journal import Journal
 from reconciler.model.diagnostics import Refusal, error, refusal
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger

@@ -9,9 +9,9 @@ import numpy as np
 
 from reconciler.engine.control import Stop, clock
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.journal import Journal, kept_on_record
-from reconciler.engine.ramp import Ramp
-from reconciler.engine.sending import Sending
+from reconciler.engine.passes.ramp import Ramp
+from reconciler.engine.write.journal import Journal, kept_on_record
+from reconciler.engine.write.writer import Sending
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import Ledger

@@ -7,9 +7,9 @@ from math import ceil
 
 from reconciler.config.load import load_applied
 from reconciler.engine.control import clock, whoami
-from reconciler.engine.decide import Intent, check_ledger
-from reconciler.engine.passes import Engine
-from reconciler.engine.ramp import Ramp
+from reconciler.engine.passes.decide import Intent, check_ledger
+from reconciler.engine.passes.ramp import Ramp
+from reconciler.engine.passes.run import Engine
 from reconciler.engine.watch.sweep import Sweep
 from reconciler.model.diagnostics import refusal
 from reconciler.model.ledger import Hold, Ledger, Pause

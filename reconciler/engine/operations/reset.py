@@ -9,8 +9,8 @@ import numpy as np
 
 from reconciler.config.load import load_applied
 from reconciler.engine.control import clock, whoami
-from reconciler.engine.journal import Journal, kept_on_record
-from reconciler.engine.passes import Engine
+from reconciler.engine.passes.run import Engine
+from reconciler.engine.write.journal import Journal, kept_on_record
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info, refusal, warning
 from reconciler.model.documents.device import Chips
 from reconciler.model.history import PassRecord

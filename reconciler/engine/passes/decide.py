@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from reconciler.engine.guard import large_change
-from reconciler.engine.saved import SavedPlan, staleness
+from reconciler.engine.passes.guard import large_change
+from reconciler.engine.passes.saved import SavedPlan, staleness
 from reconciler.model.diagnostics import Diagnostic, Refusal, info, refusal
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed

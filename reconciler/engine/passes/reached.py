@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from reconciler.engine.journal import Journal
+from reconciler.engine.write.journal import Journal
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.plan import Action, BudgetReport, Plan

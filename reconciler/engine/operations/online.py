@@ -4,10 +4,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from reconciler.engine.control import Progress, no_progress
-from reconciler.engine.decide import Intent
 from reconciler.engine.fleet import Fleet
 from reconciler.engine.kueue import survey_cluster, with_cluster
-from reconciler.engine.preview import plan_offline
+from reconciler.engine.passes.decide import Intent
+from reconciler.engine.passes.preview import plan_offline
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan

@@ -13,15 +13,15 @@ import numpy as np
 
 from reconciler.drivers.protocol import Driver
 from reconciler.engine.control import clock
-from reconciler.engine.journal import kept_on_record, lifetime
-from reconciler.engine.passes import Engine
+from reconciler.engine.passes.run import Engine
+from reconciler.engine.write.journal import kept_on_record, lifetime
 from reconciler.model.checkup import Check, Status
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Chip, NodeReading, Write, WriteResult
 from reconciler.model.site import Node, Site
-from reconciler.planner.devices import milliseconds
+from reconciler.model.units import milliseconds
 
 LOWER_BY = 10
 _MOST_WAIT = 10

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from reconciler.engine.decide import ADOPTING, Declined, Intent, decide
+from reconciler.engine.passes.decide import ADOPTING, Declined, Intent, decide
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.ledger import Hardware, Ledger
 from reconciler.model.observed import Observed

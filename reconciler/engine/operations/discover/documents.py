@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reconciler.config.write import document, dump_documents, power
-from reconciler.engine.discover.models import Build, Range, build_of, model_names, overhead_of
+from reconciler.engine.operations.discover.models import Build, Range, build_of, model_names, overhead_of
 from reconciler.model.diagnostics import Diagnostic, Severity, info, warning
 from reconciler.model.names import fold
 from reconciler.model.observed import ChipReading, NodeReading

@@ -6,7 +6,7 @@ from time import monotonic
 
 from reconciler.engine.control import clock
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.journal import Journal
+from reconciler.engine.write.journal import Journal
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Write, WriteResult
 

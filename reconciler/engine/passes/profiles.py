@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from reconciler.engine.control import clock
-from reconciler.engine.execute import Execution
+from reconciler.engine.passes.raising import Execution
 from reconciler.model.diagnostics import error
 from reconciler.model.documents.bundle import profile_mask
 from reconciler.model.names import fold

@@ -1,0 +1,1 @@
+"""Read nodes, meters and clocks in the background."""

@@ -1,0 +1,1 @@
+"""One pass: decide, lower, raise, record."""
