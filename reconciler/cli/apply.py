@@ -11,6 +11,7 @@ from reconciler.cli import options
 from reconciler.cli.output import colour, emit, exit_code, progress, show_plan
 from reconciler.cli.running import confirm, reading, require_terminal, writing
 from reconciler.engine.control import clock
+from reconciler.engine.operations.apply import apply
 from reconciler.engine.operations.online import plan_online
 from reconciler.engine.passes import saved
 from reconciler.engine.passes.decide import Intent, check_ledger
@@ -74,7 +75,7 @@ def command(
             plan = reading(plan_online(site, store, at or clock(), intent, progress))
             _ask(plan)
             intent = replace(intent, expected=saved.outcome_of(plan, adopt=adopt, rebalance=intent.rebalance))
-        reached = writing(store, "apply", lock_timeout, lambda engine: engine.apply(site, intent)).plan
+        reached = writing(store, "apply", lock_timeout, lambda _: site, lambda engine: apply(engine, intent), at)
     show_plan(reached, output, done=True)
     return exit_code(reached)
 

@@ -7,10 +7,10 @@ import click
 from reconciler.cli import options
 from reconciler.cli.output import colour, emit, progress, show_diagnostics
 from reconciler.cli.running import reading, writing
+from reconciler.engine.engine import Engine
 from reconciler.engine.fleet import Fleet
 from reconciler.engine.operations.doctor.checks import examine
 from reconciler.engine.operations.doctor.proof import prove_writes
-from reconciler.engine.passes.run import Engine
 from reconciler.model.checkup import Check, healthy
 from reconciler.model.diagnostics import warning
 from reconciler.model.site import Site
@@ -38,7 +38,9 @@ def command(path: Path, state: str | None, output: str, ref: str | None, write: 
         if write and site.has_real_drivers:
             if not state:
                 show_diagnostics([warning("state-needed", _UNNAMED)])
-            checks = writing(store, "doctor --write", lock_timeout, lambda engine: _with_writes(engine, site))
+            checks = writing(
+                store, "doctor --write", lock_timeout, lambda _: site, lambda engine: _with_writes(engine, site)
+            )
         else:
             checks = reading(_without_writes(store, site))
     emit(doctor_json(checks) if output == "json" else doctor_text(checks, colour=colour()))

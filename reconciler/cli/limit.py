@@ -7,6 +7,7 @@ import click
 from reconciler.cli import options
 from reconciler.cli.overriding import overriding, run_override
 from reconciler.engine.operations import overrides
+from reconciler.engine.operations.overrides import Override
 
 
 @click.command()
@@ -27,14 +28,22 @@ def command(
     reason: str | None,
     clear: bool,
 ) -> int:
-    """Hold ELEMENT under WATTS at once, without git, by the config last applied."""
+    """Hold ELEMENT under WATTS at once, without git, by the config last applied.
+
+    It exits 0 only once it has seen that the limit is met. PATH is read only where the state cannot be.
+    """
     if clear:
         if duration is not None or (watts and (path != Path() or not Path(watts).is_dir())):
             raise click.UsageError("--clear takes neither WATTS nor --for.")
-        return run_override("limit", overrides.clear(element), Path(watts or path), state, output, lock_timeout)
+        return run_override(
+            Override("limit", overrides.clear(element), lock_timeout), Path(watts or path), state, output
+        )
     if not (watts and duration and reason and reason.strip()):
         raise click.UsageError("expected WATTS, a --for above zero, and a --reason; or --clear.")
     limit = options.WATTS.convert(watts, None, None)
     if not isinstance(limit, int | float) or limit <= 0:
         raise click.UsageError("expected a limit above zero; to end a hold, use --clear.")
-    return run_override("limit", overrides.hold(element, limit, duration, reason), path, state, output, lock_timeout)
+    hold = overrides.hold(element, limit, duration, reason)
+    return run_override(
+        Override("limit", hold, lock_timeout, lambda: options.load_site(path, ask_git=False)), path, state, output
+    )

@@ -57,10 +57,10 @@ def output(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return click.option("--output", "-o", type=choices, default="text", help="The form of the result.")
 
 
-def lock_timeout(default: str = "0s") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return click.option(
-        "--lock-timeout", type=DURATION, default=default, show_default=True, help="Wait this long for the lock."
-    )
+def lock_timeout(
+    default: str = "0s", waits: str = "Wait this long for the lock."
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option("--lock-timeout", type=DURATION, default=default, show_default=True, help=waits)
 
 
 def load_site(folder: Path, revision: str | None = None, now: datetime | None = None, *, ask_git: bool = True) -> Site:

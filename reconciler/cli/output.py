@@ -55,7 +55,13 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
 
 
 def show_failure(failure: Refusal, output: str) -> None:
-    if plan := getattr(failure, "plan", None):
+    plan = getattr(failure, "plan", None)
+    if plan and output == "json":
+        from reconciler.render.json import refused_plan_json
+
+        emit(refused_plan_json(plan))
+        annotate(plan.diagnostics)
+    elif plan:
         show_plan(plan, output)
     elif output == "json":
         from reconciler.render.json import failure_json

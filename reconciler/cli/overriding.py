@@ -5,23 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.cli import options
-from reconciler.cli.output import exit_code, show_plan
-from reconciler.cli.running import writing
-from reconciler.engine.operations.overrides import Edit, override
-from reconciler.model.diagnostics import refusal
+from reconciler.cli.output import exit_code, progress, show_plan
+from reconciler.cli.running import until_signalled
+from reconciler.engine.operations.overrides import Override, override
 
 
 def overriding(command: Callable[..., Any]) -> Callable[..., Any]:
-    # Longer than a pass that waits on a hung write, since these must not fail for want of the lock.
-    return options.path(options.state(options.output()(options.lock_timeout("3m")(command))))
+    waits = "Wait this long for the state to store the order, and for the lock's holder to carry it out."
+    return options.path(options.state(options.output()(options.lock_timeout("3m", waits)(command))))
 
 
-def run_override(name: str, edit: Edit, path: Path, state: str | None, output: str, lock_timeout: float) -> int:
+def run_override(asked: Override, path: Path, state: str | None, output: str) -> int:
     with options.opened(state, path) as store:
-        if not store.load().documents:
-            raise refusal(
-                "empty-ledger", f"nothing has been applied to {store.location}; check --state, or apply first"
-            )
-        reached = writing(store, name, lock_timeout, lambda engine: override(engine, name, edit))
-    show_plan(reached, output, done=True)
-    return exit_code(reached)
+        reached = until_signalled(lambda stop: override(store, stop, asked, progress))
+        show_plan(reached, output, done=True)
+    unproven = asked.command == "limit" and (not reached.assessment or reached.assessment.verdict != "compliant")
+    return 3 if unproven else exit_code(reached)

@@ -6,6 +6,7 @@ import click
 
 from reconciler.cli.overriding import overriding, run_override
 from reconciler.engine.operations import overrides
+from reconciler.engine.operations.overrides import Override
 
 
 @click.command()
@@ -15,4 +16,4 @@ def command(path: Path, state: str | None, output: str, lock_timeout: float, rea
     """Block every raise, but no reduction, until `reconciler resume`."""
     if not reason.strip():
         raise click.UsageError("expected a --reason that is not blank.")
-    return run_override("pause", overrides.pause(reason), path, state, output, lock_timeout)
+    return run_override(Override("pause", overrides.pause(reason), lock_timeout), path, state, output)

@@ -1,6 +1,7 @@
 """`reconciler reset`."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import click
@@ -10,10 +11,8 @@ from reconciler.cli.output import exit_code, progress, show_plan
 from reconciler.cli.running import confirm, reading, require_terminal, writing
 from reconciler.engine.control import clock
 from reconciler.engine.operations.online import observe
-from reconciler.engine.operations.reset import carry_out, judge, site_with
-from reconciler.engine.passes.run import Engine
+from reconciler.engine.operations.reset import judge, reset, site_with
 from reconciler.model.names import expand, fold
-from reconciler.model.plan import Plan
 from reconciler.model.units import format_watts
 
 
@@ -29,12 +28,6 @@ def command(words: tuple[str, ...], state: str | None, output: str, yes: bool, f
     nodes, path = _nodes_and_folder(words)
     config = options.load_site(path)
 
-    async def reset(engine: Engine) -> Plan:
-        ledger, now = engine.store.load(), clock()
-        site = site_with(nodes, config, ledger)
-        observed = await engine.stop.unless_asked(engine.fleet.observe(site, ledger))
-        return await carry_out(engine, judge(site, ledger, observed, now, nodes, force=force))
-
     with options.opened(state, path, config) as store:
         ledger, now = store.load(), clock()
         site = site_with(nodes, config, ledger)
@@ -44,7 +37,9 @@ def command(words: tuple[str, ...], state: str | None, output: str, yes: bool, f
             judged = judge(site, ledger, reading(observe(site, store, ledger, progress)), now, nodes, force=force)
             more = format_watts(int((judged.highest - judged.before.caps)[judged.slots].sum()))
             confirm(f"Reset {fold(nodes)}, raising their caps by {more} in all{', whatever the budgets' * force}?")
-        reached = writing(store, "reset", lock_timeout, reset)
+        reached = writing(
+            store, "reset", lock_timeout, partial(site_with, nodes, config), partial(reset, nodes=nodes, force=force)
+        )
     show_plan(reached, output, done=True)
     return exit_code(reached)
 

@@ -4,15 +4,18 @@ import asyncio
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import TypeVar
 
 import click
 
 from reconciler.cli.output import emit, progress
 from reconciler.engine.control import Stop, holder
-from reconciler.engine.fleet import Fleet
-from reconciler.engine.passes.run import Engine
+from reconciler.engine.engine import Engine, running_engine
+from reconciler.engine.state.thread import load
 from reconciler.model.diagnostics import refusal
+from reconciler.model.ledger import Ledger
+from reconciler.model.site import Site
 from reconciler.state.protocol import Store
 
 T = TypeVar("T")
@@ -50,12 +53,20 @@ def reading(work: Awaitable[T]) -> T:
     return until_signalled(lambda stop: stop.unless_asked(work))
 
 
-def writing(store: Store, command: str, lock_timeout: float, work: Callable[[Engine], Awaitable[T]]) -> T:
+def writing(
+    store: Store,
+    command: str,
+    lock_timeout: float,
+    site_for: Callable[[Ledger], Site],
+    work: Callable[[Engine], Awaitable[T]],
+    at: datetime | None = None,
+) -> T:
     """Run something that writes, under the lock."""
 
     async def with_engine(stop: Stop) -> T:
-        async with Fleet(store, progress) as fleet:
-            return await work(Engine(store, fleet, stop))
+        loaded = load(store)
+        async with running_engine(store, stop, site_for(loaded.ledger), loaded, progress, at) as engine:
+            return await work(engine)
 
     with store.lock(holder(command), lock_timeout):
         return until_signalled(with_engine)

@@ -9,9 +9,7 @@ from reconciler.cli import options
 from reconciler.cli.output import colour, emit, exit_code, progress, show_plan
 from reconciler.cli.running import reading
 from reconciler.engine.control import clock
-from reconciler.engine.operations.online import status_online
-from reconciler.model.observed import Observed
-from reconciler.planner.status import status
+from reconciler.engine.operations.online import status_offline, status_online
 
 
 @click.command()
@@ -27,9 +25,7 @@ def command(path: Path, state: str | None, output: str, offline: bool, ref: str 
     site = options.load_site(path, ref, now)
     with options.opened(state, path) as store:
         report = (
-            status(site, store.load(), Observed(), now)
-            if offline
-            else reading(status_online(site, store, now, progress))
+            status_offline(site, store.load(), now) if offline else reading(status_online(site, store, now, progress))
         )
         if output == "html":
             from reconciler.render.html import status_page

@@ -1,7 +1,8 @@
 """`reconciler watch`."""
 
 import os
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
@@ -12,15 +13,11 @@ from reconciler.cli import options
 from reconciler.cli.output import show_plan
 from reconciler.cli.running import until_signalled
 from reconciler.config.remote import Remote
-from reconciler.engine.control import Stop
-from reconciler.engine.fleet import Fleet
-from reconciler.engine.passes.run import Engine
 from reconciler.engine.watch.choice import Choice
 from reconciler.engine.watch.log import Log
-from reconciler.engine.watch.loop import Watcher
+from reconciler.engine.watch.service import WatchSettings, watch
 from reconciler.engine.watch.sources import Branch, Folder, Source
 from reconciler.model.diagnostics import refusal
-from reconciler.model.plan import Plan
 
 SECRET = "RECONCILER_WEBHOOK_SECRET"
 
@@ -85,7 +82,7 @@ def command(
         raise click.UsageError("--branch needs --repo.")
     if repo and path.is_absolute():
         raise click.UsageError("with --repo, PATH is the config's folder inside the repository, so it is relative.")
-    secret, log = _webhook_secret(webhooks), Log((log_format or output) == "json")
+    secret = _webhook_secret(webhooks)
     with ExitStack() as stack:
         source: Source
         if repo:
@@ -100,26 +97,13 @@ def command(
         store = stack.enter_context(options.opened(state, path))
         # A branch that was just fetched is the truth even where it was wound back; but anyone could wind it back to
         # an old commit that is still validly signed.
-        choice = Choice(source, allow_older or bool(repo and not allowed_signers), bool(state) or dry_run)
-
-        async def watch(stop: Stop) -> Plan | None:
-            async with AsyncExitStack() as services:
-                fleet = await services.enter_async_context(Fleet(store))
-                watcher = Watcher(Engine(store, fleet, stop), choice, log, interval, dry_run=dry_run)
-                if listen:
-                    from reconciler.engine.watch.listener import listening
-
-                    url = await services.enter_async_context(listening(*listen, watcher.view, store, interval))
-                    log.say("info", "listening", f"listening on {url}", url=url)
-                if webhooks and not dry_run:
-                    from reconciler.engine.watch.webhooks import announcing
-
-                    watcher.after_tick = await services.enter_async_context(announcing(webhooks, secret, store, log))
-                await watcher.run()
-                return watcher.view.plan
-
-        last = until_signalled(watch, finish_step=True)
-    log.say("info", "stopped", "stopped")
+        choice = Choice(
+            source, allow_older=allow_older or bool(repo and not allowed_signers), state_named=bool(state) or dry_run
+        )
+        settings = WatchSettings(interval, dry_run, listen, webhooks, secret)
+        log = stack.enter_context(closing(Log((log_format or output) == "json")))
+        last = until_signalled(partial(watch, store, choice, log, settings), finish_step=True)
+        log.say("info", "stopped", "stopped")
     if last and output != "text":
         show_plan(last, output, done=not dry_run)
     return 0

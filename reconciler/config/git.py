@@ -13,7 +13,7 @@ from reconciler.config.reading.commit import CommitTree
 from reconciler.config.reading.files import collect, is_yaml
 from reconciler.config.reading.ignore import IGNORE_FILE
 from reconciler.config.wording import show_value
-from reconciler.model.diagnostics import Refusal, refusal
+from reconciler.model.diagnostics import Refusal, error, refusal
 from reconciler.model.site import Revision, Site
 
 if TYPE_CHECKING:
@@ -22,6 +22,13 @@ if TYPE_CHECKING:
 # `status` would otherwise refresh the index, and a partial clone would ask for a password.
 _ENVIRONMENT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1"}
 _TRUE = {"true", "yes", "on", "1"}
+
+
+class GitFailed(Refusal):
+    """Git itself failed, which says nothing of the commit that it was asked about."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__([error("git", message)])
 
 
 def load_revision(path: Path, ref: str, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
@@ -119,22 +126,22 @@ def opened(folder: Path) -> Iterator["Repo"]:
     try:
         import git
     except ImportError:
-        raise refusal("git", "cannot run git; install it, or put it on PATH") from None
+        raise GitFailed("cannot run git; install it, or put it on PATH") from None
     try:
         with git.Repo(folder, expand_vars=False) as repository:
             repository.git.update_environment(**_ENVIRONMENT)
             yield repository
     except git.GitCommandError as problem:
-        raise refusal("git", f"git failed in {folder}: {problem.stderr.strip().removeprefix('stderr: ')}") from None
+        raise GitFailed(f"git failed in {folder}: {problem.stderr.strip().removeprefix('stderr: ')}") from None
     except (git.GitError, ValueError, OSError) as problem:
-        raise refusal("git", f"cannot read the git repository {folder}: {problem}") from None
+        raise GitFailed(f"cannot read the git repository {folder}: {problem}") from None
 
 
 @contextmanager
 def _repository_above(path: Path) -> Iterator["Repo"]:
     top = _top(path)
     if top is None:
-        raise refusal("git", f"{path} is not in a git repository")
+        raise GitFailed(f"{path} is not in a git repository")
     with opened(top) as repository:
         yield repository
 
@@ -158,7 +165,7 @@ def _find(repository: "Repo", ref: str) -> str | None:
         return None
     status, commit, said = _ask(repository, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
     if status > 1 and said:
-        raise refusal("git", f"git cannot look up {show_value(ref)}: {said.strip()}")
+        raise GitFailed(f"git cannot look up {show_value(ref)}: {said.strip()}")
     return None if status else commit
 
 

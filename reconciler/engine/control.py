@@ -1,16 +1,18 @@
-"""How the outside watches and stops a pass."""
+"""How a pass is watched, woken and stopped from outside."""
 
 import asyncio
 import getpass
 import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from threading import Thread
 from typing import TypeVar
 
-from reconciler.model.diagnostics import refusal
+from reconciler.model.diagnostics import Refusal, error
 
 T = TypeVar("T")
 
@@ -23,6 +25,46 @@ def no_progress(_label: str, _total: int) -> Iterator[Callable[[], None]]:
     yield lambda: None
 
 
+class Interrupted(Refusal):
+    def __init__(self) -> None:
+        super().__init__([error("interrupted", "stopped before anything was written")])
+
+
+class Wakeup:
+    """Ends the wait of everyone who is waiting now."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    async def wait(self, seconds: float) -> None:
+        event = self._event
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await event.wait()
+
+
+def in_background(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Like asyncio.to_thread, but the process may exit without waiting for it, as for a fetch that hangs."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as problem:
+            future.set_exception(problem)
+
+    Thread(target=run, daemon=True).start()
+    answer = asyncio.wrap_future(future)
+    # So that asyncio does not complain of a failure in work that was no longer wanted.
+    answer.add_done_callback(lambda _: answer.cancelled() or answer.exception())
+    return answer
+
+
 @dataclass(eq=False)
 class Stop:
     asked: asyncio.Event = field(default_factory=asyncio.Event)
@@ -30,17 +72,13 @@ class Stop:
     at_once: bool = False
     """Send no further write either. Those already sent are still read back."""
 
-    async def sleep(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.asked.wait(), seconds)
-
     async def unless_asked(self, work: Awaitable[T]) -> T:
         """For work that changes nothing, and so can be dropped at any point."""
         working, waiting = asyncio.ensure_future(work), asyncio.ensure_future(self.asked.wait())
         try:
             await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
             if not working.done():
-                raise refusal("interrupted", "stopped before anything was written")
+                raise Interrupted
             return working.result()
         finally:
             working.cancel()

@@ -41,3 +41,9 @@ class PassRecord:
     number: int = 0
     """Given by the store, from 1."""
     moves: tuple[Move, ...] = ()
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """The groups whose requests stood rejected or denied, and why."""
+    over: tuple[str, ...] = ()
+    """The budgets that were over their limits."""
+    excursions: tuple[str, ...] = ()
+    """The elements that were held lower for their meters."""

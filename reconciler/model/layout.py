@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from reconciler.model.observed import Chip
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -76,6 +78,19 @@ class Layout:
     def slot(self, node: str, cpu: bool, number: int) -> int:
         position = self.position[node]
         return int(self.starts[position]) + number + cpu * self.gpus[position]
+
+    def has(self, node: str, cpu: bool, number: int) -> bool:
+        return node in self.position and number < (self.cpus if cpu else self.gpus)[self.position[node]]
+
+    def chips_of(self, node: str) -> list[Chip]:
+        counts = ((False, self.gpus[self.position[node]]), (True, self.cpus[self.position[node]]))
+        return [Chip(node, cpu, number) for cpu, count in counts for number in range(count)]
+
+    def mask_of_chips(self, chips: Iterable[Chip]) -> Mask:
+        """A chip that the layout lacks is passed over."""
+        mask = np.zeros(self.size, dtype=bool)
+        mask[[self.slot(*chip) for chip in chips if self.has(*chip)]] = True
+        return mask
 
     def nodes_of(self, slots: Ints | Mask) -> list[str]:
         """The nodes that have any of these slots, by name."""

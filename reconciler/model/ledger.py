@@ -1,7 +1,7 @@
 """What is remembered from one pass to the next."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -39,7 +39,7 @@ class CapTable:
     lowered_at: Ints = field(default_factory=_no_values)
     """When a real device last confirmed a lower cap."""
     draw_above_cap: Ints = field(default_factory=_no_values)
-    """The latest draw of a lowered GPU that has not yet come down to its cap."""
+    """The latest draw of a lowered GPU that has not come down to its cap; zero while it still has time to."""
 
     def __post_init__(self) -> None:
         for column in ("lowered_at", "draw_above_cap"):
@@ -155,6 +155,10 @@ class Excursion:
     taken: int = 0
     """All that its cuts took from the load."""
 
+    def shifted(self, by: timedelta) -> "Excursion":
+        calm_since = self.calm_since and self.calm_since + by
+        return replace(self, since=self.since + by, moved_at=self.moved_at + by, calm_since=calm_since)
+
 
 class Job(NamedTuple):
     """A Slurm job, which runs as a group for as long as it lasts."""
@@ -209,6 +213,13 @@ class Ledger:
     """The ids of the inbox's messages that are part of this ledger. A commit removes those from the inbox."""
     clocks: Clocks = field(default=Clocks(), compare=False)
     """Not stored."""
+
+    def with_clocks(self, *, store_ahead: float | None = None, kept_in_force: frozenset[str] | None = None) -> "Ledger":
+        clocks = Clocks(
+            self.clocks.store_ahead if store_ahead is None else store_ahead,
+            self.clocks.kept_in_force if kept_in_force is None else kept_in_force,
+        )
+        return self if clocks == self.clocks else replace(self, clocks=clocks)
 
     def holds_in_force(self, now: datetime) -> dict[str, Hold]:
         """`now` is by this machine's clock. A hold that has ended stays in `holds` for a day."""

@@ -1,7 +1,7 @@
 """Join the readings with the ledger: what each GPU and CPU has now, and what it must be counted at."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -11,13 +11,13 @@ from reconciler.model.diagnostics import Diagnostic, Severity
 from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
 from reconciler.model.ledger import CapTable, Hardware, Ledger
 from reconciler.model.names import fold
-from reconciler.model.observed import Chip, ChipReading, NodeReading, Observed
+from reconciler.model.observed import ChipReading, NodeReading, Observed
 from reconciler.model.site import Site
 from reconciler.model.units import format_duration, milliseconds
 from reconciler.planner.graph import graph_of
 from reconciler.planner.identity import Finding, identify
 from reconciler.planner.inventory import Inventory, inventory_of
-from reconciler.planner.lowered import excess_draw, with_draw, without_lag
+from reconciler.planner.lowered import with_draw, without_lag
 
 _NOT_OBEYED = "a lowered GPU still draws more than its cap, so it counts at its draw"
 
@@ -94,15 +94,15 @@ def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, rec
     uncapped = uncapped * ~unpowered
     last_known = np.where(table.confirmed == UNKNOWN, uncapped, table.confirmed)
     counted = np.maximum(np.where(overdue, uncapped, last_known), table.unconfirmed) * ~unpowered
-    excess = excess_draw(table, counted, site.settings.settle, clock) * ~overdue
+    excess = np.maximum(table.draw_above_cap - counted, 0) * ~overdue
     extra += np.bincount(layout.node_of, excess, len(layout.nodes)).astype(np.int64)
     for position in np.unique(layout.node_of[unpowered]).tolist():
         extra[position] = -int(graph.node_base[position])
-    stuck, late = _mask(layout, observed.stuck), _mask(layout, observed.late)
+    stuck, late = layout.mask_of_chips(observed.stuck), layout.mask_of_chips(observed.late)
 
     findings = identity.findings + _failed_writes(observed)
     findings += _unread(site, layout, unread & ~unpowered, asked, overdue | (table.confirmed == UNKNOWN))
-    findings += _dead(layout, dead & inventory.real & ~unread & (table.confirmed != UNKNOWN), unpowered)
+    findings += _dead(layout, dead_nodes_that_answer(site, table), unpowered)
     findings += (Finding(node, "warning", "cap-not-obeyed", _NOT_OBEYED) for node in layout.nodes_of(excess > 0))
     real = {
         position: chips for position, chips in identity.chips.items() if layout.nodes[position] not in site.simulated
@@ -130,6 +130,11 @@ def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, rec
     )
 
 
+def dead_nodes_that_answer(site: Site, table: CapTable) -> list[str]:
+    dead = graph_of(site).dead[site.layout.node_of] & inventory_of(site).real
+    return site.layout.nodes_of(dead & (table.unread_since == UNKNOWN) & (table.confirmed != UNKNOWN))
+
+
 def _with_readings(table: CapTable, asked: Mask, caps: Ints, real: Mask, clock: int) -> CapTable:
     read = asked & (caps != UNKNOWN)
     first_failure = asked & ~read & (table.unread_since == UNKNOWN)
@@ -150,12 +155,6 @@ def _unpowered(layout: Layout, dead: Mask, given_up: Mask, readings: Mapping[str
         return dead
     answering = [name for name, reading in readings.items() if not reading.error]
     return dead & ~layout.mask_of([*answering, *layout.nodes_of(dead & ~given_up)])
-
-
-def _mask(layout: Layout, chips: Iterable[Chip]) -> Mask:
-    mask = np.zeros(layout.size, dtype=bool)
-    mask[[layout.slot(*chip) for chip in chips]] = True
-    return mask
 
 
 def _ranges(inventory: Inventory, hardware: Mapping[str, Hardware]) -> tuple[Ints, Ints, Ints, Ints]:
@@ -215,11 +214,11 @@ def _unread(site: Site, layout: Layout, unread: Mask, asked: Mask, at_maximum: M
     ]
 
 
-def _dead(layout: Layout, answering: Mask, unpowered: Mask) -> list[Finding]:
+def _dead(layout: Layout, answering: list[str], unpowered: Mask) -> list[Finding]:
     answers = "it answers although every element that feeds it is offline, so it still counts and is never raised"
     silent = "its elements are offline and it has not answered for unreachableGrace, so it counts as drawing nothing"
     return [
-        *(Finding(node, "warning", "dead-node-answers", answers) for node in layout.nodes_of(answering)),
+        *(Finding(node, "warning", "dead-node-answers", answers) for node in answering),
         *(Finding(node, "info", "unreachable", silent) for node in layout.nodes_of(unpowered)),
     ]
 

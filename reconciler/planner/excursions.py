@@ -48,7 +48,7 @@ def follow_meters(situation: Situation) -> Mapping[str, Excursion]:
         for name, found in ledger.excursions.items()
         if name in site.elements and site.elements[name].meter and not site.elements[name].offline
     }
-    if not situation.options.measured or not situation.meters:
+    if not (situation.options.measured and situation.options.follow_meters) or not situation.meters:
         return excursions
     graph, limits = graph_of(site), declared_limits(site, ledger, now)
     grants: Grants | None = None

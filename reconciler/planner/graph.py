@@ -111,6 +111,13 @@ def dead_elements(site: Site) -> set[str]:
     return dead
 
 
+def nodes_under(site: Site, elements: Iterable[str]) -> Mask:
+    """For each node, whether any of these elements carries some of its load."""
+    graph = graph_of(site)
+    entries = np.isin(graph.entry_rows, [graph.row_of[name] for name in elements])
+    return np.isin(graph.wiring, np.repeat(np.arange(len(graph.starts) - 1), np.diff(graph.starts))[entries])
+
+
 @by_documents("Topology", "DeviceModel")
 def graph_of(site: Site) -> Graph:
     nodes, dead = site.nodes.values(), dead_elements(site)

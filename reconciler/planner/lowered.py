@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from reconciler.model.layout import UNKNOWN, Floats, Ints, Mask
+from reconciler.model.layout import UNKNOWN, Floats, Mask
 from reconciler.model.ledger import CapTable, Hardware
 from reconciler.model.observed import ChipReading, NodeReading
 from reconciler.model.units import milliseconds
@@ -16,6 +16,8 @@ SECONDS_A_REQUEST_MAY_LAG = 300
 DRAW_TOLERANCE = 1.05
 SECONDS_TO_OBEY = 30
 """Beyond `settle`."""
+STILL_FALLING = 0
+"""In `draw_above_cap`: above its cap when last read, but its time to obey was not over then."""
 
 
 def without_lag(
@@ -39,19 +41,13 @@ def without_lag(
     return {**readings, **{name: corrected(name) for name in differing}} if differing else readings
 
 
-def obeys_by(table: CapTable, settle: float) -> Ints:
-    """For each lowered GPU, when it has had all the time that it gets to come down to its cap."""
-    return table.lowered_at + int((settle + SECONDS_TO_OBEY) * 1000)
-
-
 def with_draw(table: CapTable, read: Mask, draw: Floats, settle: float, clock: int) -> CapTable:
-    """Note which of the lowered GPUs just read still draw above their caps."""
-    lately = (table.lowered_at != UNKNOWN) & (clock < obeys_by(table, settle)) & ~table.layout.is_cpu
-    above = (lately | (table.draw_above_cap != UNKNOWN)) & (draw > table.confirmed * DRAW_TOLERANCE)
-    seen = np.where(above, np.ceil(draw), UNKNOWN).astype(np.int64)
-    return replace(table, draw_above_cap=np.where(read, seen, table.draw_above_cap))
-
-
-def excess_draw(table: CapTable, counted: Ints, settle: float, clock: int) -> Ints:
-    """What each GPU whose time to obey is over draws beyond the cap that it is counted at."""
-    return np.maximum(table.draw_above_cap - counted, 0) * (clock >= obeys_by(table, settle))
+    """Note which of the lowered GPUs just read still draw above their caps, and by when they should not have."""
+    in_time = (table.lowered_at != UNKNOWN) & (clock < table.lowered_at + (settle + SECONDS_TO_OBEY) * 1000)
+    watched = (in_time | (table.draw_above_cap != UNKNOWN)) & ~table.layout.is_cpu
+    above = watched & (draw > table.confirmed * DRAW_TOLERANCE)
+    # One that has disobeyed already gets no new allowance for being lowered again.
+    seen = np.where(in_time & (table.draw_above_cap <= STILL_FALLING), STILL_FALLING, np.ceil(draw))
+    return replace(
+        table, draw_above_cap=np.where(read, np.where(above, seen, UNKNOWN), table.draw_above_cap).astype(np.int64)
+    )

@@ -23,5 +23,7 @@ class Options:
     """Given by a pass, whose ledger already holds all that it has read and written."""
     measured: bool = False
     """Let meters and steering act, as under `watch`."""
+    follow_meters: bool = True
+    """False where the caller keeps the ledger's excursions up to date itself."""
     steering: bool = True
     """False where the draws observed are too old to steer by."""

@@ -29,7 +29,7 @@ class RaiseCheck:
     def rise_if_reset(self) -> Ints:
         """For each slot of a real node, the watts that it would gain by losing its cap."""
         devices = self._devices
-        return np.maximum(devices.uncapped - devices.counted, 0) * devices.inventory.real
+        return np.where(devices.inventory.real, np.maximum(devices.uncapped - devices.counted, 0), 0)
 
     def slots_to_check(self, rising: Ints, caps: Ints) -> Mask:
         """Those that could be reset, under a budget that these raises load and that could not bear that."""

@@ -17,26 +17,32 @@ ENDED_HOLDS_KEPT = timedelta(days=1)
 
 
 class TimedLimit(NamedTuple):
-    """A load target or a hold that is in force."""
+    """A load target or a hold."""
 
     element: str
     target: Target
     end: datetime | None
     """By this machine's clock."""
+    source: LoadTargetSpec | PendingTarget | Hold
 
 
-def timed_limits(site: Site, ledger: Ledger, now: datetime) -> list[TimedLimit]:
+def timed_limits(site: Site, ledger: Ledger, now: datetime | None) -> list[TimedLimit]:
+    """Those in force at that time; with None, all."""
     ahead = timedelta(seconds=ledger.clocks.store_ahead)
     limits = [
-        TimedLimit(target.element, Target(name, target.limit, f"load target {name}"), target.end)
+        TimedLimit(target.element, Target(name, target.limit, f"load target {name}"), target.end, target)
         for name, target in _load_targets(site, ledger)
-        if target.in_force(now) or name in ledger.clocks.kept_in_force
+        if now is None or target.in_force(now) or name in ledger.clocks.kept_in_force
     ]
-    limits += [
-        TimedLimit(element, Target(f"hold:{element}", hold.limit, f'a hold for "{hold.reason}"'), hold.until - ahead)
-        for element, hold in ledger.holds_in_force(now).items()
-    ]
+    for element, hold in (ledger.holds_in_force(now) if now else ledger.holds).items():
+        target = Target(f"hold:{element}", hold.limit, f'a hold for "{hold.reason}"')
+        limits.append(TimedLimit(element, target, hold.until - ahead, hold))
     return [limit for limit in limits if limit.element in site.elements]
+
+
+def next_target_start(site: Site, ledger: Ledger, now: datetime) -> datetime | None:
+    starts = (target.begins for _, target in _load_targets(site, ledger))
+    return min((start for start in starts if start and start > now), default=None)
 
 
 def holds_to_keep(ledger: Ledger, now: datetime) -> dict[str, Hold]:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from reconciler.model.diagnostics import Refusal, refusal
+from reconciler.state.protocol import Locked
 
 if TYPE_CHECKING:
     from reconciler.state.inbox import InboxStorage
@@ -46,6 +47,8 @@ class Database(Protocol):
 
     def lock(self, holder: str, timeout: float) -> AbstractContextManager[None]: ...
 
+    def holder(self) -> str: ...
+
     def holds_lock(self) -> bool: ...
 
     def surely_holds_lock(self) -> bool: ...
@@ -80,7 +83,7 @@ def too_new(what: str, version: int) -> Refusal:
 
 def locked(location: str, holder: str, timeout: float) -> Refusal:
     advice = f"gave up after {timeout:g}s" if timeout > 0 else "--lock-timeout waits for it"
-    return refusal("locked", f"the state at {location} is locked by {holder or 'another process'}; {advice}")
+    return Locked(f"the state at {location} is locked by {holder or 'another process'}; {advice}", holder)
 
 
 def lock_lost(location: str) -> Refusal:

@@ -54,11 +54,16 @@ class FileLock:
         descriptor = self._descriptor  # read once, since another thread may release it
         return descriptor is not None and self._is_at_path(descriptor)
 
+    def signature(self) -> str:
+        try:
+            return self._path.read_text(errors="replace")
+        except OSError:
+            return ""
+
     def holder(self) -> str:
         for _ in range(10):  # one who has only just taken the lock has not signed it yet
-            with suppress(OSError):
-                if text := self._path.read_text(errors="replace"):
-                    return text
+            if text := self.signature():
+                return text
             time.sleep(0.01)
         return ""
 

@@ -59,6 +59,10 @@ class PostgresDatabase:
                     except psycopg.Error:
                         self.close()
 
+    def holder(self) -> str:
+        with self._transaction("read", "BEGIN READ ONLY") as sql:
+            return _signature(sql) if _has_tables(sql, ("reconciler_holder",)) else ""
+
     def holds_lock(self) -> bool:
         return self._prove_lock(unless_within=self._patience / 10)
 
@@ -224,11 +228,15 @@ def _sign(session: Session, holder: str) -> None:
     )
 
 
+def _signature(sql: Sql) -> str:
+    rows = sql(f"SELECT holder, since FROM reconciler_holder WHERE pid IN (SELECT pid FROM {_HOLDERS})", ())
+    return next((f"{holder} since {format_time(since)}" for holder, since in rows), "")
+
+
 def _holder(session: Session) -> str:
     for _ in range(10):  # one who has only just taken the lock has not signed it yet
         with suppress(psycopg.errors.UndefinedTable):
-            query = f"SELECT holder, since FROM reconciler_holder WHERE pid IN (SELECT pid FROM {_HOLDERS})"
-            for holder, since in session.sql(query):
-                return f"{holder} since {format_time(since)}"
+            if signature := _signature(session.sql):
+                return signature
         time.sleep(0.01)
     return ""

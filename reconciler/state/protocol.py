@@ -4,9 +4,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from reconciler.model.diagnostics import Refusal, error
 from reconciler.model.history import PassRecord
 from reconciler.model.inbox import Inbox, Message
 from reconciler.model.ledger import Ledger
+
+
+class Locked(Refusal):
+    """Another process has the lock."""
+
+    def __init__(self, message: str, holder: str) -> None:
+        super().__init__([error("locked", message)])
+        self.holder = holder
 
 
 class Snapshot(NamedTuple):
@@ -41,7 +50,10 @@ class Store(Protocol):
         """The same state through a connection of its own, for a thread that must not queue behind a commit."""
 
     def lock(self, holder: str, timeout: float = 0) -> AbstractContextManager[None]:
-        """Hold the one lock, which dies with this process. A Refusal coded `locked` names who has it."""
+        """Hold the one lock, which dies with this process. Raises Locked where another has it."""
+
+    def holder(self) -> str:
+        """Who signed the lock last and when, or nothing where it is free. The name of one who was killed may linger."""
 
     def holds_lock(self) -> bool:
         """Whether the lock is still this store's. It may ask the server, and wait for another thread."""

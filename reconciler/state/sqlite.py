@@ -47,6 +47,9 @@ class SqliteDatabase:
         finally:
             self._lock.release()
 
+    def holder(self) -> str:
+        return self._lock.signature()
+
     def holds_lock(self) -> bool:
         return self._lock.held()
 

@@ -44,6 +44,9 @@ class SectionStore:
         printable = "".join(character if character.isprintable() else "?" for character in holder[:1000])
         return self._database.lock(printable, timeout)
 
+    def holder(self) -> str:
+        return self._database.holder()
+
     def holds_lock(self) -> bool:
         return self._database.holds_lock()
 

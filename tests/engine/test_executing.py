@@ -192,17 +192,15 @@ def test_a_bmc_that_hangs_on_writes_delays_no_other_lowering(tmp_path):
         assert [request.name for request in site.fleet.requests if request.method == "PATCH"].count("n1") <= 1
 
 
-@pytest.mark.parametrize("lands", [False, True])
-def test_a_hung_lowering_does_not_hold_up_the_cuts_that_make_up_for_it(tmp_path, lands):
+def test_a_hung_lowering_is_made_up_for_by_others_who_get_their_watts_back_when_it_lands(tmp_path):
     with running(tmp_path) as site:
-        site.drivers["n1"] = site.drivers["n2"] = {"timeout": "500ms", "writeTimeout": "2s"}
         site.specs["LoadTarget/grid"] = {"element": "rack", "limit": 3100}
-        site.fleet.fault("n1", "hung-write", 1, value=1.8 if lands else None)
-        site.apply()
+        gate = site.fleet.hold("n1")
+        site.at_write(4, gate.release)
+        assert site.apply().code == 0
         order = site.written()
-        made_up = order.index(("n2", 1, 500))
-        assert all(node == "n2" for node, _, _ in order[:made_up])
-        assert (("n1", 0, 600) in order[made_up:]) == lands
+        assert order[:4] == [("n2", 0, 600), ("n2", 1, 600), ("n2", 0, 500), ("n2", 1, 500)]
+        assert (sorted(order[4:6]), order[6:]) == ([("n1", 0, 600), ("n1", 1, 600)], order[:2])
 
 
 def test_a_target_that_starts_during_settle_is_planned_for_before_any_raise(tmp_path):

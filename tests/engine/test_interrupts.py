@@ -89,7 +89,8 @@ def test_a_second_signal_gives_up_on_a_hung_raise_which_stays_on_record(tmp_path
             done = site.apply()
         assert (done.code, done.report["results"]["n3"], site.fleet.sessions()) == (3, "unconfirmed", 0)
         assert {action["node"] for action in done.report["actions"]} == {"n1", "n2"}
-        assert site.run("status").report["budgets"][0]["load"] == 3500
+        # The raise that was sent counts. The one behind it was withdrawn.
+        assert site.run("status").report["budgets"][0]["load"] == 300 + 4 * 450 + 700 + 200
 
 
 def test_the_lock_names_its_holder_and_dies_with_it(tmp_path):

@@ -197,7 +197,7 @@ def test_every_failure_ends_as_the_site_says(cluster, on_failure, code):
         failures = {"timed out": site.prolog(7)}
     failures["SLURM_JOB_ID"] = site.prolog("7; reboot", "n1", "--timeout", "30s")
     failures["SLURM_JOB_NODELIST"] = site.prolog(7, "n[1-", "--timeout", "30s")
-    assert not site.store.load().jobs
+    assert list(site.store.load().jobs) == ["7"] * (on_failure == "start")
     (site.state / "ledger.db").write_text("damaged")
     failures["ledger.db"] = site.prolog(7, "n1", "--timeout", "30s")
     for cause, done in failures.items():
@@ -213,14 +213,14 @@ def test_real_drivers_need_a_ledger_first(cluster):
         assert not site.state.exists()
 
 
-def test_only_the_nodes_that_change_are_contacted(cluster):
+def test_a_node_that_does_not_change_is_only_looked_at(cluster):
     with bmcs(["n1", "n2", "n3"]) as fleet:
         site = cluster(8 * 1300, fleet)
         site.prolog(1, "n1")
         assert {request.name for request in fleet.requests} == {"n1", "n2", "n3"}
         fleet.requests.clear()
         site.prolog(2, "n2", account="physics", qos="high")
-        assert {request.name for request in fleet.requests} == {"n1", "n2"}
+        assert [request.method for request in fleet.requests if request.name == "n3"] == ["GET"]
         assert fleet.caps() == {"n1": [400] * 8, "n2": [700] * 8, "n3": [200] * 8}
 
 
@@ -240,7 +240,7 @@ def test_a_write_that_hangs_ends_at_the_timeout_and_stays_counted(cluster):
         done = site.prolog(1, "n1", "--timeout", "3s")
         assert (done.code, "timed out" in done.err) == (1, True), done
         ledger = site.store.load()
-        assert (ledger.groups, ledger.caps.unconfirmed.tolist()) == ({}, [700] * 8)
+        assert (ledger.groups, ledger.caps.unconfirmed.tolist()) == ({}, [700] + [-1] * 7)
 
 
 def test_the_timeout_ends_a_hook_that_is_blocked_for_good(cluster):

@@ -209,5 +209,5 @@ def test_acts_only_under_watch():
 def test_planning_again_in_the_same_pass_takes_no_more():
     site = over_by(700).run(2)
     lowered = replace(site.observed, nodes=site.virtual.observe(np.full(24, 700.0)).nodes)
-    options = Options(measured=True, began=(site.before, site.observed))
-    assert np.array_equal(plan(site.plan.site, site.before, lowered, site.plan.now, options).caps, site.plan.caps)
+    options = Options(measured=True, follow_meters=False)
+    assert np.array_equal(plan(site.plan.site, site.plan.ledger, lowered, site.plan.now, options).caps, site.plan.caps)

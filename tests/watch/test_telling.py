@@ -39,11 +39,15 @@ def test_the_listener_is_on_loopback_and_only_answers_questions(tmp_path):
         watcher = site.watch()
         address = urlsplit(watcher.says("listening")["url"])
         assert address.hostname == "127.0.0.1"
-        assert watcher.health() | {"lastPass": 0} == {
+        assert watcher.health() | {"lastPass": 0, "oldestReadingSeconds": 0} == {
             "healthy": True,
             "lastPass": 0,
             "configOk": True,
             "compliant": True,
+            "verdict": "compliant",
+            "verdictReason": "every budget is within its limit",
+            "oldestReadingSeconds": 0,
+            "cannotEnforce": None,
         }
         assert (watcher.status()["caps"], watcher.status()["revision"]) == (USUAL, site.first)
         assert 'reconciler_group_granted_watts{group="batch"} 2800.0' in watcher.request("/metrics")[1]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import datetime
+from time import monotonic
 
 from reconciler.engine.control import Progress, no_progress
 from reconciler.engine.fleet import Fleet
@@ -13,6 +14,7 @@ from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.status import status
+from reconciler.planner.verdict import Evidence, with_verdict
 from reconciler.state.protocol import Store
 
 
@@ -32,9 +34,17 @@ async def plan_online(
 
 
 async def status_online(site: Site, store: Store, now: datetime, progress: Progress = no_progress) -> Plan:
-    ledger = store.load()
+    ledger, began = store.load(), monotonic()
     observed = await observe(site, store, ledger, progress, meters=True)
-    return await with_usage(status(site, ledger, observed, now))
+    report = await with_usage(status(site, ledger, observed, now))
+    read = any(not reading.error for reading in observed.nodes.values())
+    return with_verdict(report, Evidence((), monotonic() - began if read else None, observed.meters))
+
+
+def status_offline(site: Site, ledger: Ledger, now: datetime) -> Plan:
+    """By the ledger's word, which is no reading."""
+    unseen = [name for name, node in site.nodes.items() if node.contacted]
+    return with_verdict(status(site, ledger, Observed(), now), Evidence(unseen))
 
 
 async def with_usage(report: Plan) -> Plan:

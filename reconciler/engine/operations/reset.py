@@ -8,12 +8,13 @@ from datetime import datetime
 import numpy as np
 
 from reconciler.config.load import load_applied
-from reconciler.engine.control import clock, whoami
-from reconciler.engine.passes.run import Engine
-from reconciler.engine.write.journal import Journal, kept_on_record
+from reconciler.engine.control import Interrupted
+from reconciler.engine.engine import Engine
+from reconciler.engine.passes.record import full_record
+from reconciler.engine.write.journal import Journal
+from reconciler.engine.write.writer import Wave
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info, refusal, warning
 from reconciler.model.documents.device import Chips
-from reconciler.model.history import PassRecord
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import Ledger
 from reconciler.model.names import did_you_mean, fold
@@ -22,7 +23,8 @@ from reconciler.model.plan import Action, Plan
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
 from reconciler.planner.status import status
-from reconciler.render.fold import fold_results, steps_of
+from reconciler.planner.verdict import with_verdict
+from reconciler.render.fold import steps_of
 
 _MOST_BUDGETS_NAMED = 10
 
@@ -87,66 +89,39 @@ def _broken(before: Plan, after: Plan) -> Iterator[Diagnostic]:
         yield error("over-budget", f"this reset would put {budget.name} {over}", subject=budget.name)
 
 
-async def carry_out(engine: Engine, reset: Reset) -> Plan:
-    """The caller holds the lock, and took it before the devices were read."""
-    journal = Journal(reset.ledger, reset.observed, reset.before)
-    engine.store.prove_writable()
-    results = await _send(engine, reset, journal)
-    journal.record(results, clock(), raising=True)
-    journal.note(_unread(reset), "unreachable")
-    reached = _reached(reset, journal)
-    record = PassRecord(
-        at=reached.now,
-        trigger="reset",
-        by=whoami(),
-        revision=reset.ledger.revision,
-        compliant=reached.compliant,
-        steps=steps_of(reached),
-        results={result: fold(nodes) for result, nodes in fold_results(reached).items()},
-        diagnostics=tuple(reached.diagnostics[:200]),
-    )
+async def reset(engine: Engine, nodes: Sequence[str], *, force: bool) -> Plan:
+    """The caller holds the lock. A reset applies no edit, so the ledger's nodes stay the same."""
+    journal, site = engine.journal, engine.journal.site
+    await engine.read(site.nodes)
+    judged = judge(site, journal.ledger(), journal.all_readings(), journal.now(), nodes, force=force)
+    await engine.state.submit(lambda store: store.prove_writable())
+    wave = await _send(engine, judged)
+    for node in _unread(judged):
+        journal.note(node, "unreachable")
+    reached = with_verdict(_reached(judged, journal, withdrawn=wave.withdrawn), engine.evidence({}))
+    record = replace(full_record(reached, "reset", steps_of(reached)), revision=journal.base.revision)
     try:
-        engine.store.commit(_without_profiles(_kept(reset.ledger, journal), results), record)
+        await engine.save(_without_profiles(journal.onto(journal.base), wave.results), lambda _: record)
     except Refusal as failure:
         return replace(reached, diagnostics=[*failure.diagnostics, *reached.diagnostics])
     return reached
 
 
-async def _send(engine: Engine, reset: Reset, journal: Journal) -> list[WriteResult]:
-    site, store, stop, slots = journal.site, engine.store, engine.stop, reset.slots
-    rising = slots[reset.highest[slots] > reset.before.caps[slots]]
-    if len(rising) and (settled := journal.settled_at()):
-        await stop.sleep(min((settled - clock()).total_seconds(), site.settings.settle))
-    if stop.asked.is_set():
-        raise refusal("interrupted", "stopped before anything was written")
-    journal.expect(rising, reset.highest, clock())
-    store.commit(_kept(reset.ledger, journal))
-    ours = (reset.before.ledger.caps.profiles[slots] > 0).tolist()
+async def _send(engine: Engine, reset: Reset) -> Wave:
+    journal, slots = engine.journal, reset.slots
+    if (reset.highest[slots] > reset.before.caps[slots]).any():
+        await engine.wait_for_settle()
+    if engine.stop.asked.is_set():
+        raise Interrupted
+    ours, highest = (reset.before.ledger.caps.profiles[slots] > 0).tolist(), reset.highest[slots]
     writes = [
         write._replace(watts=None, reset=True, profiles=0 if clear else None)
-        for write, clear in zip(journal.writes_for(slots, reset.highest), ours, strict=True)
+        for write, clear in zip(journal.writes_for(slots, highest), ours, strict=True)
     ]
-
-    def renew() -> None:
-        journal.renew(rising, clock())
-        store.commit(_kept(reset.ledger, journal))
-
-    try:
-        return await kept_on_record(
-            engine.fleet.write(site, journal.ledger(), writes, engine.may_write, "Resetting"), renew
-        )
-    finally:
-        journal.renew(rising, clock())
-
-
-def _kept(ledger: Ledger, journal: Journal) -> Ledger:
-    """The ledger with what is now known of its own devices. A reset applies no edit, so its nodes stay the same."""
-    known, layout = journal.ledger(), ledger.caps.layout
-    seen, table = layout.slots_in(known.caps.layout) != UNKNOWN, known.caps.on(layout)
-    columns = ("confirmed", "unconfirmed", "lands_by", "unread_since")
-    caps = replace(ledger.caps, **{c: np.where(seen, getattr(table, c), getattr(ledger.caps, c)) for c in columns})
-    hardware = {**ledger.hardware, **{name: found for name, found in known.hardware.items() if name in layout.position}}
-    return replace(ledger, caps=caps, hardware=hardware, lowered_at=known.lowered_at)
+    await engine.record_raises(writes, highest)
+    wave = engine.send_raises(writes, highest, "Resetting", judged_at=reset.before.now)
+    await engine.wait_for_writes()
+    return wave
 
 
 def _without_profiles(ledger: Ledger, results: Sequence[WriteResult]) -> Ledger:
@@ -162,19 +137,23 @@ def _unread(reset: Reset) -> list[str]:
     return sorted({layout.nodes[position] for position in layout.node_of[unread].tolist()} & set(reset.nodes))
 
 
-def _reached(reset: Reset, journal: Journal) -> Plan:
+def _reached(reset: Reset, journal: Journal, *, withdrawn: bool) -> Plan:
     site, before = journal.site, reset.before
-    present = status(site, journal.ledger(), journal.observed(), before.now)
+    present = status(site, journal.ledger(), Observed(), before.now)
     loads = {budget.name: budget.load for budget in before.budgets}
     budgets = [b._replace(load_before=loads.get(b.name, b.load)) for b in present.budgets if b.kind != "pool"]
-    diagnostics = [
-        found
-        for found in present.diagnostics
-        if found.code == "write-failed" or (found.code == "not-compliant" and not found.subject.startswith("pool:"))
-    ]
+    over = {budget.name for budget in budgets if not budget.compliant}
+    diagnostics = [found for found in present.diagnostics if found.subject in over]
+    failed: dict[str, set[str]] = defaultdict(set)
+    for chip, problem in journal.stuck.items():
+        failed[problem].add(chip.node)
+    diagnostics += (error("write-failed", f"{fold(names)}: a write failed: {why}") for why, names in failed.items())
+    if withdrawn:
+        stopped = "stopped before the end, by a signal, a new hold or target, or the loss of the lock; run it again"
+        diagnostics.append(error("interrupted", stopped))
     why: dict[str, list[str]] = defaultdict(list)
     for name in _unread(reset):
-        reading = reset.observed.nodes[name]
+        reading = reset.observed.nodes.get(name, NodeReading())
         problems = (chip.problem for chip in (*reading.gpus, *reading.cpus) if chip.problem)
         why[reading.error or next(problems, "a device is missing")].append(name)
     for problem, names in why.items():

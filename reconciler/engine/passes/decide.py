@@ -1,17 +1,21 @@
 """The half of a pass that changes nothing: check that it may run, and plan."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from math import inf
 
-from reconciler.engine.passes.guard import large_change
+import numpy as np
+
+from reconciler.engine.passes.guard import is_guarded, large_change
 from reconciler.engine.passes.saved import SavedPlan, staleness
 from reconciler.model.diagnostics import Diagnostic, Refusal, info, refusal
-from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Observed
+from reconciler.model.layout import UNKNOWN
+from reconciler.model.ledger import CapTable, Ledger
+from reconciler.model.observed import MeterReading, Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Revision, Site
-from reconciler.planner.adopt import adopt
+from reconciler.planner.cuts import plan_cuts
 from reconciler.planner.options import Options
 from reconciler.planner.plan import plan
 
@@ -29,20 +33,38 @@ class Intent:
     """Whether a revision is older than the one last applied. None accepts any."""
     expected: SavedPlan | None = None
     measured: bool = False
+    steering: bool = True
     cluster: bool = True
     """Whether to bring Kueue into step too."""
+    drops_pending_targets: bool = False
+    """The config is a later one than that which the ledger's pending targets came from."""
+    needs_writable_state: bool = True
+    """False for `watch` and `limit`, which lower even where nothing can be recorded."""
+    readings_since: float = -inf
+    """On the monotonic clock: what earlier readings say of draws and profiles is out of date."""
+    meters: Mapping[str, MeterReading] = field(default_factory=dict)
 
     @property
     def options(self) -> Options:
-        return Options(rebalance=self.rebalance, measured=self.measured)
+        return Options(rebalance=self.rebalance, measured=self.measured, follow_meters=False, steering=self.steering)
+
+    def continued(self) -> "Intent":
+        """For the pass that takes over from one with this intent, whose config has been accepted."""
+        return replace(self, adopt=False, rebalance=False, expected=None, drops_pending_targets=False, steering=False)
 
 
 class Declined(Refusal):
     """A plan was made, and can be shown, but may not be carried out."""
 
-    def __init__(self, declined: Plan, reasons: list[Diagnostic]) -> None:
+    def __init__(self, declined: Plan, reasons: list[Diagnostic], *, by_guard_alone: bool) -> None:
         super().__init__(reasons)
+        self.by_guard_alone = by_guard_alone
         self.plan = replace(declined, diagnostics=[*reasons, *declined.diagnostics])
+
+    def with_notices(self, notices: list[Diagnostic]) -> "Declined":
+        self.diagnostics = (*self.diagnostics, *notices)
+        self.plan = replace(self.plan, diagnostics=[*self.plan.diagnostics, *notices])
+        return self
 
 
 def check_ledger(site: Site, ledger: Ledger, intent: Intent) -> None:
@@ -62,26 +84,50 @@ def check_ledger(site: Site, ledger: Ledger, intent: Intent) -> None:
         raise refusal("usage", "apply takes --at only where no real cluster could be written; use `plan --at`")
 
 
-def decide(site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent) -> tuple[Ledger, Plan]:
-    """The ledger to start from, and the plan. Raises Declined where a guard trips."""
-    start = adopt(site, ledger, observed, now) if intent.adopt else ledger
-    planned = plan(site, start, observed, now, intent.options)
-
-    def plan_for(other: Site) -> Plan:
-        known = {name: reading for name, reading in observed.nodes.items() if other.nodes.get(name) == site.nodes[name]}
-        return plan(other, start, Observed(known) if other.models == site.models else Observed(), now, intent.options)
-
-    reasons = [
-        _older(site, ledger, intent),
-        None if intent.allow_large_change else large_change(ledger, planned, plan_for),
-        intent.expected and staleness(intent.expected, planned),
-    ]
-    if any(reasons):
-        raise Declined(planned, [reason for reason in reasons if reason])
-    return start, planned
+def is_later_config(site: Site, ledger: Ledger) -> bool:
+    """False only for the very commit that was applied last, which a pipeline may run again at any time."""
+    return (
+        not site.revision
+        or site.revision.dirty
+        or (site.revision, site.documents) != (ledger.revision, ledger.documents)
+    )
 
 
-def _older(site: Site, ledger: Ledger, intent: Intent) -> Diagnostic | None:
+def decide(
+    site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent, options: Options, applied: Ledger
+) -> Plan:
+    """The plan. Raises Declined where a check fails. `applied` is the ledger as it is arranged for the last config."""
+    planned = plan(site, ledger, observed, now, options)
+
+    def grants_under(other: Site) -> CapTable:
+        same = (name for name in observed.nodes if other.nodes.get(name) == site.nodes[name])
+        known = {name: observed.nodes[name] for name in same if other.models == site.models and not options.began}
+        return plan(other, applied, Observed(known), now, intent.options).ledger.caps
+
+    too_large = (
+        None if intent.allow_large_change else large_change(applied, site, now, planned.ledger.caps, grants_under)
+    )
+    others = [older_revision(site, ledger, intent), intent.expected and staleness(intent.expected, planned)]
+    if reasons := [reason for reason in (others[0], too_large, others[1]) if reason]:
+        raise Declined(planned, reasons, by_guard_alone=not any(others))
+    return planned
+
+
+def may_cut_early(site: Site, ledger: Ledger, applied: Ledger, now: datetime, intent: Intent) -> bool:
+    """Whether the cuts of a config pass the checks that can be made before its whole plan is known."""
+
+    def grants_under(config: Site, start: Ledger = applied) -> CapTable:
+        caps = start.caps.on(config.layout)
+        cut = plan_cuts(config, start, Observed(), now, only_for_budgets=False).caps
+        return replace(caps, grant=np.where((cut != UNKNOWN) & (cut < caps.confirmed), cut, caps.grant))
+
+    if intent.expected:
+        return False
+    unguarded = intent.allow_large_change or not is_guarded(applied, site)
+    return unguarded or not large_change(applied, site, now, grants_under(site, ledger), grants_under)
+
+
+def older_revision(site: Site, ledger: Ledger, intent: Intent) -> Diagnostic | None:
     if site.revision and ledger.revision and intent.is_older and intent.is_older(site.revision, ledger.revision):
         message = (
             f"revision {site.revision.commit[:12]} is older than {ledger.revision.commit[:12]}, which was applied "

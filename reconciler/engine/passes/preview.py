@@ -3,12 +3,13 @@
 from dataclasses import replace
 from datetime import datetime
 
-from reconciler.engine.passes.decide import ADOPTING, Declined, Intent, decide
+from reconciler.engine.passes.decide import ADOPTING, Declined, Intent, decide, is_later_config
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.ledger import Hardware, Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
+from reconciler.planner.adopt import adopt
 from reconciler.planner.plan import plan
 
 
@@ -19,8 +20,14 @@ def would_adopt(site: Site, ledger: Ledger) -> bool:
 def plan_offline(site: Site, ledger: Ledger, now: datetime, intent: Intent, observed: Observed | None = None) -> Plan:
     """Contacts nothing. Where nothing was observed, the ledger's word is taken."""
     adopting = would_adopt(site, ledger)
-    planned = decide(site, ledger, observed or Observed(), now, replace(intent, adopt=intent.adopt or adopting))[1]
+    planned = _decide(site, ledger, observed or Observed(), now, replace(intent, adopt=intent.adopt or adopting))
     return replace(planned, diagnostics=[ADOPTING, *planned.diagnostics]) if adopting else planned
+
+
+def _decide(site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent) -> Plan:
+    start = adopt(site, ledger, observed, now) if intent.adopt else ledger
+    start = replace(start, pending_targets={}) if start.pending_targets and is_later_config(site, ledger) else start
+    return decide(site, start, observed, now, intent, intent.options, ledger)
 
 
 def as_if_applied(site: Site, now: datetime) -> Ledger:
@@ -40,7 +47,7 @@ def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, intent
     """The plan from the base's ledger. What is already wrong there is only a warning here."""
     known = plan(base, ledger, Observed(), now)
     try:
-        return _forgive(decide(site, ledger, Observed(), now, intent)[1], known)
+        return _forgive(_decide(site, ledger, Observed(), now, intent), known)
     except Declined as declined:
         declined.plan = _forgive(declined.plan, known)
         raise

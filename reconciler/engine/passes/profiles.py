@@ -1,40 +1,42 @@
-"""Write the workload profiles that a plan asks for."""
+"""Write the workload profiles that a plan asks for. A profile may move a cap, which the pass then puts right."""
 
 from collections import defaultdict
-from dataclasses import replace
 
-from reconciler.engine.control import clock
-from reconciler.engine.passes.raising import Execution
-from reconciler.model.diagnostics import error
+from reconciler.engine.engine import Engine
+from reconciler.engine.write.writer import Wave
+from reconciler.model.diagnostics import Diagnostic, error
 from reconciler.model.documents.bundle import profile_mask
 from reconciler.model.names import fold
 from reconciler.model.observed import Chip, Write
 from reconciler.model.plan import Plan
 
 
-async def write_profiles(execution: Execution) -> Plan:
-    """The plan, with any failure among its diagnostics. A profile may move a cap, which is then put right."""
-    plan, journal = execution.plan, execution.journal
-    writes = [
-        Write(
-            Chip(change.node, False, index),
-            plan.ledger.hardware[change.node].ids[index],
-            profiles=profile_mask(change.profiles),
-        )
-        for change in plan.profile_changes
-        for index in change.indexes
-    ]
-    if not writes:
-        return plan
-    results = await execution.fleet.write(plan.site, plan.ledger, writes, execution.may_write, "Setting profiles")
-    failed: dict[str, set[str]] = defaultdict(set)
-    for result in results:
-        if result.outcome != "confirmed":
+class ProfileWrites:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._waves: list[Wave] = []
+
+    def advance(self, plan: Plan) -> bool:
+        """Call it while no write is in flight. Whether every profile has been tried."""
+        engine, journal = self._engine, self._engine.journal
+        tried = {result.write.chip for wave in self._waves for result in wave.results}
+        writes = [
+            Write(chip, journal.hardware[change.node].ids[index], profiles=profile_mask(change.profiles))
+            for change in plan.profile_changes
+            for index in change.indexes
+            if (chip := Chip(change.node, False, index)) not in tried
+        ]
+        if writes and not engine.stop.asked.is_set():
+            caps = journal.table.confirmed[journal.slots_of(writes)]
+            self._waves.append(engine.send_raises(writes, caps, "Setting profiles", judged_at=journal.now()))
+        return not writes
+
+    @property
+    def failures(self) -> list[Diagnostic]:
+        failed: dict[str, set[str]] = defaultdict(set)
+        for result in (result for wave in self._waves for result in wave.results if result.outcome != "confirmed"):
             failed[result.detail].add(result.write.chip.node)
-            journal.note([result.write.chip.node], result.outcome)
-    journal.record([result for result in results if result.outcome == "confirmed"], clock(), raising=False)
-    await execution.run()
-    failures = [
-        error("write-failed", f"{fold(nodes)}: a workload profile was not set: {why}") for why, nodes in failed.items()
-    ]
-    return replace(execution.plan, diagnostics=[*failures, *execution.plan.diagnostics])
+        return [
+            error("write-failed", f"{fold(nodes)}: a workload profile was not set: {why}")
+            for why, nodes in failed.items()
+        ]

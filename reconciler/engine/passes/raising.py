@@ -1,137 +1,180 @@
-"""Carry a plan out: lower, read back, wait, record, raise, and plan again around whatever failed."""
+"""Make a plan's raises: wait for the lowerings to bite, look for nodes that have lost their caps, record, and send."""
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import replace
+from math import inf
+from time import monotonic
 
 import numpy as np
 
-from reconciler.engine.control import Stop, clock
-from reconciler.engine.fleet import Fleet
+from reconciler.engine.control import in_background
+from reconciler.engine.engine import Engine
 from reconciler.engine.passes.ramp import Ramp
-from reconciler.engine.write.journal import Journal, kept_on_record
-from reconciler.engine.write.writer import Sending
-from reconciler.model.diagnostics import refusal
-from reconciler.model.layout import UNKNOWN, Ints
-from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Observed
+from reconciler.engine.write.writer import Wave
+from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.plan import Plan
-from reconciler.state.protocol import Store
+from reconciler.planner.lowered import STILL_FALLING
+from reconciler.planner.raises import RaiseCheck
 
-Replan = Callable[[Ledger, Observed], Plan]
+SECONDS_BETWEEN_DRAW_READINGS = 1
+SECONDS_FOR_A_LOOK = 2
+SECONDS_OF_QUIET = 0.25
+# Reading more nodes than this before every raise would take too long, so a recent reading of each will do.
+MOST_NODES_READ_AFRESH = 1024
+SECONDS_A_READING_WILL_DO = 30
 
 
-@dataclass(eq=False)
-class Execution:
-    journal: Journal
-    plan: Plan
-    """The newest plan."""
-    store: Store
-    fleet: Fleet
-    stop: Stop
-    replan: Replan
-    present: Callable[[], datetime]
-    ramp: Ramp | None = None
-    _lowering: list[Sending] = field(default_factory=list)
+class Raising:
+    """Starts at once, as a task. `still_valid` says whether the plan is still the one for the present."""
 
-    async def run(self) -> bool:
-        """Whether it came to the end."""
-        try:
-            ended = await self._rounds()
-            while self._lowering:
-                await self._hear_stragglers()
-                ended = ended and await self._rounds()
-            return ended
-        except asyncio.CancelledError:
-            # Whoever gives up on the writes in flight is still owed a record of the rest.
-            if not self.stop.at_once or not (task := asyncio.current_task()):
-                raise
-            task.uncancel()
-            return False
-        finally:
-            for sending in self._lowering:
-                await sending.abandon()
-            self.journal.late.clear()
+    def __init__(self, engine: Engine, plan: Plan, ramp: Ramp | None, still_valid: Callable[[], bool]) -> None:
+        self._engine, self._journal, self._ramp, self._still_valid = engine, engine.journal, ramp, still_valid
+        self.plan = plan
+        self.sent_at = inf
+        """When all that could be sent without waiting for a slow device had been."""
+        self.held_back_by: list[str] = []
+        """The nodes that did not answer, where that has kept raises back."""
+        self._looks: dict[str, asyncio.Task[bool]] = {}
+        self._task = asyncio.create_task(self._run())
+        self._task.add_done_callback(lambda _: engine.wakeup.set())
 
-    async def _rounds(self) -> bool:
-        """Each round but the last fixes a chip or frees one, so there is an end."""
-        journal = self.journal
+    @property
+    def done(self) -> bool:
+        """Raises whatever ended it."""
+        return self._task.done() and self._task.result() is None
+
+    def cancel(self) -> None:
+        """Raises that were handed to the writer go on."""
+        self._engine.writer.release_reserved()
+        for task in (self._task, *self._looks.values()):
+            if not task.cancel() and not task.cancelled():
+                task.exception()
+
+    async def _run(self) -> None:
+        again = True
+        while again:
+            self.held_back_by, wave = [], None
+            overtaken = (
+                self._wanted() & (self._journal.in_flight != UNKNOWN) & (self._journal.in_flight < self.plan.caps)
+            )
+            if self._ramp:
+                self._ramp.caught_up()
+            if len(self._rising()):
+                await self._settle()
+                wave = await self._send(*await self._look_before_raising())
+            self.sent_at = min(self.sent_at, monotonic())
+            again = await self._worth_another_round(wave, overtaken)
+        for look in self._looks.values():
+            look.cancel()
+
+    def _wanted(self) -> Mask:
+        caps, confirmed = self.plan.caps, self._journal.table.confirmed
+        wanted: Mask = (caps > confirmed) & (confirmed != UNKNOWN) & ~self._journal.mask_of(self._journal.stuck)
+        return wanted
+
+    def _rising(self) -> Ints:
+        return np.flatnonzero(self._wanted() & (self._journal.in_flight == UNKNOWN))
+
+    async def _settle(self) -> None:
+        """Wait for `settle`, and until every lowered GPU that reports its draw has come down, or has had its time."""
+        engine, journal = self._engine, self._journal
+        await engine.wait_for_settle()
+        read_at = -inf
+        while (
+            falling := (journal.table.draw_above_cap == STILL_FALLING) & (journal.table.unread_since == UNKNOWN)
+        ).any():
+            if monotonic() - read_at >= SECONDS_BETWEEN_DRAW_READINGS:
+                engine.reader.ask(journal.site.layout.nodes_of(falling))
+                read_at = monotonic()
+            await engine.wait()
+
+    async def _look_before_raising(self) -> tuple[Ints, Ints]:
+        """The slots that can be raised now, and the caps for all slots."""
+        engine, journal, layout = self._engine, self._journal, self._journal.site.layout
+        rising, caps = self._rising(), self.plan.caps
+        if not journal.site.has_real_drivers or not len(rising):
+            return rising, caps
+        site, ledger, now = self.plan.site, journal.onto(self.plan.ledger), journal.now()
+        check = await in_background(lambda: RaiseCheck(site, ledger, now))
+        at_risk = check.slots_to_check(rising, caps)
+        readable = at_risk & (journal.table.unread_since == UNKNOWN)
+        unchecked = self._start_looks(readable, check.rise_if_reset)
+        began = monotonic()
+        while self._unanswered() and (
+            monotonic() - began < SECONDS_FOR_A_LOOK or monotonic() - engine.reader.answered_at < SECONDS_OF_QUIET
+        ):
+            await engine.wait()
+        unchecked += self._unanswered()
+        # A node that answered in time is asked again before the next round. One that is slow would never be in time.
+        self._looks = {node: look for node, look in self._looks.items() if node in unchecked}
+        if not (silent := at_risk & (~readable | layout.mask_of(unchecked))).any():
+            return rising, caps
+        fitting = caps.copy()
+        fitting[rising] = check.caps_that_fit(rising, caps, silent)
+        if (fitting < caps).any():
+            self.held_back_by = layout.nodes_of(silent)
+        return rising[fitting[rising] > journal.table.confirmed[rising]], fitting
+
+    def _start_looks(self, slots: Mask, rise_if_reset: Ints) -> list[str]:
+        """Read the chip of each node that a reset would change most. Returns the nodes that have none to read."""
+        engine, journal, layout = self._engine, self._journal, self._journal.site.layout
+        if len(layout.nodes_of(slots)) > MOST_NODES_READ_AFRESH:
+            slots = slots & (journal.seen_at < monotonic() - SECONDS_A_READING_WILL_DO)
+        usable = np.flatnonzero(slots & (journal.in_flight == UNKNOWN))
+        usable = usable[np.lexsort((-rise_if_reset[usable], layout.is_cpu[usable]))]
+        positions, firsts = np.unique(layout.node_of[usable], return_index=True)
+        for position, slot in zip(positions.tolist(), usable[firsts].tolist(), strict=True):
+            if (node := layout.nodes[position]) not in self._looks and node in journal.hardware:
+                self._looks[node] = look = asyncio.create_task(engine.reader.cap_is_as_known(node, slot))
+                look.add_done_callback(self._looked)
+        return [node for node in layout.nodes_of(slots) if node not in self._looks]
+
+    def _looked(self, _look: asyncio.Task[bool]) -> None:
+        if not self._engine.reader.looks_under_way:
+            self._engine.wakeup.set()
+
+    def _unanswered(self) -> list[str]:
+        """A node that showed another cap is being read whole, and the plan is made again if that shows a change."""
+        reading = self._engine.reader.pending
+        return [
+            node for node, look in self._looks.items() if not look.done() or (not look.result() and node in reading)
+        ]
+
+    async def _send(self, slots: Ints, caps: Ints) -> Wave | None:
+        engine, journal = self._engine, self._journal
+        await self._until_valid()
+        if self._ramp:
+            slots, caps = self._ramp.pace(replace(self.plan, caps=caps), slots, journal.table.confirmed)
+        if not len(slots):
+            return None
+        # The record must have a place for every raise, also on a node that is new to the ledger.
+        journal.base = journal.ledger()
+        writes = journal.writes_for(slots, caps[slots])
+        await engine.record_raises(writes, caps[slots])
+        await self._until_valid()
+        return engine.send_raises(writes, caps[slots], "Raising", judged_at=journal.now())
+
+    async def _until_valid(self) -> None:
+        """Where the plan has just been overtaken, the pass cancels this task at its next look."""
+        engine = self._engine
+        while (
+            not self._still_valid() or engine.has_unseen_message or engine.stop.asked.is_set() or not engine.may_write()
+        ):
+            await engine.wait()
+
+    async def _worth_another_round(self, wave: Wave | None, overtaken: Mask) -> bool:
+        """Wait for that to be known. `overtaken` are the slots that an earlier, smaller raise was still writing."""
+        slow_nodes = bool(self.held_back_by and self._unanswered())
         while True:
-            setbacks, held_back = self._setbacks(), np.count_nonzero(journal.unconfirmed != UNKNOWN)
-            await self._lower()
-            if self._setbacks() == setbacks:
-                await self._raise()
-            smooth = self._setbacks() == setbacks and not self._overtaken()
-            if self.stop.at_once or (self.stop.asked.is_set() and len(self._differing(1))):
-                return smooth and not len(self._differing(1)) and not len(self._differing(-1))
-            if smooth and np.count_nonzero(journal.unconfirmed != UNKNOWN) >= held_back:
+            earlier_done = not (overtaken & (self._journal.in_flight != UNKNOWN)).any()
+            if (
+                (wave and wave.withdrawn)
+                or (slow_nodes and not self._unanswered())
+                or (overtaken.any() and earlier_done)
+            ):
+                await self._engine.wait()
                 return True
-            self._plan_again()
-
-    def _setbacks(self) -> int:
-        return self.journal.failures + len(self.journal.late)
-
-    def _overtaken(self) -> bool:
-        """A load target has come into force since the plan was made, so its raises may no longer fit."""
-        now = self.present()
-        return any(event.kind == "target-start" and event.at <= now for event in self.plan.upcoming)
-
-    def _plan_again(self) -> None:
-        self._check_lock()
-        self.plan = self.replan(self.journal.ledger(), self.journal.observed())
-
-    async def _hear_stragglers(self) -> None:
-        for sending in self._lowering:
-            await sending.finish()
-        self._lowering.clear()
-        self.journal.late.clear()
-        self._plan_again()
-
-    def may_write(self) -> bool:
-        return not self.stop.at_once and self.store.holds_lock()
-
-    def _differing(self, direction: int) -> Ints:
-        caps, confirmed = self.plan.caps, self.journal.confirmed
-        return np.flatnonzero((caps != UNKNOWN) & (confirmed != UNKNOWN) & ((caps - confirmed) * direction > 0))
-
-    def _check_lock(self) -> None:
-        if not self.store.holds_lock():
-            raise refusal("lock-lost", f"the lock on {self.store.location} was lost, so this pass stopped writing")
-
-    def _send(self, slots: Ints, caps: Ints, *, raising: bool) -> Sending:
-        writes = self.journal.writes_for(slots, caps)
-        return Sending(self.fleet, self.journal, self.plan.ledger, writes, self.may_write, raising=raising)
-
-    async def _lower(self) -> None:
-        """A node that hangs must not hold up the cuts that make up for it, nor the raises that do not need it."""
-        if len(slots := self._differing(-1)):
-            self._lowering.append(sending := self._send(slots, self.plan.caps, raising=False))
-            if await sending.finish_but_for_stragglers():
-                self._lowering.remove(sending)
-            else:
-                self.journal.late |= sending.awaited
-            self._check_lock()
-
-    async def _raise(self) -> None:
-        journal, slots, caps = self.journal, self._differing(1), self.plan.caps
-        if len(slots) and (settled := journal.settled_at()):
-            await self.stop.sleep(min((settled - clock()).total_seconds(), journal.site.settings.settle))
-        if self._overtaken():
-            return
-        if self.ramp:
-            slots, caps = self.ramp.pace(self.plan, slots, journal.confirmed)
-        if not len(slots) or self.stop.asked.is_set():
-            return
-
-        def renew() -> None:
-            journal.renew(slots, clock())
-            self.store.commit(journal.ledger())
-
-        journal.expect(slots, caps, clock())
-        self.store.commit(journal.ledger())
-        try:
-            await kept_on_record(self._send(slots, caps, raising=True).finish(), renew)
-        finally:
-            journal.renew(slots, clock())
-        self._check_lock()
+            if (not wave or wave.done) and not slow_nodes and earlier_done:
+                return False
+            await self._engine.wait()

@@ -31,10 +31,14 @@ class Ramp:
 
     def saw(self, before: CapTable, after: CapTable, per_minute: float | None) -> None:
         """Count what another process has raised, as far as it may have been a second watcher's ramp."""
-        if per_minute is not None:
+        if per_minute is not None and before is not after:
             was = before.on(after.layout).confirmed
             watts = int(np.maximum(after.confirmed - was, 0)[was != UNKNOWN].sum())
             self._spend(int(min(watts, per_minute / 60 * (monotonic() - self._looked_at + _SECONDS_SAVED))))
+
+    def caught_up(self) -> None:
+        self.behind = False
+        self._look()
 
     def notices(self, plan: Plan) -> Iterator[Diagnostic]:
         if self.behind and (per_minute := plan.site.settings.ramp_up):
@@ -43,8 +47,8 @@ class Ramp:
 
     def pace(self, plan: Plan, slots: Ints, present: Ints) -> tuple[Ints, Ints]:
         """The slots to raise now, and how far. Floors come first, then the most important groups."""
-        per_minute, self.behind = plan.site.settings.ramp_up, False
-        self._look()
+        per_minute = plan.site.settings.ramp_up
+        self.caught_up()
         if per_minute is None or not len(slots):
             return slots, plan.caps
         slots = slots[np.argsort(_bands(plan)[slots], kind="stable")]

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from reconciler.engine.control import whoami
-from reconciler.model.history import PassRecord
+from reconciler.model.history import PassRecord, Step
 from reconciler.model.ledger import Ledger
 from reconciler.model.names import fold
 from reconciler.model.plan import Plan
@@ -15,11 +15,12 @@ ROUTINE_RECORDED_EVERY = timedelta(minutes=10)
 MOST_DIAGNOSTICS = 200
 
 
-def record_of(reached: Plan, stored: Ledger, store: Store, trigger: str) -> PassRecord | None:
-    """None for a pass that changed nothing."""
+def record_of(reached: Plan, stored: Ledger, trigger: str, took_orders: bool, store: Store) -> PassRecord | None:
+    """None for a pass that changed nothing. `took_orders`: it took a hold, a pause or the like from the inbox."""
     last = next(iter(store.history(1)), None)
     news = (
-        bool(reached.changes or reached.moves or reached.profile_changes)
+        took_orders
+        or bool(reached.changes or reached.moves or reached.profile_changes)
         or _outline(reached.ledger) != _outline(stored)
         or reached.compliant != (last.compliant if last else True)
     )
@@ -30,7 +31,12 @@ def record_of(reached: Plan, stored: Ledger, store: Store, trigger: str) -> Pass
         verbs = {step.verb for step in (*steps, *last.steps)}
         if (trigger == "ramp" and all(step.watts > 0 for step in steps)) or verbs == {"steer"}:
             return None
+    return full_record(reached, trigger, steps)
+
+
+def full_record(reached: Plan, trigger: str, steps: tuple[Step, ...]) -> PassRecord:
     gravest_first = sorted(reached.diagnostics, key=lambda diagnostic: not diagnostic.subject)
+    errors = {found.subject: found.message for found in reached.diagnostics if found.severity == "error"}
     return PassRecord(
         at=reached.now,
         trigger=trigger,
@@ -42,9 +48,16 @@ def record_of(reached: Plan, stored: Ledger, store: Store, trigger: str) -> Pass
         results={result: fold(nodes) for result, nodes in fold_results(reached).items()},
         diagnostics=tuple(gravest_first[:MOST_DIAGNOSTICS]),
         moves=tuple(reached.moves),
+        refused={
+            name: errors.get(name, record.reason)
+            for name, record in reached.ledger.groups.items()
+            if record.refused or record.status in ("rejected", "denied")
+        },
+        over=tuple(sorted(budget.name for budget in reached.budgets if not budget.compliant and not budget.implied)),
+        excursions=tuple(sorted(reached.ledger.excursions)),
     )
 
 
 def _outline(ledger: Ledger) -> object:
     groups = {name: (record.status, record.refused) for name, record in ledger.groups.items()}
-    return groups, ledger.revision, ledger.holds, ledger.pause, ledger.excursions.keys()
+    return groups, ledger.revision, ledger.excursions.keys()

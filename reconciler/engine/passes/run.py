@@ -1,107 +1,235 @@
-"""One pass: plan, execute, record. `apply`, `watch`, the emergency commands and the scheduler hooks all run it."""
+"""One pass: decide, lower, raise, record. `apply`, `watch`, the emergency commands and the scheduler hooks all run it.
 
-from collections.abc import Mapping
+It is a loop of short steps, none of which waits for a device, the planner or the state. So whatever is under way, a
+lower limit is seen at the next turn, and its cuts are sent in that turn or the one after.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
+from functools import partial
+from math import inf
+from time import monotonic
 
-from reconciler.engine.control import Stop, clock
-from reconciler.engine.fleet import Fleet
-from reconciler.engine.kueue import write_cluster
-from reconciler.engine.passes.decide import Intent, check_ledger, decide
-from reconciler.engine.passes.profiles import write_profiles
-from reconciler.engine.passes.raising import Execution
+from reconciler.engine.control import Interrupted
+from reconciler.engine.engine import Engine
+from reconciler.engine.kueue import ClusterWrite
+from reconciler.engine.passes import reached
+from reconciler.engine.passes.conditions import Conditions
+from reconciler.engine.passes.decide import Intent
+from reconciler.engine.passes.lowering import Lowering
+from reconciler.engine.passes.planning import Planning
+from reconciler.engine.passes.profiles import ProfileWrites
+from reconciler.engine.passes.raising import Raising
 from reconciler.engine.passes.ramp import Ramp
-from reconciler.engine.passes.reached import cut_short, finished
 from reconciler.engine.passes.record import record_of
-from reconciler.engine.write.journal import Journal
-from reconciler.model.diagnostics import Refusal, error, refusal
-from reconciler.model.layout import UNKNOWN
-from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Chip, Observed
+from reconciler.engine.passes.unfinished import jobs_were_served, without_unfinished_requests
+from reconciler.engine.state.inbox import is_urgent
+from reconciler.engine.state.thread import StateProblem
+from reconciler.model.diagnostics import Diagnostic, error
+from reconciler.model.layout import Ints, Mask
+from reconciler.model.observed import Chip
 from reconciler.model.plan import Plan
-from reconciler.model.site import Site
-from reconciler.planner.plan import plan
-from reconciler.state.protocol import Store
 
 INTERRUPTED = error("interrupted", "stopped before the end; what is listed was done, and the next pass does the rest")
 
+# Work that is waiting gets a pass of its own once this one has done nothing but wait for devices for so long.
+SECONDS_BEFORE_HANDING_OVER = 1
+
 
 @dataclass(frozen=True)
-class Done:
+class PassResult:
     plan: Plan
     """The state reached."""
+    conditions: Conditions
     stuck: Mapping[Chip, str]
     writes: int
     failed_writes: int
+    commit: asyncio.Future[None] | None
+    """It is recorded once this is done. None where the state failed first."""
+    handed_over: bool = False
+    """Writes are still in flight, and another pass must follow."""
+    interrupted: bool = False
+    problem: StateProblem | None = None
 
 
-@dataclass(frozen=True)
-class Engine:
-    """The caller holds the store's lock for the whole of a pass."""
+class Pass:
+    """The caller holds the lock, and has put the site and the ledger into the engine's journal."""
 
-    store: Store
-    fleet: Fleet
-    stop: Stop
-    ramp: Ramp | None = None
+    def __init__(
+        self,
+        engine: Engine,
+        intent: Intent,
+        first_reads: Collection[str] = (),
+        *,
+        patience: float = inf,
+        ramp: Ramp | None = None,
+        at_each_turn: Callable[["Pass"], None] = lambda _: None,
+    ) -> None:
+        """The whole plan waits for `first_reads`, for `patience` seconds at most, and for nodes never read before."""
+        self._engine, self._journal, self._intent = engine, engine.journal, intent
+        self._ramp, self._at_each_turn = ramp, at_each_turn
+        engine.take_messages(jobs=True)
+        self._first_reads, self._plan_by = set(first_reads), monotonic() + patience
+        self._never_read = set(self._journal.never_read())
+        engine.reader.ask(self._never_read)
+        self._planning, self._lowering = Planning(engine, intent), Lowering(engine, with_lock=True)
+        self._raising: Raising | None = None
+        self._profiles, self._cluster = ProfileWrites(engine), ClusterWrite(engine)
+        self._state_proved = not intent.needs_writable_state
+        self.others_waiting = False
+        """Set this to have it hand over once it only waits for slow devices."""
+        self.superseded = False
+        """Set this to have it hand over now."""
 
-    def may_write(self) -> bool:
-        return not self.stop.at_once and self.store.holds_lock()
+    @property
+    def plan(self) -> Plan | None:
+        return self._planning.plan
 
-    async def apply(self, site: Site, intent: Intent, ledger: Ledger | None = None) -> Done:
-        """Read every device, then run a pass. `ledger` is the stored one with an edit that this pass is to record."""
-        ledger = ledger or self.store.load()
-        check_ledger(site, ledger, intent)
-        now = intent.at or clock()
-        observed = await self.stop.unless_asked(self.fleet.observe(site, ledger))
-        return await self.run(site, ledger, observed, now, intent)
-
-    async def run(self, site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent) -> Done:
-        """`now` is from before the devices were read. A Refusal means that nothing was done."""
-        stored = self.store.load()
-        start, first = decide(site, ledger, observed, now, intent)
-        journal = Journal(start, observed, first)
-        self._prepare(first, journal, stored, start)
-        options = replace(intent.options, began=(start, observed), read_at=now)
-
-        def present() -> datetime:
-            return intent.at or max(clock(), now)
-
-        execution = Execution(
-            journal,
-            first,
-            self.store,
-            self.fleet,
-            self.stop,
-            lambda known, seen: plan(site, known, seen, present(), options),
-            present,
-            self.ramp,
-        )
+    async def run(self) -> PassResult | None:
+        """None where it was superseded before it had a plan. A Refusal means that no request was carried out."""
         try:
-            if await execution.run():
-                reached = await self._finish(execution, intent)
-            else:
-                reached = cut_short(execution.plan, journal, [INTERRUPTED])
-            self.store.commit(reached.ledger, record_of(reached, stored, self.store, intent.trigger))
-        except Refusal as failure:
-            if not journal.writes:
-                raise
-            reached = cut_short(execution.plan, journal, [*failure.diagnostics, INTERRUPTED])
-        return Done(reached, journal.stuck, journal.writes, journal.failures)
+            while True:
+                self._observe()
+                self._decide()
+                await self._lower()
+                self._raise()
+                if self._finish():
+                    return self._record(reached.finished)
+                if self._engine.stop.asked.is_set():
+                    return await self._stop()
+                if self._should_hand_over():
+                    return self._record(reached.handed_over, handed_over=True) if self.plan else None
+                await self._engine.wait()
+        except StateProblem as problem:
+            return await self._stop(problem)
+        finally:
+            self._stop_raising()
+            self._planning.close()
+            self._cluster.cancel()
 
-    def _prepare(self, first: Plan, journal: Journal, stored: Ledger, start: Ledger) -> None:
+    async def plan_only(self) -> Plan:
+        """For a dry run."""
+        while True:
+            self._at_each_turn(self)
+            self._decide()
+            if self._planning.plan:
+                return self._planning.plan
+            if self._engine.stop.asked.is_set():
+                raise Interrupted
+            await self._engine.wait()
+
+    def _observe(self) -> None:
+        engine = self._engine
+        self._at_each_turn(self)
+        engine.check_lock(patient=self._intent.needs_writable_state)
+        engine.check_state()
+        engine.take_messages(jobs=False)
+        if any(is_urgent(item) and item.id in self._journal.base.taken for item in engine.unacknowledged):
+            engine.save()
+
+    def _decide(self) -> None:
+        planning, pending = self._planning, self._engine.reader.pending
+        planning.notice_changes(self._lowering.late())
+        self._never_read &= pending
+        self._first_reads = self._first_reads & pending if monotonic() < self._plan_by else set()
+        if not planning.valid:
+            self._stop_raising()
+        planning.advance(ready=not self._never_read and not self._first_reads)
+
+    async def _lower(self) -> None:
+        if (caps := self._planning.caps_to_reach()) is None:
+            return
+        if not self._state_proved and not self._engine.stop.asked.is_set() and self._will_write(caps):
+            await self._prove_state()
+        self._lowering.lower_to(caps)
+
+    def _raise(self) -> None:
+        plan = self._planning.plan
+        if not plan or not self._planning.valid or self._lowering.under_way(plan.caps):
+            self._stop_raising()
+        elif not self._raising or (self._raising.plan.caps != plan.caps).any():
+            self._stop_raising()
+            self._raising = Raising(self._engine, plan, self._ramp, self._planning.still_valid)
+
+    def _finish(self) -> bool:
+        """Once the caps are in place: the workload profiles, and then Kueue. Whether all is done."""
+        plan, raising = self._planning.plan, self._raising
+        if not (plan and raising and raising.done and self._planning.final and self._planning.still_valid()):
+            return False
+        if self._engine.writer.busy or self._lowering.reading or self._lowering.wanted(plan.caps).any():
+            return False
+        return self._profiles.advance(plan) and (not self._intent.cluster or self._cluster.advance(plan))
+
+    def _should_hand_over(self) -> bool:
+        plan, raising = self._planning.plan, self._raising
+        if self.superseded:
+            return True
+        if not (plan and raising and self._planning.final) or self._cluster.under_way:
+            return False
+        if monotonic() - raising.sent_at < SECONDS_BEFORE_HANDING_OVER:
+            return False
+        jobs_waiting = any(item.id not in self._journal.base.taken for item in self._engine.inbox.items)
+        return self.others_waiting or jobs_waiting or jobs_were_served(plan, self._journal.base, self._unfinished(plan))
+
+    def _record(self, report: Callable[[Plan, reached.Progress], Plan], *, handed_over: bool = False) -> PassResult:
+        plan = self._planning.plan
+        assert plan
+        ledger = reached.with_later_messages(plan.ledger, self._planning.planned_from, self._journal.base)
+        if handed_over:
+            ledger = without_unfinished_requests(plan.site, ledger, self._journal.base, self._unfinished(plan))
+        held_back_by = self._raising.held_back_by if self._raising else []
+        self._stop_raising()
+        result = report(replace(plan, ledger=ledger), reached.Progress(self._journal, self._intent, held_back_by))
+        result = self._cluster.added_to(replace(result, diagnostics=[*self._profiles.failures, *result.diagnostics]))
+        return self._commit(result, handed_over=handed_over)
+
+    def _commit(self, result: Plan, *, handed_over: bool = False, interrupted: bool = False) -> PassResult:
+        engine, journal = self._engine, self._journal
+        orders = engine.take_orders_to_record(result.ledger)
+        commit = engine.save(result.ledger, partial(record_of, result, journal.stored, self._intent.trigger, orders))
+        summary = replace(self._result(result, commit), handed_over=handed_over, interrupted=interrupted)
+        journal.start_from(result.ledger)
+        return summary
+
+    def _result(self, plan: Plan, commit: asyncio.Future[None] | None) -> PassResult:
+        journal = self._journal
+        counts = journal.writes, journal.failed_writes
+        return PassResult(plan, self._planning.conditions, dict(journal.stuck), *counts, commit)
+
+    async def _stop(self, problem: StateProblem | None = None) -> PassResult:
+        """For a signal, or a state that has failed. A command that ends with this pass first hears its writes out."""
+        engine, journal = self._engine, self._journal
+        self._stop_raising()
+        if problem:
+            engine.writer.withdraw_raises()
+        if not problem or self._intent.needs_writable_state:
+            await engine.wait_for_writes()
+        if not journal.writes and not engine.writer.busy:
+            raise problem or Interrupted()
+        reasons: list[Diagnostic] = [*(problem.diagnostics if problem else ()), INTERRUPTED]
+        result = reached.cut_short(self._planning.plan, reached.Progress(journal, self._intent), reasons)
+        if problem:
+            return replace(self._result(result, None), interrupted=True, problem=problem)
+        return self._commit(result, interrupted=True)
+
+    def _stop_raising(self) -> None:
+        if self._raising:
+            self._raising.cancel()
+        self._raising = None
+
+    def _unfinished(self, plan: Plan) -> Mask:
+        """The slots whose raises this pass will not see to their end."""
+        sent = self._raising is not None and self._raising.sent_at < inf
+        return self._journal.raising | ((plan.caps > self._journal.table.confirmed) & (not sent))
+
+    def _will_write(self, caps: Ints) -> bool:
+        plan, confirmed = self._planning.plan, self._journal.table.confirmed
+        return bool(plan and plan.profile_changes) or bool(((caps != confirmed) & (caps > 0) & (confirmed > 0)).any())
+
+    async def _prove_state(self) -> None:
         """Make sure that the state can be written before any device is."""
-        if self.stop.asked.is_set():
-            raise refusal("interrupted", "stopped before anything was written")
-        known = (first.caps != UNKNOWN) & (journal.confirmed != UNKNOWN)
-        before = stored.caps.on(first.site.layout).confirmed
-        if (known & (journal.confirmed < before)).any() and first.site.has_real_drivers:
-            # Someone lowered these since they were last read, perhaps a pass that was killed a moment ago.
-            journal.lowered_at = clock()
-        if (known & (first.caps != journal.confirmed)).any() or first.profile_changes:
-            self.store.prove_writable()
-            if start is not stored:
-                self.store.commit(journal.ledger())
-
-    async def _finish(self, execution: Execution, intent: Intent) -> Plan:
-        reached = finished(await write_profiles(execution), execution.journal)
-        return await write_cluster(reached, execution.may_write) if intent.cluster else reached
+        await self._engine.state.submit(lambda store: store.prove_writable())
+        if self._intent.adopt:
+            await self._engine.save()
+        self._state_proved = True

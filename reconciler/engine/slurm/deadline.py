@@ -34,11 +34,6 @@ class Deadline:
         """Seconds until the writes in flight are no longer waited for."""
         return self._until(0.6)
 
-    @property
-    def to_withdraw(self) -> float:
-        """Seconds for which a job that failed may wait for the lock, to take itself out of the ledger."""
-        return self._until(0.3)
-
     def _until(self, ending_left: float) -> float:
         ending = min(self.seconds * _SHARE_FOR_ENDING, _MOST_FOR_ENDING)
         return max(0, self._began + self.seconds - ending * ending_left - monotonic())

@@ -1,18 +1,18 @@
 """The prolog and the epilog.
 
-Each takes the lock briefly to put its change in the ledger, lets the hooks behind it do the same, and then runs a pass
-unless another's has served it meanwhile. So jobs that start together share one pass, and one wait for `settle`.
+Each puts its change into the inbox, and then runs a pass unless another's serves it first. So jobs that start together
+share one pass and one wait for `settle`, and a job is on record even if its hook never gets the lock.
 """
 
 import asyncio
 import json
-import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
+from uuid import uuid4
 
 from reconciler.drivers.slurm import SlurmError, qos_of
 from reconciler.engine.control import Stop, holder
@@ -20,17 +20,18 @@ from reconciler.engine.slurm.deadline import Deadline
 from reconciler.engine.slurm.job import turns_on_qos
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, refusal, warning
 from reconciler.model.documents.settings import SlurmSettings
+from reconciler.model.inbox import EndJob, StartJob
 from reconciler.model.ledger import Job, Ledger, job_group
 from reconciler.model.names import fold
-from reconciler.model.plan import Plan
 from reconciler.model.site import Site
-from reconciler.state.protocol import Store
+from reconciler.state.protocol import Locked, Store
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from reconciler.engine.passes.run import PassResult
 
 _SHARE_FOR_SQUEUE = 0.2
-# A hook waits the next of these while jobs keep coming or going. One that is alone waits only the first.
-_PAUSES = (0.15, 0.5, 1, 2, 2, 2)
+# While a hook waits for the lock it looks this often whether the holder has served it, and less often as time passes.
+_FIRST_WAIT, _LONGEST_WAIT = 0.1, 2
 
 
 @dataclass(eq=False)
@@ -40,7 +41,7 @@ class Hook:
     folder: Path
     load_folder: Callable[[Path], Site]
     deadline: Deadline
-    run: Callable[[Callable[[Stop], Awaitable[Plan]]], Plan]
+    run: Callable[[Callable[[Stop], Awaitable["PassResult"]]], "PassResult"]
     notes: list[Diagnostic] = field(default_factory=list)
     """What is worth saying, though the hook may succeed."""
     _first_site: Site | None = None
@@ -73,12 +74,14 @@ class Hook:
         if not job.qos and turns_on_qos(settings.rules, job):
             job = job._replace(qos=self._ask_qos(job_id))
 
-        with self._lock(self.deadline.to_stop):
-            ledger = self.store.load()
-            if job_id not in ledger.jobs or ledger.jobs[job_id]._replace(started=job.started) != job:
-                self.store.commit(ledger := _with_jobs(ledger, {**ledger.jobs, job_id: job}))
-        # A record that is there already is of an earlier run, and does not show that this one was served.
-        failures = self._get_served(job_id, ledger, lambda now: name in now.groups and name not in ledger.groups)
+        def served(now: Ledger) -> bool:
+            record, nodes = now.groups.get(name), set(job.nodes) - set(outside)
+            return job_id not in now.jobs or (
+                bool(record.reason) or record.gpus.keys() == nodes if record else not nodes
+            )
+
+        self.store.post(uuid4().hex, StartJob(job_id, job))
+        failures = self._get_served(served)
         record = self.store.load().groups.get(name)
         if record and record.status == "active" and not record.reason:
             return f"group {name} is active on {fold(record.gpus)}"
@@ -91,47 +94,47 @@ class Hook:
 
     def withdraw(self, job_id: str) -> None:
         """Take back a prolog that failed. Should its group hold GPUs, the epilog that Slurm runs next releases them."""
-        if job_id not in self.store.load().jobs:
-            return
-        with self._lock(self.deadline.to_withdraw):
-            ledger, name = self.store.load(), job_group(job_id)
-            holds = name in ledger.groups and ledger.groups[name].gpus
-            groups = ledger.groups if holds else _without(ledger.groups, name)
-            self.store.commit(_with_jobs(replace(ledger, groups=groups), _without(ledger.jobs, job_id)))
+        if job_id in self.store.load().jobs:
+            self.store.post(uuid4().hex, EndJob(job_id))
 
     def epilog(self, job_id: str, restarts: int | None) -> str:
         name, ledger = job_group(job_id), self.store.load()
         if job_id not in ledger.jobs and name not in ledger.groups:
             return f"job {job_id} has no group"
-        with self._lock(self.deadline.to_stop):
-            ledger = self.store.load()
-            if job_id in ledger.jobs and restarts is not None and restarts < ledger.jobs[job_id].restarts:
-                return f"group {name} stays: it belongs to a later run of the job"
-            self.store.commit(ledger := _with_jobs(ledger, _without(ledger.jobs, job_id)))
-        # A prolog that was cut short left no record, but may have lowered its victims.
-        self.notes += self._get_served(job_id, ledger, lambda now: name not in now.groups and name in ledger.groups)
+        if job_id in ledger.jobs and restarts is not None and restarts < ledger.jobs[job_id].restarts:
+            return f"group {name} stays: it belongs to a later run of the job"
+        self.store.post(message := uuid4().hex, EndJob(job_id, restarts))
+
+        def served(now: Ledger) -> bool:
+            # A prolog that was cut short left no group, but may have lowered its victims, so a pass must have run.
+            taken = all(item.id != message for item in self.store.inbox().items)
+            return job_id in now.jobs or (name not in now.groups and (taken or bool(ledger.groups.get(name))))
+
+        self.notes += self._get_served(served)
         return f"group {name} is released"
 
-    def _get_served(self, job_id: str, ledger: Ledger, served: Callable[[Ledger], bool]) -> list[Diagnostic]:
-        """The lock is not given out in turn, so without the pauses a pass would often jump the hooks yet to queue."""
-        for pause in _PAUSES:
-            time.sleep(min(pause, self.deadline.to_stop / 20))
-            earlier, ledger = ledger, self.store.load()
-            if served(ledger):
-                return []
-            if ledger.jobs == earlier.jobs:
-                break
-        with self._lock(self.deadline.to_stop):
-            return [] if served(self.store.load()) else self._pass(job_id)
+    def _get_served(self, served: Callable[[Ledger], bool]) -> list[Diagnostic]:
+        """Returns the failures of devices, where this hook ran the pass itself."""
+        wait = _FIRST_WAIT
+        while True:
+            try:
+                with self.store.lock(holder(f"slurm {self.kind}"), min(wait, self.deadline.to_stop)):
+                    return [] if served(self.store.load()) else self._pass(served)
+            except Locked:
+                if served(self.store.load()):
+                    return []
+                if not self.deadline.to_stop:
+                    raise
+            wait = min(wait * 1.5, _LONGEST_WAIT)
 
-    def _pass(self, job_id: str) -> list[Diagnostic]:
-        """Returns the failures of devices. The planner is imported here, by the one hook of many that needs it."""
+    def _pass(self, served: Callable[[Ledger], bool]) -> list[Diagnostic]:
+        """The planner is imported here, by the one hook of many that needs it."""
         from reconciler.engine.slurm.serve import serve
 
         site = self._site(self.store.load())
-        reached = self.run(partial(serve, self.store, site, job_id, f"slurm {self.kind}", self.deadline))
-        errors = [found for found in reached.diagnostics if found.severity == "error" and not found.subject]
-        if any(found.code == "interrupted" for found in errors):
+        result = self.run(partial(serve, self.store, site, f"slurm {self.kind}", served, self.deadline))
+        errors = [found for found in result.plan.diagnostics if found.severity == "error" and not found.subject]
+        if result.interrupted:
             raise Refusal(errors)
         return errors
 
@@ -150,9 +153,6 @@ class Hook:
         self._first_site = self._first_site or self.load_folder(self.folder)
         return self._first_site
 
-    def _lock(self, seconds: float) -> AbstractContextManager[None]:
-        return self.store.lock(holder(f"slurm {self.kind}"), seconds)
-
     def _ask_qos(self, job_id: str) -> str:
         try:
             return asyncio.run(asyncio.wait_for(qos_of(job_id), self.deadline.seconds * _SHARE_FOR_SQUEUE))
@@ -160,12 +160,3 @@ class Hook:
             cause = f"SLURM_JOB_QOS is not set, and {str(problem) or 'squeue did not answer'}"
             self.notes.append(warning("qos-unknown", f"no rule with a qos can match job {job_id}: {cause}"))
             return ""
-
-
-def _with_jobs(ledger: Ledger, jobs: Mapping[str, Job]) -> Ledger:
-    """The stamp knows jobs by id alone, and a requeued job comes back under the same id."""
-    return replace(ledger, jobs=jobs, placement_stamp="")
-
-
-def _without(items: Mapping[str, T], key: str) -> dict[str, T]:
-    return {other: value for other, value in items.items() if other != key}

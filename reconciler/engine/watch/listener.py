@@ -4,26 +4,25 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+from time import monotonic
 
 from aiohttp import web
 
-from reconciler.engine.control import clock
 from reconciler.engine.watch.view import View
 from reconciler.model.addresses import is_loopback
-from reconciler.model.diagnostics import Refusal, refusal
-from reconciler.model.history import PassRecord
+from reconciler.model.diagnostics import refusal
 from reconciler.model.plan import Plan
 from reconciler.model.units import format_time
-from reconciler.render.html import status_page
+from reconciler.render.html import starting_page, status_page
 from reconciler.render.json import plan_json
 from reconciler.render.metrics import metrics_text
-from reconciler.state.protocol import Store
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 # Beyond a few intervals, a pass may take as long as its slowest write and read-back.
 SECONDS_OF_SLACK = 300
+SECONDS_BETWEEN_REFRESHES_AT_THE_START = 2
 
 
 def _is_local(host: str) -> bool:
@@ -38,22 +37,27 @@ def _host_asked_for(request: web.Request) -> str:
 
 
 @asynccontextmanager
-async def listening(host: str, port: int, view: View, store: Store, interval: float) -> AsyncIterator[str]:
+async def listening(host: str, port: int, view: View, interval: float) -> AsyncIterator[str]:
     """Yields the URL."""
+    starting = "the first pass has not finished"
 
     def latest() -> Plan:
         if view.plan is None:
-            raise web.HTTPServiceUnavailable(text="the first pass has not finished\n", headers={"Retry-After": "1"})
+            raise web.HTTPServiceUnavailable(text=f"{starting}\n", headers={"Retry-After": "1"})
         return view.plan
 
     async def health(_request: web.Request) -> web.Response:
-        last = view.health.last_pass_at
-        fresh = last is not None and (clock() - last).total_seconds() < 3 * interval + SECONDS_OF_SLACK
+        last, seen = view.health.last_pass_at, view.plan.assessment if view.plan else None
+        fresh = monotonic() - view.passed_at < 3 * interval + SECONDS_OF_SLACK
         body = {
-            "healthy": fresh and not view.failing,
+            "healthy": fresh and not view.failing and not view.why_not_enforcing,
             "lastPass": last and format_time(last),
             "configOk": view.health.config_ok,
             "compliant": view.plan and view.plan.compliant,
+            "verdict": seen.verdict if seen else "unknown",
+            "verdictReason": seen.reason if seen else starting,
+            "oldestReadingSeconds": seen and seen.oldest_reading_seconds and round(seen.oldest_reading_seconds, 1),
+            "cannotEnforce": view.why_not_enforcing,
         }
         return web.Response(
             text=json.dumps(body) + "\n", content_type="application/json", status=200 if body["healthy"] else 503
@@ -67,10 +71,14 @@ async def listening(host: str, port: int, view: View, store: Store, interval: fl
         return web.Response(text=await asyncio.to_thread(plan_json, latest()), content_type="application/json")
 
     async def page(_request: web.Request) -> web.Response:
-        plan, history = latest(), list[PassRecord]()
-        with suppress(Refusal):
-            history = [] if view.failing else store.history(20)
-        text = await asyncio.to_thread(status_page, plan, history, refresh=max(round(interval), 5))
+        dry_run = view.health.dry_run
+        if view.plan is None:
+            text = starting_page(
+                view.why_not_enforcing or starting, refresh=SECONDS_BETWEEN_REFRESHES_AT_THE_START, dry_run=dry_run
+            )
+            return web.Response(text=text, content_type="text/html", status=503, headers={"Retry-After": "1"})
+        refresh = min(max(round(interval), 5), 30)
+        text = await asyncio.to_thread(status_page, view.plan, view.history, refresh=refresh, dry_run=dry_run)
         return web.Response(text=text, content_type="text/html")
 
     @web.middleware

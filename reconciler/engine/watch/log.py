@@ -1,9 +1,13 @@
 """What `watch` says on standard error: what was done, and each problem once."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict
+from queue import Queue
+from threading import Thread
 from time import monotonic
 
 from reconciler.engine.control import clock
@@ -18,25 +22,46 @@ FORGET_AFTER = 600
 MOST_LINES = 50
 
 
-@dataclass(eq=False)
+# Lines that nobody has read yet. Past this many, new ones are dropped.
+MOST_LINES_WAITING = 10_000
+SECONDS_FOR_THE_LAST_LINES = 2
+
+
 class Log:
-    as_json: bool = False
-    _said: dict[Diagnostic, float] = field(default_factory=dict)
+    """A thread does the writing, so that a reader who has stopped reading holds up nothing."""
+
+    def __init__(self, as_json: bool = False) -> None:
+        self.as_json = as_json
+        self._said: dict[Diagnostic, float] = {}
+        self._lines: Queue[bytes | None] = Queue()
+        self._dropped = 0
+        self._writer = Thread(target=self._write, name="log", daemon=True)
+        self._writer.start()
+
+    def close(self) -> None:
+        self._lines.put(None)
+        self._writer.join(SECONDS_FOR_THE_LAST_LINES)
+
+    def _write(self) -> None:
+        while line := self._lines.get():
+            # Not through sys.stderr, whose lock a blocked write would keep from the interpreter at its exit.
+            with suppress(OSError):  # A full or closed log must not stop the caps from being enforced.
+                while line:
+                    line = line[os.write(2, line) :]
 
     def say(self, level: Severity, event: str, message: str, **details: object) -> None:
+        if self._lines.qsize() >= MOST_LINES_WAITING:
+            self._dropped += 1
+            return
+        if dropped := self._dropped:
+            self._dropped = 0
+            self.say("warning", "log-dropped", f"{dropped:,} lines were dropped, because nobody was reading the log")
         time = format_time(clock())
         if self.as_json:
             line = json.dumps({"time": time, "level": level, "event": event, "message": message, **details})
         else:
             line = f"{time} {level:<7} {visible(message)}"
-        try:
-            print(
-                line.encode(sys.stderr.encoding, "backslashreplace").decode(sys.stderr.encoding),
-                file=sys.stderr,
-                flush=True,
-            )
-        except OSError:
-            return  # A full or closed log must not stop the caps from being enforced.
+        self._lines.put(f"{line}\n".encode(sys.stderr.encoding, "backslashreplace"))
 
     def problems(self, diagnostics: Iterable[Diagnostic]) -> None:
         now = monotonic()

@@ -1,241 +1,250 @@
-"""Repeat the pass: at each commit, each sweep for drift, and each moment that the config or the ledger names."""
+"""Repeat the pass whenever something calls for one, and go on cutting whenever a pass cannot be had."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from math import inf
 from time import monotonic
 
-from reconciler.engine.control import clock, holder
+from reconciler.engine.control import Interrupted
+from reconciler.engine.engine import Engine
 from reconciler.engine.kueue import survey_cluster, with_cluster
-from reconciler.engine.passes.decide import Intent, check_ledger
-from reconciler.engine.passes.preview import plan_offline
+from reconciler.engine.passes.conditions import conditions_now
+from reconciler.engine.passes.decide import ADOPTING, Declined, Intent, check_ledger
+from reconciler.engine.passes.preview import would_adopt
 from reconciler.engine.passes.ramp import Ramp
-from reconciler.engine.passes.run import Engine
-from reconciler.engine.slurm.gone import running_jobs, without_gone
-from reconciler.engine.watch.choice import Choice
-from reconciler.engine.watch.log import Log
-from reconciler.engine.watch.sweep import Sweep, drifted
+from reconciler.engine.passes.run import Pass, PassResult
+from reconciler.engine.state.lock import LockKeeper
+from reconciler.engine.state.thread import StateProblem
+from reconciler.engine.watch.choice import Candidate, Choice
+from reconciler.engine.watch.fallback import Fallback
+from reconciler.engine.watch.reporter import Reporter
+from reconciler.engine.watch.surroundings import Surroundings
+from reconciler.engine.watch.triggers import LastPass, Trigger, trigger_for
 from reconciler.engine.watch.troubles import Backoff, Rivals
 from reconciler.engine.watch.view import View
-from reconciler.model.diagnostics import Refusal, error, refusal
+from reconciler.engine.watch.watchdog import Watchdog
+from reconciler.model.diagnostics import Diagnostic, Refusal, error
 from reconciler.model.layout import UNKNOWN
-from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Observed
+from reconciler.model.observed import Chip
 from reconciler.model.plan import Plan
-from reconciler.model.site import Site
 
-# Seconds between looks at the ledger, for what other processes have done, and between the steps of a ramp.
-TICK = 0.5
-# With a config stored, this is all that a start waits for the source.
-SECONDS_FOR_FIRST_OFFER = 3
+# At a start, this is all that the first whole plan waits for the source, and then for the nodes. No cut waits.
+SECONDS_AT_THE_START = 3
+# A cut that nobody could record must not be undone as drift before its hold is stored.
+SECONDS_WITHOUT_RAISES_AFTER_AN_OUTAGE = 10
+SECONDS_BEFORE_A_RETRY = 5
 
 
 class Watcher:
-    def __init__(self, engine: Engine, choice: Choice, log: Log, interval: float, *, dry_run: bool) -> None:
-        self._choice, self._log, self._interval, self._dry_run = choice, log, interval, dry_run
-        self._ramp = Ramp()
-        self._engine = replace(engine, ramp=self._ramp)
-        self._sweep = Sweep(engine.fleet)
+    def __init__(self, engine: Engine, choice: Choice, view: View, interval: float, *, dry_run: bool) -> None:
+        self._engine, self._journal, self._choice, self._view = engine, engine.journal, choice, view
+        self._interval, self._dry_run, self._started_at = interval, dry_run, monotonic()
+        self._lock, self._ramp, self._watchdog = LockKeeper(engine, "watch"), Ramp(), Watchdog()
+        self._around = Surroundings(engine, view.log, interval, dry_run=dry_run)
+        self._fallback = Fallback(engine, self._lock, choice, self._around, view.log)
         self._backoff, self._rivals = Backoff(max(2 * interval, 4)), Rivals(max(20 * interval, 900))
-        self._wake, self._offered = asyncio.Event(), asyncio.Event()
-        self._sweeping: asyncio.Task[None] | None = None
-        self._next_sweep = self._retry_at = 0.0
-        self._due: datetime | None = None
-        self._seen: Ledger | None = None
-        self._jobs: tuple[set[str] | None, datetime] = None, clock()
-        self.view = View(log)
-        self.after_tick: Callable[[], None] = lambda: None
+        self.reporter = Reporter(engine, self._lock, self._around, view, interval, dry_run=dry_run)
+        self._last: LastPass | None = None
+        self._retry_at = -inf
+        self._resting: dict[Chip, str] = {}
+        self._beside: Sequence[asyncio.Task[None]] = ()
 
-    async def run(self) -> None:
-        stop = self._engine.stop
-        following = asyncio.create_task(self._follow())
-        following.add_done_callback(lambda _: self._offered.set())
-        waking = asyncio.create_task(stop.asked.wait())
-        waking.add_done_callback(lambda _: self._wake.set())
+    async def run(self, beside: Sequence[asyncio.Task[None]]) -> None:
+        """`beside` are the tasks that show what it does. They never end but by a bug, which ends this too."""
+        engine, self._beside = self._engine, beside
         try:
-            async with self._sweep:
-                await self._begin(following)
-                while not stop.asked.is_set():
-                    self._wake.clear()
-                    if following.done():
-                        following.result()
-                    await self._tick()
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._wake.wait(), self._seconds_to_sleep())
+            while not engine.stop.asked.is_set() or (self._last and self._last.handed_over and self._lock.held):
+                try:
+                    await self._turn()
+                except StateProblem as problem:
+                    self._lock.lost(problem)
+                    await asyncio.sleep(0)
+            await engine.wait_for_writes()
         finally:
-            tasks = [task for task in (following, waking, self._sweeping) if task]
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            self._around.close()
 
-    async def _follow(self) -> None:
-        async for offer in self._choice.source.offers():
-            self._choice.offer = offer
-            self._offered.set()
-            self._wake.set()
-
-    async def _begin(self, following: asyncio.Task[None]) -> None:
-        """Refuse to start where there is nothing that could be enforced."""
-        choice, ledger = self._choice, self._engine.store.load()
-        choice.saw(ledger)
-        with suppress(TimeoutError, Refusal):
-            patience = SECONDS_FOR_FIRST_OFFER if ledger.documents else None
-            await self._engine.stop.unless_asked(asyncio.wait_for(self._offered.wait(), patience))
-        if following.done():
-            following.result()
-        site = choice.candidate(ledger) or choice.stored(ledger)
-        if self._engine.stop.asked.is_set():
+    async def _turn(self) -> None:
+        self._observe()
+        trigger = self._trigger()
+        if self._poll_state(wanted=trigger is not None and not self._dry_run):
+            trigger = self._trigger()
+        if trigger and (self._lock.held or self._dry_run):
+            self._fallback.end()
+            await self._attempt(trigger)
             return
-        if site is None or any(problem.code == "state-needed" for problem in choice.problems):
-            raise Refusal(choice.problems)
+        if self._lock.held:
+            self._lock.release()
+        elif trigger and self._lock.out_of_reach:
+            self._fallback.step()
+        await self._engine.wait()
+
+    def _observe(self) -> None:
+        """Every turn of the loop comes through here, in a pass too, and so only a loop that can cut feeds the dog."""
+        self._watchdog.feed()
+        self._choice.check()
+        for task in self._beside:
+            if task.done():
+                task.result()
+        self._around.observe()
         if not self._dry_run:
-            check_ledger(site, ledger, Intent())
+            self._fallback.keep_pending_targets()
+        self._view.config_has(self._choice.problems)
 
-    def _seconds_to_sleep(self) -> float:
-        waits = [TICK, (self._due - clock()).total_seconds() if self._due else TICK]
-        waits += [self._next_sweep - monotonic()] * (self._sweeping is None)
-        return TICK if self.view.failing else max(min(waits), 0.001)
-
-    async def _tick(self) -> None:
+    def _poll_state(self, *, wanted: bool) -> bool:
+        journal, lock, before = self._journal, self._lock, self._journal.stored
         try:
-            ledger = self._engine.store.load()
-            self._choice.saw(ledger)
-            self._start_sweep(ledger)
-            if monotonic() >= self._retry_at and (trigger := self._trigger(ledger)):
-                await self._attempt(trigger)
-            self.after_tick()
-        except Refusal as refused:
-            if refused.diagnostics[0].code not in ("locked", "interrupted"):
-                self.view.failed(refused)
-                self._retry_at = monotonic() + min(self._interval, 5)
-            elif not self._engine.stop.asked.is_set():
-                await asyncio.sleep(0.05)
-                self._wake.set()
-        self.view.config_has(self._choice.problems)
+            self._engine.check_state()
+        except StateProblem as problem:
+            lock.lost(problem)
+        self._engine.take_messages(jobs=True)
+        if not lock.poll(wanted=wanted):
+            return False
+        self._engine.no_raises_before = lock.regained_at + SECONDS_WITHOUT_RAISES_AFTER_AN_OUTAGE
+        self._ramp.saw(before.caps, journal.stored.caps, journal.site.settings.ramp_up)
+        self._choice.saw(journal.base)
+        self._around.after_load()
+        if before.documents != journal.base.documents and (applied := self._choice.applied(journal.base)):
+            self._engine.use_site(applied)
+            self.reporter.site = applied
+        return True
 
-    def _start_sweep(self, ledger: Ledger) -> None:
-        if self._sweeping or monotonic() < self._next_sweep:
-            return
-        if site := self._choice.candidate(ledger) or self._choice.stored(ledger) or self._choice.offer.site:
-            self._next_sweep = monotonic() + self._interval
-            self._sweep.start(site, ledger, spread=self.view.plan is not None)
-            self._sweeping = asyncio.create_task(self._wait_for_sweep(jobs=bool(ledger.jobs)))
-            self._sweeping.add_done_callback(lambda _: self._wake.set())
-
-    async def _wait_for_sweep(self, *, jobs: bool) -> None:
-        asked_at = clock()
-        # At a start the caps may be long out of date, so a pass follows soon whoever has answered.
-        patience = self._interval if self.view.plan else SECONDS_FOR_FIRST_OFFER
-        if jobs:
-            self._jobs = (await asyncio.gather(running_jobs(10), self._sweep.wait(patience)))[0], asked_at
-        else:
-            await self._sweep.wait(patience)
-
-    def _trigger(self, ledger: Ledger) -> str | None:
-        seen = self._seen
-        if self._due and clock() >= self._due:
-            return "schedule"
-        if self._sweeping and self._sweeping.done():
-            return "drift"
-        if seen is None:
+    def _trigger(self) -> Trigger | None:
+        if monotonic() < self._retry_at and not self._choice.candidate(self._journal.base):
             return None
-        candidate = self._choice.candidate(ledger)
-        if candidate and not (
-            self._dry_run and self.view.plan and self.view.plan.site.documents is candidate.documents
-        ):
-            return "commit"
-        if any(getattr(ledger, part) != getattr(seen, part) for part in ("documents", "holds", "pause", "jobs")):
-            return "ledger"
-        return "retry" if self.view.failing else "ramp" if self._ramp.behind else None
+        awaiting_source = not self._choice.heard and monotonic() - self._started_at < SECONDS_AT_THE_START
+        if (awaiting_source or self._choice.asking_git) and self._last is None and not self._fallback.cuts_needed():
+            return None
+        retry = bool(self._lock.problem) or self._retry_at > -inf or self._lock.holder_may_be_stuck
+        return trigger_for(
+            self._engine, self._last, self._choice, self._around, self._ramp, retry=retry, dry_run=self._dry_run
+        )
 
-    async def _attempt(self, trigger: str) -> None:
-        store, began, sweeping = self._engine.store, monotonic(), self._sweeping
-        with ExitStack() as stack:
-            if not self._dry_run:
-                stack.enter_context(store.lock(holder("watch")))
-            ledger = store.load()
-            self._choice.saw(ledger)
-            plan = await self._pass(ledger, trigger)
-            self._seen = store.load()
-            self._choice.saw(self._seen, ours=not self._dry_run)
-        self._due = _next_moment(plan)
-        more = [*self._rivals.warnings(), *self._ramp.notices(plan)]
-        self.view.passed(plan, more, monotonic() - began, swept=sweeping is not self._sweeping)
+    async def _attempt(self, trigger: Trigger) -> None:
+        """One pass: for the newest config if that may be tried, else for the one last applied."""
+        candidate, keep_lock = self._choice.candidate(self._journal.base), False
+        try:
+            keep_lock = await self._run(trigger, candidate)
+        except StateProblem:
+            raise
+        except Interrupted:
+            self._last = None
+        except Refusal as refused:
+            self._not_taken(
+                candidate, refused.diagnostics, by_guard=isinstance(refused, Declined) and refused.by_guard_alone
+            )
+            keep_lock = candidate is not None
+        except Exception as bug:
+            if not candidate:
+                raise
+            # A commit that trips a bug must not end the enforcement of the config before it.
+            self._not_taken(
+                candidate, (error("internal", f"this is a bug: {type(bug).__name__}: {bug}"),), by_guard=False
+            )
+            keep_lock = True
+        if self._lock.held and not keep_lock:
+            self._lock.release()
 
-    async def _pass(self, ledger: Ledger, trigger: str) -> Plan:
-        choice, intent = self._choice, Intent(trigger=trigger, measured=True, cluster=trigger != "ramp")
-        if site := choice.candidate(ledger):
-            swept = bool(self._sweeping and self._sweeping.done())
-            self._backoff.clear()
-            try:
-                return await self._enforce(site, ledger, choice.intent_for(site, ledger, replace(intent, cluster=True)))
-            except Refusal as refused:
-                if refused.diagnostics[0].code.startswith(("state-", "lock", "interrupted")):
-                    raise
-                choice.decline(site, ledger, refused.diagnostics)
-            except Exception as problem:
-                # A commit that trips a bug must not end the enforcement of the config before it.
-                choice.decline(
-                    site, ledger, (error("internal", f"this is a bug: {type(problem).__name__}: {problem}"),)
-                )
-            if swept:
-                self._next_sweep = 0  # Its readings went with the plan that was declined.
-            ledger = self._engine.store.load()
-        if (site := choice.stored(ledger)) is None:
-            raise refusal("empty-ledger", "no config has been applied yet, and the one on offer cannot be")
-        if trigger in ("schedule", "ledger"):
-            self._backoff.clear()
-        return await self._enforce(site, ledger, intent)
+    def _not_taken(self, candidate: Candidate | None, reasons: tuple[Diagnostic, ...], *, by_guard: bool) -> None:
+        if not candidate:
+            self._view.failed(reasons)
+            self._retry_at = monotonic() + min(self._interval, SECONDS_BEFORE_A_RETRY)
+            return
+        self._choice.decline(candidate, self._journal.base, reasons, by_guard=by_guard)
+        if applied := self._choice.applied(self._journal.base):
+            self._engine.use_site(applied)
+        if self._last and (self._journal.writes or self._engine.writer.busy):
+            self._last = replace(self._last, handed_over=True)
 
-    async def _enforce(self, site: Site, ledger: Ledger, intent: Intent) -> Plan:
-        engine, now = self._engine, clock()
+    async def _run(self, trigger: Trigger, candidate: Candidate | None) -> bool:
+        """Returns whether another pass must follow at once, under the same lock."""
+        engine, journal, began = self._engine, self._journal, monotonic()
+        site = candidate.site if candidate else self._choice.applied(journal.base)
+        if site is None:
+            raise Refusal([error("empty-ledger", "no config has been applied yet, and the one on offer cannot be")])
+        intent = self._intent(trigger, candidate)
         if not self._dry_run:
-            check_ledger(site, ledger, intent)
-        observed = await engine.stop.unless_asked(self._observe(site, ledger))
+            check_ledger(site, journal.base, intent)
+        engine.use_site(site)
+        running = self._new_pass(trigger, candidate, intent)
         if self._dry_run:
-            planned = with_cluster(plan_offline(site, ledger, now, intent, observed), await survey_cluster(site, now))
-            last = self.view.plan
-            if planned.has_changes and not (
-                last and (last.changes, last.actions) == (planned.changes, planned.actions)
-            ):
-                self._log.did(planned, intent.trigger, dry_run=True)
-            return planned
-        return await self._carry_out(site, ledger, observed, now, intent)
+            planned = with_cluster(await running.plan_only(), await survey_cluster(site, journal.now()))
+            planned = replace(planned, diagnostics=[*[ADOPTING] * intent.adopt, *planned.diagnostics])
+            self._last = LastPass.of(engine, conditions_now(journal), intent.trigger)
+            self.reporter.planned(planned, intent.trigger, monotonic() - began, swept=intent.steering)
+            return False
+        if (result := await running.run()) is None:
+            return True
+        self._passed(result, intent, monotonic() - began)
+        if result.problem:
+            raise result.problem
+        return result.handed_over
 
-    async def _carry_out(self, site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent) -> Plan:
-        drift = drifted(observed.nodes, ledger)
-        self._rivals.drifted(drift)
-        if self._seen:
-            self._ramp.saw(self._seen.caps, ledger.caps, site.settings.ramp_up)
-        if intent.trigger == "drift" and self._ramp.behind and not drift:
-            intent = replace(intent, trigger="ramp")
-        if (jobs := without_gone(ledger.jobs, *self._jobs)) is not ledger.jobs:
-            ledger = replace(ledger, jobs=jobs)
-        resting = {chip: why for chip, why in self._backoff.resting().items() if chip.node in site.nodes}
-        done = await self._engine.run(site, ledger, replace(observed, stuck=resting), now, intent)
-        self._backoff.failed(done.stuck, resting, done.plan)
-        if any(change.kind == "Topology" for change in done.plan.changes):
-            self._next_sweep = 0  # It may have mended a node's address.
-        # A ramp takes two steps a second, and only its first and last are worth a line.
-        only_raises = all(sum(action.after) > sum(action.before) for action in done.plan.actions)
-        if done.plan.has_changes and not (intent.trigger == "ramp" and self._ramp.behind and only_raises):
-            self._log.did(done.plan, intent.trigger, dry_run=False)
-        self.view.wrote(done)
-        return done.plan
+    def _intent(self, trigger: Trigger, candidate: Candidate | None) -> Intent:
+        journal, swept_since = self._journal, self._around.take_sweep(anyway=self._last is None)
+        name: str = trigger
+        if trigger == "unfinished" and self._last:
+            name = self._last.trigger
+        elif trigger == "drift" and self._ramp.behind and not self._drifted():
+            name = "ramp"
+        intent = Intent(
+            trigger=name,
+            adopt=self._dry_run and would_adopt(candidate.site if candidate else journal.site, journal.stored),
+            measured=True,
+            steering=swept_since is not None,
+            cluster=trigger not in ("ramp", "meter"),
+            needs_writable_state=False,
+            readings_since=monotonic() if swept_since is None else swept_since,
+            meters=self._around.meter_readings(),
+        )
+        return self._choice.intent_for(candidate, intent) if candidate else intent
 
-    async def _observe(self, site: Site, ledger: Ledger) -> Observed:
-        if self._sweeping and self._sweeping.done():
-            self._sweeping = None
-            return await self._sweep.take(site, ledger, check=not self._dry_run)
-        return await self._sweep.glance(site, ledger)
+    def _new_pass(self, trigger: Trigger, candidate: Candidate | None, intent: Intent) -> Pass:
+        engine, journal = self._engine, self._journal
+        self._rivals.drifted(self._drifted())
+        if candidate or trigger in ("schedule", "ledger"):
+            self._backoff.clear()
+        self._resting = {chip: why for chip, why in self._backoff.resting().items() if journal.site.layout.has(*chip)}
+        journal.stuck = dict(self._resting)
+        # A pass that takes over slow writes must not keep its own news from the ledger until those have ended.
+        has_news = engine.writer.busy and trigger != "unfinished"
+
+        def at_each_turn(running: Pass) -> None:
+            self._observe()
+            if running.plan:
+                self.reporter.site = journal.site
+            newest = self._choice.candidate(journal.base)
+            running.superseded = newest is not None and (not candidate or newest.site is not candidate.site)
+            running.others_waiting = has_news or self._ramp.behind
+
+        first_reads = journal.site.nodes if self._last is None else journal.unsure
+        return Pass(
+            engine, intent, first_reads, patience=SECONDS_AT_THE_START, ramp=self._ramp, at_each_turn=at_each_turn
+        )
+
+    def _drifted(self) -> list[str]:
+        """The nodes found with a cap other than the one that the ledger has."""
+        layout, found = self._journal.site.layout, self._journal.found.confirmed
+        stored = self._journal.stored.caps.on(layout).confirmed
+        return layout.nodes_of((found != stored) & (found != UNKNOWN) & (stored != UNKNOWN))
+
+    def _passed(self, result: PassResult, intent: Intent, seconds: float) -> None:
+        reached, self._retry_at = result.plan, -inf
+        self._backoff.failed(result.stuck, self._resting, reached)
+        if not result.problem:
+            self._last = LastPass.of(self._engine, result.conditions, intent.trigger, handed_over=result.handed_over)
+        if any(change.kind == "Topology" for change in reached.changes):
+            self._around.sweep_soon()  # It may have mended a node's address.
+        if result.commit:
+            self._choice.saw(reached.ledger, ours=True)
+            result.commit.add_done_callback(self._around.excursions_committed())
+        notices = [*self._rivals.warnings(), *self._ramp.notices(reached)]
+        worth_a_line = reached.has_changes and not (
+            intent.trigger == "ramp" and self._ramp.behind and _only_raises(reached)
+        )
+        self.reporter.passed(result, notices, intent.trigger if worth_a_line else None, seconds, swept=intent.steering)
 
 
-def _next_moment(plan: Plan) -> datetime | None:
-    """When a limit, an allocation or an unread GPU's grace next starts or ends."""
-    since = plan.ledger.caps.unread_since
-    grace_ends = since[since != UNKNOWN] / 1000 + plan.site.settings.unreachable_grace
-    ahead = grace_ends[grace_ends >= plan.now.timestamp()]
-    moments = [datetime.fromtimestamp(ahead.min() + 0.002, UTC)] if len(ahead) else []
-    return min([*moments, *(event.at for event in plan.upcoming[:1])], default=None)
+def _only_raises(reached: Plan) -> bool:
+    """A ramp takes two steps a second, and only its first and last are worth a line in the log."""
+    return all(sum(action.after) > sum(action.before) for action in reached.actions)

@@ -2,24 +2,21 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from threading import Thread
 from time import monotonic
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from reconciler.config import git
 from reconciler.config.load import Cache, load_files, load_folder
 from reconciler.config.reading.files import Disk, Files, collect
 from reconciler.config.remote import Remote
+from reconciler.engine.control import in_background
 from reconciler.model.diagnostics import Diagnostic, Refusal, refusal
 from reconciler.model.site import Site
-
-T = TypeVar("T")
 
 FETCH_TIMEOUT = 60
 
@@ -40,21 +37,6 @@ class Source(Protocol):
         """Where to ask git about the commits offered."""
 
     def offers(self) -> AsyncIterator[Offer]: ...
-
-
-async def in_background(work: Callable[[], T]) -> T:
-    """Like asyncio.to_thread, but the process may exit without waiting for it, as for a fetch that hangs."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as problem:
-            future.set_exception(problem)
-
-    Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 def _same(one: Site, other: Site) -> bool:
@@ -146,7 +128,7 @@ class Branch:
         return self.remote.cache_dir
 
     async def offers(self) -> AsyncIterator[Offer]:
-        head, offer = "", Offer(None, (), 0)
+        head, offer, lasting = "", Offer(None, (), 0), True
         while True:
             seen_at = monotonic()
             try:
@@ -154,19 +136,21 @@ class Branch:
             except Refusal as refused:
                 yield replace(offer, problems=refused.diagnostics)
             else:
-                # The signers file may gain a key, and git may recover, so those are no lasting faults of a commit.
-                if fetched != head or any(problem.code in ("unsigned", "git") for problem in offer.problems):
-                    head, offer = fetched, await in_background(partial(self._load, fetched))
+                if fetched != head or not lasting:
+                    head, (offer, lasting) = fetched, await in_background(partial(self._load, fetched))
                 yield (offer := replace(offer, seen_at=seen_at))
             await asyncio.sleep(self.poll)
 
-    def _load(self, commit: str) -> Offer:
+    def _load(self, commit: str) -> tuple[Offer, bool]:
+        """Also whether that is the last word on this commit: the signers file may gain a key, and git may recover."""
+        verified = False
         try:
             if self.signers:
                 self.remote.verify(commit, self.signers)
-            return Offer(self.remote.load(commit), (), 0)
+            verified = True
+            return Offer(self.remote.load(commit), (), 0), True
         except Refusal as refused:
             problems = (
                 replace(problem, message=f"commit {commit[:12]}: {problem.message}") for problem in refused.diagnostics
             )
-            return Offer(None, tuple(problems), 0)
+            return Offer(None, tuple(problems), 0), verified and not isinstance(refused, git.GitFailed)

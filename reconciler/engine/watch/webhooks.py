@@ -1,95 +1,86 @@
-"""Tell a receiver what each pass did. They are read from the history, so passes of other processes are told too."""
+"""Tell a receiver what each pass did, whichever process ran it, and what `watch` has seen between passes."""
 
 import asyncio
 import hmac
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from datetime import datetime
+from typing import Self
 
 import aiohttp
 
-from reconciler.engine.watch.log import Log
-from reconciler.model.diagnostics import Diagnostic, warning
+from reconciler.engine.control import clock
+from reconciler.engine.watch.view import Event, View
+from reconciler.model.diagnostics import warning
 from reconciler.model.history import PassRecord
+from reconciler.model.site import Revision
 from reconciler.model.units import format_time
-from reconciler.state.protocol import Store
 
 SIGNATURE = "X-Reconciler-Signature"
 MOST_QUEUED = 1000
 SECONDS_BETWEEN_TRIES = (1, 5, 25)
 
 
-def events_of(record: PassRecord, last: PassRecord | None) -> Iterator[dict[str, object]]:
-    def about(found: PassRecord | None, *codes: str) -> dict[str, Diagnostic]:
-        diagnostics = found.diagnostics if found else ()
-        return {diagnostic.subject: diagnostic for diagnostic in diagnostics if diagnostic.code in codes}
-
+def events_of(record: PassRecord, last: PassRecord | None) -> Iterator[Event]:
     for step in record.steps:
         if step.verb in ("steal", "giveback"):
             yield {"event": step.verb, **{key: value for key, value in asdict(step).items() if key != "verb"}}
     for move in record.moves:
         if move.kind == "preempt":
             yield {"event": "preemption", "group": move.group, "reason": move.reason}
-    refused = about(record, "rejected", "denied")
-    for group in sorted(refused.keys() - about(last, "rejected", "denied").keys()):
-        yield {"event": "rejection", "group": group, "reason": refused[group].message}
-    over = about(record, "not-compliant").keys()
-    if record.compliant != (last.compliant if last else True) or over != about(last, "not-compliant").keys():
-        yield {"event": "compliance", "compliant": record.compliant, "budgets": sorted(filter(None, over))}
-    now, before = about(record, "excursion"), about(last, "excursion")
-    for element in sorted(now.keys() ^ before.keys()):
-        yield {"event": "excursion", "element": element, "active": element in now}
+    for group in sorted(record.refused.keys() - (last.refused if last else ())):
+        yield {"event": "rejection", "group": group, "reason": record.refused[group]}
+    if (record.compliant, record.over) != ((last.compliant, last.over) if last else (True, ())):
+        yield {"event": "compliance", "compliant": record.compliant, "budgets": list(record.over)}
+    for element in sorted(set(record.excursions) ^ set(last.excursions if last else ())):
+        yield {"event": "excursion", "element": element, "active": element in record.excursions}
 
 
-@asynccontextmanager
-async def announcing(urls: Sequence[str], secret: str, store: Store, log: Log) -> AsyncIterator[Callable[[], None]]:
-    """Yields what to call to send whatever is new. That call never waits for a receiver."""
-    queues: list[asyncio.Queue[bytes]] = [asyncio.Queue(MOST_QUEUED) for _ in urls]
-    last = next(iter(store.history(1)), None)
+class Webhooks:
+    """Telling never waits for a receiver."""
 
-    def look() -> None:
-        nonlocal last
-        newest = next(iter(store.history(1)), None)
-        behind = newest.number - (last.number if last else 0) if newest else 0
-        for record in reversed(store.history(min(behind + 10, MOST_QUEUED)) if behind > 0 else []):
-            if last is None or record.number > last.number:
-                if events := list(events_of(record, last)):
-                    enqueue(_body(record, events))
-                last = record
-        last = last if behind > 0 else newest
+    def __init__(self, urls: Sequence[str], secret: str, view: View) -> None:
+        self._urls, self._secret, self._view = urls, secret, view
+        self._queues: list[asyncio.Queue[bytes]] = [asyncio.Queue(MOST_QUEUED) for _ in urls]
 
-    def enqueue(body: bytes) -> None:
-        for queue in queues:
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10))
+        self._senders = [asyncio.create_task(self._deliver(number)) for number in range(len(self._urls))]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(queue.join() for queue in self._queues)), 1)
+        for sender in self._senders:
+            sender.cancel()
+        await asyncio.wait(self._senders)
+        await self._session.close()
+
+    def tell_pass(self, record: PassRecord, last: PassRecord | None) -> None:
+        if events := list(events_of(record, last)):
+            self._enqueue(record.number, record.at, record.revision, events)
+
+    def tell_events(self, events: list[Event]) -> None:
+        self._enqueue(None, clock(), self._view.plan.site.revision if self._view.plan else None, events)
+
+    def _enqueue(self, number: int | None, at: datetime, revision: Revision | None, events: list[Event]) -> None:
+        commit = revision.commit if revision else None
+        body = {"format": 1, "pass": number, "at": format_time(at), "revision": commit, "events": events}
+        for queue in self._queues:
             if queue.full():
                 queue.get_nowait()
                 queue.task_done()
-            queue.put_nowait(body)
+            queue.put_nowait(json.dumps(body).encode())
 
-    async def deliver(session: aiohttp.ClientSession, number: int) -> None:
+    async def _deliver(self, number: int) -> None:
         while True:
-            body = await queues[number].get()
-            if problem := await _post(session, urls[number], body, secret):
+            body = await self._queues[number].get()
+            if problem := await _post(self._session, self._urls[number], body, self._secret):
                 # The URL itself may be a secret.
-                log.problems([warning("webhook", f"webhook {number + 1} was not delivered: {problem}")])
-            queues[number].task_done()
-
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
-        senders = [asyncio.create_task(deliver(session, number)) for number in range(len(urls))]
-        try:
-            yield look
-        finally:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*(queue.join() for queue in queues)), 1)
-            for sender in senders:
-                sender.cancel()
-            await asyncio.wait(senders)
-
-
-def _body(record: PassRecord, events: list[dict[str, object]]) -> bytes:
-    revision = record.revision.commit if record.revision else None
-    body = {"format": 1, "pass": record.number, "at": format_time(record.at), "revision": revision, "events": events}
-    return json.dumps(body).encode()
+                self._view.log.problems([warning("webhook", f"webhook {number + 1} was not delivered: {problem}")])
+            self._queues[number].task_done()
 
 
 async def _post(session: aiohttp.ClientSession, url: str, body: bytes, secret: str) -> str | None:

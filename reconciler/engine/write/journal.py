@@ -1,174 +1,370 @@
-"""What a pass knows of the hardware while it writes: the ledger that it began with, kept true to every write.
+"""What this process knows of the hardware: a ledger, kept true to every reading and every write since it was loaded.
 
-The grants and admissions stay as they were until the pass ends. So planning again from here undoes a request that
-failed, and a pass that is killed leaves nothing half admitted.
+The grants and admissions in `base` stay as they are until a pass ends. So planning again from here undoes a request
+that failed, and a pass that is killed leaves nothing half admitted.
 """
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TypeVar
+from math import inf
+from time import monotonic
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from reconciler.engine.control import clock
+from reconciler.engine.fleet import uses_profiles
 from reconciler.model.documents.drivers import RedfishDriver
-from reconciler.model.layout import UNKNOWN, Ints
-from reconciler.model.ledger import Ledger
+from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
+from reconciler.model.ledger import CapTable, Hardware, Ledger
 from reconciler.model.observed import Chip, NodeReading, Observed, Write, WriteResult
-from reconciler.model.plan import NodeResult, Plan
-from reconciler.model.site import Node
-from reconciler.planner.devices import milliseconds
-
-T = TypeVar("T")
+from reconciler.model.plan import NodeResult
+from reconciler.model.site import Node, Site
+from reconciler.model.units import milliseconds
+from reconciler.planner.devices import survey
+from reconciler.planner.inventory import inventory_of
+from reconciler.planner.lowered import with_draw, without_lag
 
 WRITE_LIFETIME = 120
 """Seconds for which a write to a real device may still land. A BMC waits up to 60 s for its GPU."""
 
+HARDWARE_COLUMNS = ("confirmed", "unconfirmed", "lands_by", "unread_since", "lowered_at", "draw_above_cap")
 _WORST_LAST: tuple[NodeResult, ...] = ("confirmed", "refused", "unconfirmed", "unreachable")
 
 
+class Arrival(NamedTuple):
+    node: str
+    reading: NodeReading
+    began: float
+    arrived: float
+    """Both on the monotonic clock."""
+
+
 class Journal:
-    def __init__(self, ledger: Ledger, observed: Observed, first: Plan) -> None:
-        self.site, self._layout = first.site, first.site.layout
-        self._start, self._nodes = ledger, dict(observed.nodes)
-        self._meters, self._stuck = observed.meters, dict(observed.stuck)
-        seen = first.ledger.caps
-        self._table = replace(
-            ledger.caps.on(self._layout),
-            confirmed=seen.confirmed.copy(),
-            unconfirmed=seen.unconfirmed.copy(),
-            lands_by=seen.lands_by.copy(),
-            unread_since=seen.unread_since.copy(),
-        )
-        self._hardware = first.ledger.hardware
-        self._before_raises = seen.unconfirmed
-        self.lowered_at = ledger.lowered_at
+    """Arrays have a value for each slot of `site.layout`. Moments are on the monotonic clock."""
+
+    def __init__(self, site: Site, ledger: Ledger, at: datetime | None = None) -> None:
+        self._at = at
+        self.base = self._stored = ledger
+        """Grants, admissions, holds and jobs. Its word on the hardware is older than `table`."""
+        self.hardware: Mapping[str, Hardware] = ledger.hardware
+        self.readings: dict[str, Arrival] = {}
+        """Each node's latest."""
+        self.stuck: dict[Chip, str] = {}
         self.results: dict[str, NodeResult] = {}
-        self.writes = self.failures = 0
-        self.late: set[str] = set()
-        """Nodes that are still being lowered while the pass goes on around them."""
+        self.writes = self.failed_writes = 0
+        self.surprises = 0
+        """How often a reading or a write has shown something other than what was expected."""
+        self.loads = 0
+        """How often a ledger has been loaded in which another process had changed something."""
+        self.found_higher: set[str] = set()
+        """Nodes that a reading showed above their known caps. Whoever acts on that empties it."""
+        self.unsure: set[str] = set()
+        """Nodes on which this process and another disagree, until they are read again."""
+        self.lowered_at, self.lowered_moment = ledger.lowered_at, -inf
+        self._others_wrote_at = self.last_written_at = -inf
+        self.site, layout = site, Layout()
+        self.table = CapTable.blank(layout)
+        self.in_flight: Ints = np.zeros(0, dtype=np.int64)
+        """The cap that a write under way, or about to be, will set. UNKNOWN where there is none."""
+        self.seen_at: Floats = np.zeros(0)
+        self.written_at: Floats = np.zeros(0)
+        self.write_failed: Mask = np.zeros(0, dtype=bool)
+        self.found = self.table
+        """The table without the writes that this process has made since its last pass was recorded."""
+        self._pass_began = -inf
+        self.use_site(site)
+        self._note_lowered_at(ledger.lowered_at)
+
+    def now(self) -> datetime:
+        return self._at or clock()
+
+    def use_site(self, site: Site) -> set[str]:
+        """Returns the nodes whose readings no longer hold, because the config says something else of them now."""
+        old, layout = self.site, site.layout
+        changed = set[str]()
+        if old.nodes is not site.nodes:
+            same_models = old.models == site.models
+            changed = {name for name, node in old.nodes.items() if not same_models or site.nodes.get(name) != node}
+        there = layout.slots_in(self.table.layout) if layout != self.table.layout else np.arange(layout.size)
+        stored, kept = self.base.caps.on(layout), there != UNKNOWN
+
+        def arranged(table: CapTable) -> CapTable:
+            known = {name: np.append(getattr(table, name), UNKNOWN)[there] for name in HARDWARE_COLUMNS}
+            return _with(stored, {name: np.where(kept, known[name], getattr(stored, name)) for name in known})
+
+        self.site, self.table, self.found = site, arranged(self.table), arranged(self.found)
+        self.in_flight = np.append(self.in_flight, UNKNOWN)[there]
+        self.seen_at, self.written_at = (np.append(times, -inf)[there] for times in (self.seen_at, self.written_at))
+        self.write_failed = np.append(self.write_failed, False)[there]
+        self.hardware = {**self.base.hardware, **self.hardware} if changed else self.hardware
+        self.readings = {name: arrival for name, arrival in self.readings.items() if name not in changed}
+        self.stuck = {chip: why for chip, why in self.stuck.items() if chip.node not in changed}
+        self.unsure -= changed
+        lifetimes = np.array([lifetime(node) for node in site.nodes.values()], dtype=np.int64)
+        self._lifetimes = lifetimes[layout.node_of] * 1000
+        self.reads_profiles = uses_profiles(site, self.base)
+        return changed
+
+    def accept_site(self) -> None:
+        """The site has passed its checks. What was known of nodes that it drops or takes offline is let go."""
+        devices = survey(self.site, Ledger(_copy(self.table), hardware=self.hardware), Observed(), self.now())
+        self.table, self.hardware = _copy(devices.table), devices.hardware
+
+    def start_from(self, ledger: Ledger) -> None:
+        """A pass has been recorded with this ledger."""
+        self.base, self.found, self._pass_began, self.results = ledger, _copy(self.table), monotonic(), {}
+        self.writes = self.failed_writes = 0
+
+    def shift_times(self, jump: timedelta) -> None:
+        """The wall clock has jumped, which makes no write too old to land and ends no grace."""
+        for name in ("lands_by", "unread_since", "lowered_at"):
+            times = getattr(self.table, name)
+            times[times != UNKNOWN] += int(jump.total_seconds() * 1000)
+        self.lowered_at = self.lowered_at and self.lowered_at + jump
+
+    def as_found(self) -> CapTable:
+        return _copy(self.found)
+
+    def take_stored(self, ledger: Ledger) -> None:
+        """A ledger just loaded. Where another process has changed what it says of a device, that is the newer word."""
+        before, self._stored, self.base = self._stored, ledger, ledger
+        if ledger.caps == before.caps and ledger.hardware == before.hardware:
+            return
+        layout, self.loads = self.site.layout, self.loads + 1
+        was, theirs = before.caps.on(layout), ledger.caps.on(layout)
+        counted = layout.slots_in(ledger.caps.layout) != UNKNOWN
+        disputed = counted & (self.table.confirmed != was.confirmed) & (self.table.confirmed != theirs.confirmed)
+        moved = (theirs.confirmed != was.confirmed) & counted
+        for name in HARDWARE_COLUMNS:
+            news = counted & (getattr(theirs, name) != getattr(was, name))
+            getattr(self.table, name)[news] = getattr(self.found, name)[news] = getattr(theirs, name)[news]
+        news_of_chips = {name: found for name, found in ledger.hardware.items() if before.hardware.get(name) != found}
+        self.hardware = {**self.hardware, **news_of_chips}
+        self.unsure.update(layout.nodes_of(disputed))
+        self._others_wrote_at = monotonic()
+        for node in layout.nodes_of(moved):
+            self.readings.pop(node, None)
+        self._note_lowered_at(ledger.lowered_at)
+
+    def committed(self, ledger: Ledger) -> None:
+        self._stored = ledger
 
     @property
-    def confirmed(self) -> Ints:
-        return self._table.confirmed
+    def stored(self) -> Ledger:
+        """The ledger as it was last loaded or committed."""
+        return self._stored
 
     @property
-    def unconfirmed(self) -> Ints:
-        return self._table.unconfirmed
+    def raising(self) -> Mask:
+        return np.greater(self.in_flight, self.table.confirmed)
 
     @property
-    def stuck(self) -> Mapping[Chip, str]:
-        return self._stuck
+    def lowering(self) -> Mask:
+        lowering: Mask = (self.in_flight != UNKNOWN) & (self.in_flight < self.table.confirmed)
+        return lowering
+
+    def is_being_lowered(self, node: str) -> bool:
+        layout = self.site.layout
+        slots = slice(layout.gpu_slots(node).start, layout.cpu_slots(node).stop)
+        caps = self.in_flight[slots]
+        return bool(((caps != UNKNOWN) & (caps < self.table.confirmed[slots])).any())
 
     def ledger(self) -> Ledger:
-        return self.onto(replace(self._start, caps=self._table, hardware=self._hardware))
+        """`base`, arranged for the site, with all that is known of the hardware."""
+        return self.onto(replace(self.base, caps=self.base.caps.on(self.site.layout)))
 
     def onto(self, ledger: Ledger) -> Ledger:
-        """That ledger, with what is known of the hardware now."""
-        known = ("confirmed", "unconfirmed", "lands_by", "unread_since")
-        table = replace(ledger.caps, **{column: getattr(self._table, column).copy() for column in known})
-        return replace(ledger, caps=table, lowered_at=self.lowered_at)
+        """That ledger, with all that is known of its devices. A raise in flight counts as landed."""
+        table, raising, layout = _copy(self.table), self.raising, ledger.caps.layout
+        if raising.any():
+            table.unconfirmed[raising] = np.maximum(table.unconfirmed, self.in_flight)[raising]
+            table.lands_by[raising] = np.maximum(table.lands_by, milliseconds(self.now()) + self._lifetimes)[raising]
+        columns = {name: getattr(table.on(layout), name) for name in HARDWARE_COLUMNS}
+        hardware = self.hardware
+        if layout != table.layout:
+            known = layout.slots_in(table.layout) != UNKNOWN
+            columns = {name: np.where(known, values, getattr(ledger.caps, name)) for name, values in columns.items()}
+            hardware = {
+                name: found for name, found in {**ledger.hardware, **hardware}.items() if name in layout.position
+            }
+        return replace(ledger, caps=replace(ledger.caps, **columns), hardware=hardware, lowered_at=self.lowered_at)
 
-    def observed(self) -> Observed:
-        layout = self._layout
-        waited_for = {
-            Chip(node, cpu, number): "it has not answered yet"
-            for node in self.late
-            for cpu, slots in ((False, layout.gpu_slots(node)), (True, layout.cpu_slots(node)))
-            for number in range(len(slots))
+    def observed(self, since: float, late: Collection[Chip] = ()) -> Observed:
+        """The real nodes that have been read since then, or failed their last read, for what they say besides caps."""
+        layout, simulated = self.site.layout, self.site.simulated
+        failing = set(layout.nodes_of(self.table.unread_since != UNKNOWN))
+        outdated = set(layout.nodes_of((self.written_at <= self._pass_began) & (self.written_at > self._read_began())))
+        nodes = {
+            name: reading
+            for name, reading, began, _ in self.readings.values()
+            if name not in simulated and (name in failing or (began >= since and name not in outdated))
         }
-        return Observed(dict(self._nodes), waited_for | self._stuck, self._meters)
+        return Observed(nodes, dict(self.stuck), late=late)
+
+    def all_readings(self) -> Observed:
+        return Observed({name: arrival.reading for name, arrival in self.readings.items()})
+
+    def read_began(self, node: str) -> float:
+        """When the node's latest read began, if it succeeded."""
+        arrival = self.readings.get(node)
+        return arrival.began if arrival and not arrival.reading.error else -inf
+
+    def read_arrived(self, node: str) -> float:
+        return self.readings[node].arrived if node in self.readings else -inf
+
+    def mask_of(self, chips: Iterable[Chip]) -> Mask:
+        return self.site.layout.mask_of_chips(chips)
+
+    def never_read(self) -> list[str]:
+        """The nodes on which the ledger has no word, although no read of them has failed."""
+        layout, inventory = self.site.layout, inventory_of(self.site)
+        identified = (name for name, found in self.hardware.items() if len(found.ids) == _slot_count(layout, name))
+        unknown = ((self.table.confirmed == UNKNOWN) & ~layout.is_cpu) | (inventory.real & ~layout.mask_of(identified))
+        failing = layout.mask_of(layout.nodes_of(self.table.unread_since != UNKNOWN))
+        return layout.nodes_of(unknown & ~failing & ~inventory.offline & ~inventory.uncappable)
+
+    def take_readings(self, arrivals: Sequence[Arrival]) -> list[str]:
+        """Returns the nodes to read again, because a write may have overtaken their readings."""
+        overtaken = [arrival.node for arrival in arrivals if self._is_overtaken(arrival)]
+        if not (fresh := {arrival.node: arrival for arrival in arrivals if arrival.node not in overtaken}):
+            return overtaken
+        site, layout, table = self.site, self.site.layout, self.table
+        began = np.full(len(layout.nodes), inf)
+        began[[layout.position[name] for name in fresh]] = [arrival.began for arrival in fresh.values()]
+        # Whether an old write can still land is judged by when the read began, and not by when it was answered.
+        then = self.now() - timedelta(seconds=0 if self._at else monotonic() - began.min())
+        readings = without_lag({name: arrival.reading for name, arrival in fresh.items()}, table, self.hardware, then)
+        devices = survey(site, Ledger(table, hardware=self.hardware), Observed(readings), then)
+        seen = (began[layout.node_of] > self.written_at) & (self.in_flight == UNKNOWN) & layout.mask_of(fresh)
+        new = replace(
+            table,
+            **{name: np.where(seen, getattr(devices.table, name), getattr(table, name)) for name in HARDWARE_COLUMNS},
+        )
+        self._note_differences(new, devices.hardware)
+        for name in HARDWARE_COLUMNS:
+            unwritten = seen & (self.written_at <= self._pass_began)
+            getattr(self.found, name)[unwritten] = getattr(new, name)[unwritten]
+        answered = seen & (new.unread_since == UNKNOWN)
+        self.seen_at[answered], self.write_failed[answered] = monotonic(), False
+        self.table, self.hardware = new, devices.hardware
+        self.readings |= {name: arrival._replace(reading=readings[name]) for name, arrival in fresh.items()}
+        self.unsure -= fresh.keys()
+        return overtaken
+
+    def confirm(self, node: str, slot: int, chip_id: str, reading: NodeReading) -> bool:
+        """Whether a reading of one chip shows the cap that it is known to have."""
+        reading = without_lag({node: reading}, self.table, self.hardware, self.now())[node]
+        cap = next((chip.cap for chip in (*reading.gpus, *reading.cpus) if chip.id == chip_id), None)
+        return bool(cap == self.table.confirmed[slot])
 
     def writes_for(self, slots: Ints, caps: Ints) -> list[Write]:
-        layout = self._layout
+        """`caps` has a value for each of these slots."""
+        layout = self.site.layout
         nodes = layout.node_of[slots]
-        columns = (nodes, slots - layout.starts[nodes], layout.is_cpu[slots], layout.index_of[slots], caps[slots])
+        columns = (nodes, slots - layout.starts[nodes], layout.is_cpu[slots], layout.index_of[slots], caps)
         return [
-            Write(Chip(name, cpu, number), self._hardware[name].ids[place] if name in self._hardware else "", watts)
+            Write(Chip(name, cpu, number), self.hardware[name].ids[place] if name in self.hardware else "", watts)
             for node, place, cpu, number, watts in zip(*(column.tolist() for column in columns), strict=True)
             for name in (layout.nodes[node],)
         ]
 
-    def expect(self, slots: Ints, caps: Ints, now: datetime) -> None:
-        """Count these raises as landed, from before they are sent until it is known that they did not."""
-        table = self._table
-        self._before_raises = table.unconfirmed.copy()
-        table.unconfirmed[slots] = np.maximum(table.unconfirmed[slots], caps[slots])
-        self.renew(slots, now)
+    def slots_of(self, writes: Iterable[Write]) -> Ints:
+        """UNKNOWN for a chip that has left the config since it was written."""
+        layout, starts = self.site.layout, self.site.layout.starts.tolist()
+        slots = []
+        for node, cpu, number in (write.chip for write in writes):
+            at = layout.position.get(node)
+            present = at is not None and number < (layout.cpus if cpu else layout.gpus)[at]
+            slots.append(starts[at] + number + cpu * layout.gpus[at] if present and at is not None else UNKNOWN)
+        return np.array(slots, dtype=np.int64)
 
-    def renew(self, slots: Ints, now: datetime) -> None:
-        nodes, node_of = np.unique(self._layout.node_of[slots], return_inverse=True)
-        lifetimes = [lifetime(self.site.nodes[self._layout.nodes[node]]) for node in nodes.tolist()]
-        lands_by = milliseconds(now) + np.array(lifetimes, dtype=np.int64)[node_of] * 1000
-        pending = self._table.unconfirmed[slots] != UNKNOWN
-        self._table.lands_by[slots] = np.where(pending, np.maximum(self._table.lands_by[slots], lands_by), UNKNOWN)
+    def forget(self, unsent: Iterable[Write]) -> None:
+        slots = self.slots_of(unsent)
+        self.in_flight[slots[slots != UNKNOWN]] = UNKNOWN
 
-    def forget(self, unsent: Iterable[Write], *, raising: bool) -> None:
-        for node, cpu, number in (write.chip for write in unsent if raising):
-            slot = (self._layout.cpu_slots if cpu else self._layout.gpu_slots)(node)[number]
-            self._table.unconfirmed[slot] = self._before_raises[slot]
+    def take_results(self, results: Sequence[WriteResult]) -> None:
+        slots = self.slots_of(result.write for result in results)
+        results = [result for result, present in zip(results, (slots != UNKNOWN).tolist(), strict=True) if present]
+        slots, table, now = slots[slots != UNKNOWN], self.table, milliseconds(self.now())
+        caps = np.array([result.cap or UNKNOWN for result in results], dtype=np.int64)
+        outcomes = np.array([result.outcome for result in results], dtype=str)
+        capping = np.array([result.write.watts is not None or result.write.reset for result in results], dtype=bool)
+        expected, answered = self.in_flight[slots], caps != UNKNOWN
+        failed = capping & (outcomes != "confirmed")
 
-    def record(self, results: Sequence[WriteResult], now: datetime, *, raising: bool) -> None:
-        table, layout = self._table, self._layout
-        self.forget((result.write for result in results if result.outcome == "refused"), raising=raising)
-        starts = layout.starts.tolist()
-        changed: dict[str, list[tuple[int, int | None]]] = {}
-        in_doubt = []
-        for write, outcome, cap, detail, _ in results:
-            node, cpu, number = write.chip
-            position = layout.position[node]
-            place = number + cpu * layout.gpus[position]
-            slot = starts[position] + place
-            if cap is not None:
-                if cap < table.confirmed[slot] and node not in self.site.simulated:
-                    self.lowered_at = now
-                table.confirmed[slot] = cap
-                if cap == table.unconfirmed[slot]:
-                    table.unconfirmed[slot] = UNKNOWN
-            elif outcome == "unconfirmed":
-                table.unread_since[slot] = milliseconds(now)
-            if outcome == "unconfirmed" and not raising and write.watts not in (None, cap):
-                # Landing after a deeper cut, it would be a raise.
-                table.unconfirmed[slot] = max(table.unconfirmed[slot], write.watts)
-                in_doubt.append(slot)
-            if cap is not None or outcome == "unconfirmed":
-                changed.setdefault(node, []).append((place, cap))
-            if outcome != "confirmed":
-                self._stuck[write.chip] = detail or outcome
-                self.failures += 1
-                self.note([node], outcome)
-            else:
-                self.results.setdefault(node, outcome)
-        self.writes += len(results)
-        self.renew(np.array(in_doubt, dtype=np.int64), now)
+        lowered = slots[answered & (caps < table.confirmed[slots]) & (self._lifetimes[slots] > 0)]
+        table.confirmed[slots[answered]], table.lowered_at[lowered] = caps[answered], now
+        table.unconfirmed[slots[answered & (caps == table.unconfirmed[slots])]] = UNKNOWN
+        # An unconfirmed lowering counts too: landing after a deeper cut, it would be a raise.
+        in_doubt = capping & (outcomes == "unconfirmed") & (caps != expected)
+        doubted = slots[in_doubt]
+        table.unconfirmed[doubted] = np.maximum(table.unconfirmed[doubted], expected[in_doubt])
+        table.lands_by[doubted] = np.maximum(table.lands_by[doubted], now + self._lifetimes[doubted])
         table.lands_by[table.unconfirmed == UNKNOWN] = UNKNOWN
-        for node in changed.keys() & self._nodes.keys():
-            if node in self._hardware:
-                ids = self._hardware[node].ids
-                self._nodes[node] = _with_caps(self._nodes[node], {ids[place]: cap for place, cap in changed[node]})
-            else:
-                # A simulated node has nothing to say but its caps, and the ledger's word on those is now the newer.
-                del self._nodes[node]
+        table.unread_since[slots[in_doubt & ~answered & (table.unread_since[slots] == UNKNOWN)]] = now
+        self._note_draw(slots[answered], [result.draw for result in results if result.cap], now)
+        if len(lowered):
+            self.lowered_at, self.lowered_moment = self.now(), monotonic()
 
-    def note(self, nodes: Iterable[str], result: NodeResult) -> None:
-        for node in nodes:
-            self.results[node] = max(result, self.results.get(node, result), key=_WORST_LAST.index)
+        self.in_flight[slots] = UNKNOWN
+        self.written_at[slots] = self.last_written_at = monotonic()
+        self.seen_at[slots[answered]], self.write_failed[slots[capping]] = monotonic(), failed[capping]
+        self.surprises += bool((failed | (answered & (caps != expected))).any())
+        self.writes += len(results)
+        self.failed_writes += int(np.count_nonzero(outcomes != "confirmed"))
+        for result, stuck in zip(results, failed.tolist(), strict=True):
+            if stuck:
+                self.stuck[result.write.chip] = result.detail or result.outcome
+            self.note(result.write.chip.node, result.outcome)
 
-    def settled_at(self) -> datetime | None:
-        return self.lowered_at and self.lowered_at + timedelta(seconds=self.site.settings.settle)
+    def note(self, node: str, result: NodeResult) -> None:
+        """A node's result is the worst of its writes."""
+        if (known := self.results.setdefault(node, result)) != result:
+            self.results[node] = max(result, known, key=_WORST_LAST.index)
 
+    def _note_draw(self, slots: Ints, draws: Sequence[float | None], now: int) -> None:
+        draw, read = np.full(len(self.in_flight), np.nan), np.zeros(len(self.in_flight), dtype=bool)
+        draw[slots], read[slots] = np.array(draws, dtype=float), True
+        self.table = with_draw(self.table, read, draw, self.site.settings.settle, now)
 
-async def kept_on_record(writing: Awaitable[T], renew: Callable[[], None]) -> T:
-    """On a large or slow fleet a raise may be sent long after it was recorded, and must not expire meanwhile."""
-    task = asyncio.ensure_future(writing)
-    try:
-        while not (await asyncio.wait([task], timeout=WRITE_LIFETIME / 4))[0]:
-            renew()
-        return task.result()
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
+    def _note_differences(self, new: CapTable, hardware: Mapping[str, Hardware]) -> None:
+        old, layout = self.table, self.site.layout
+        known = old.confirmed != UNKNOWN
+        self.found_higher.update(layout.nodes_of(known & (new.confirmed > old.confirmed)))
+        if (new.lowered_at != old.lowered_at).any():
+            self.lowered_at, self.lowered_moment = self.now(), monotonic()
+        same = all(np.array_equal(getattr(new, name), getattr(old, name)) for name in HARDWARE_COLUMNS[:4])
+        # That a lowered GPU has come down to its cap in time is no surprise.
+        same = same and np.array_equal(np.maximum(new.draw_above_cap, 0), np.maximum(old.draw_above_cap, 0))
+        if same and hardware is not self.hardware:
+            same = all(found[:3] == self.hardware.get(name, Hardware(()))[:3] for name, found in hardware.items())
+        self.surprises += not same
+
+    def _is_overtaken(self, arrival: Arrival) -> bool:
+        name, reading, began, _ = arrival
+        if reading.error or name not in self.hardware:
+            return began < self._others_wrote_at and name in self.site.simulated
+        layout = self.site.layout
+        slots = slice(layout.gpu_slots(name).start, layout.cpu_slots(name).stop)
+        if began < self._others_wrote_at:
+            known = zip((*reading.gpus, *reading.cpus), self.table.confirmed[slots].tolist(), strict=False)
+            return any(chip.cap not in (None, cap) for chip, cap in known)
+        # The answer to a write is recorded by the chip's place, so the places must not change under it.
+        ids = self.hardware[name].ids
+        renumbered = any(chip.id in ids and chip.id != last for chip, last in zip(reading.gpus, ids, strict=False))
+        return renumbered and bool(((self.in_flight[slots] != UNKNOWN) | (self.written_at[slots] > began)).any())
+
+    def _read_began(self) -> Floats:
+        layout = self.site.layout
+        began = [self.readings[name].began if name in self.readings else inf for name in layout.nodes]
+        return np.array(began, dtype=float)[layout.node_of]
+
+    def _note_lowered_at(self, lowered_at: datetime | None) -> None:
+        if lowered_at and (self.lowered_at is None or lowered_at >= self.lowered_at):
+            ago = max((self.now() - lowered_at).total_seconds(), 0)
+            self.lowered_at, self.lowered_moment = lowered_at, max(self.lowered_moment, monotonic() - ago)
 
 
 def lifetime(node: Node) -> int:
@@ -180,14 +376,14 @@ def lifetime(node: Node) -> int:
     return max(WRITE_LIFETIME, int(patience) + 55)
 
 
-def _with_caps(reading: NodeReading, caps: Mapping[str, int | None]) -> NodeReading:
-    gpus, cpus = (
-        tuple(
-            chip._replace(cap=caps[chip.id], enforced=None, problem="no answer after a write")
-            if chip.id in caps
-            else chip
-            for chip in chips
-        )
-        for chips in (reading.gpus, reading.cpus)
-    )
-    return reading._replace(gpus=gpus, cpus=cpus)
+def _slot_count(layout: Layout, node: str) -> int:
+    position = layout.position.get(node)
+    return UNKNOWN if position is None else layout.gpus[position] + layout.cpus[position]
+
+
+def _with(table: CapTable, columns: Mapping[str, Any]) -> CapTable:
+    return replace(table, **columns)
+
+
+def _copy(table: CapTable) -> CapTable:
+    return replace(table, **{name: getattr(table, name).copy() for name in HARDWARE_COLUMNS})

@@ -1,80 +1,197 @@
-"""Writes that are on their way, and what has been heard of them."""
+"""Send every cap and profile, for a pass, `reset` and `doctor --write` alike. Nothing here waits for an answer.
+
+Each write passes the same checks at the last moment before it goes out. One that fails them is withdrawn, with the
+rest of its node's, and counts as never asked for.
+"""
 
 import asyncio
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 
-from reconciler.engine.control import clock
-from reconciler.engine.fleet import Fleet
+from reconciler.engine.control import Progress
+from reconciler.engine.fleet import Fleet, write_simulated
+from reconciler.engine.state.thread import StateProblem, StateThread
 from reconciler.engine.write.journal import Journal
-from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Write, WriteResult
-
-_SECONDS_BETWEEN_LOOKS = 0.25
+from reconciler.model.layout import Ints
+from reconciler.model.observed import Chip, Write, WriteResult
 
 
-class Sending:
-    def __init__(
-        self,
-        fleet: Fleet,
-        journal: Journal,
-        ledger: Ledger,
-        writes: list[Write],
-        may_write: Callable[[], bool],
-        *,
-        raising: bool,
-    ) -> None:
-        self._journal, self._writes, self._may_write, self._raising = journal, writes, may_write, raising
-        self._heard: list[WriteResult] = []
-        self._recorded = 0
-        label = "Raising" if raising else "Lowering"
-        self._task = asyncio.ensure_future(fleet.write(journal.site, ledger, writes, may_write, label, self._heard))
+@dataclass(eq=False)
+class Wave:
+    """Writes that were handed to the writer together."""
+
+    cut: bool
+    allowed: Callable[[], bool]
+    began: float = field(default_factory=monotonic)
+    answered_at: float = 0
+    open_calls: int = 0
+    withdrawn: bool = False
+    """Some of them were never sent, through no fault of a device."""
+    results: list[WriteResult] = field(default_factory=list)
+    advance: Callable[[], None] = lambda: None
+    display: ExitStack = field(default_factory=ExitStack)
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
-    def awaited(self) -> set[str]:
-        """The nodes not yet heard from."""
-        return {write.chip.node for write in self._writes} - {result.write.chip.node for result in self._heard}
+    def done(self) -> bool:
+        return not self.open_calls
 
-    async def finish(self) -> None:
-        """Wait for every node. Where that is given up, the writes not heard of count as unconfirmed."""
-        try:
-            await self._task
-        finally:
-            await self.abandon()
 
-    async def finish_but_for_stragglers(self) -> bool:
-        """Wait until all are done, or until none has finished for as long as a read may take. Whether all are."""
-        nodes = [self._journal.site.nodes[name] for name in self.awaited]
-        patience = max(getattr(node.driver, "timeout", 0) for node in nodes) if nodes else 0
-        count, since = 0, monotonic()
-        while not (await asyncio.wait([self._task], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
-            if len(self._heard) > count:
-                count, since = len(self._heard), monotonic()
-            elif monotonic() - since > patience:
-                self._record()
-                return False
-        await self.finish()
-        return True
+@dataclass(eq=False)
+class _Call:
+    """One call of a driver, which reports its progress here."""
+
+    wave: Wave
+    open_writes: dict[Chip, Write]
+    answer: Callable[[WriteResult], None]
+    sent: set[Chip] = field(default_factory=set)
+    stopped: bool = False
+    """The driver has been told, or will be, to send no more."""
+    task: asyncio.Task[None] | None = None
+
+    def may_write(self) -> bool:
+        self.stopped = self.stopped or not self.wave.allowed()
+        return not self.stopped
+
+    def sending(self, write: Write) -> None:
+        self.sent.add(write.chip)
+
+    def finished(self, result: WriteResult) -> None:
+        # A write that was not tried, or not tried again, says nothing of its device. It stays to be withdrawn.
+        if not (self.stopped and result.outcome == "refused") and result.write.chip in self.open_writes:
+            del self.open_writes[result.write.chip]
+            self.wave.answered_at = monotonic()
+            self.wave.results.append(result)
+            self.answer(result)
+
+
+class Writer:
+    def __init__(
+        self, fleet: Fleet, state: StateThread, journal: Journal, progress: Progress, wake: Callable[[], None]
+    ) -> None:
+        self._fleet, self._state, self._journal, self._progress, self._wake = fleet, state, journal, progress, wake
+        self._calls: dict[_Call, None] = {}
+        self._answers: list[WriteResult] = []
+        self._failures: list[BaseException] = []
+        self._reserved: Sequence[Write] = ()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._calls or self._answers)
+
+    @property
+    def waves(self) -> set[Wave]:
+        return {call.wave for call in self._calls}
+
+    def reserve(self, writes: Sequence[Write], caps: Ints) -> None:
+        """Count these raises as in flight while they are being recorded."""
+        self._journal.in_flight[self._journal.slots_of(writes)], self._reserved = caps, writes
+
+    def release_reserved(self) -> None:
+        reserved, self._reserved = self._reserved, ()
+        if reserved:
+            self._journal.forget(reserved)
+
+    def send(self, writes: Sequence[Write], caps: Ints, allowed: Callable[[], bool], label: str, *, cut: bool) -> Wave:
+        """`caps` is the most that each write could leave its chip at. `allowed` is asked before each goes out."""
+        journal, wave = self._journal, Wave(cut, allowed)
+        journal.in_flight[journal.slots_of(writes)] = caps
+        self._reserved = () if self._reserved is writes else self._reserved
+        by_node: dict[str | None, dict[Chip, Write]] = defaultdict(dict)
+        for write in writes:
+            by_node[None if write.chip.node in journal.site.simulated else write.chip.node][write.chip] = write
+        if label and (real := len(by_node) - (None in by_node)):
+            wave.advance = wave.display.enter_context(self._progress(label, real))
+        for node, open_writes in by_node.items():
+            call = _Call(wave, open_writes, self._answers.append)
+            call.task = asyncio.create_task(self._call_driver(call, node) if node else self._call_simulator(call))
+            call.task.add_done_callback(partial(self._ended, call))
+            self._calls[call] = None
+            wave.open_calls += 1
+        return wave
+
+    def withdraw_raises(self) -> None:
+        self._withdraw(call for call in self._calls if not call.wave.cut)
+
+    def withdraw_from(self, nodes: Set[str]) -> None:
+        """Withdraw whatever has not been sent to these nodes."""
+        self._withdraw(call for call in self._calls if not nodes.isdisjoint(chip.node for chip in call.open_writes))
+
+    def unanswered_cuts(self, seconds: float, quiet: float) -> list[Chip]:
+        """The lowerings handed over longer ago than that, in waves from which nothing has been heard for `quiet`."""
+        now = monotonic()
+        overdue = {
+            wave for wave in self.waves if wave.cut and now - wave.began >= seconds and now - wave.answered_at >= quiet
+        }
+        return [chip for call in self._calls if call.wave in overdue for chip in call.open_writes] if overdue else []
+
+    def deliver(self) -> None:
+        """Put the answers so far into the journal."""
+        if self._answers:
+            # By chip and not by arrival, so that a report does not depend on who was quicker.
+            self._journal.take_results(sorted(self._answers, key=lambda result: result.write.chip))
+            self._answers.clear()
+        self._withdraw([call for call in self._calls if call.stopped])
+        if self._failures:
+            raise self._failures.pop()
 
     async def abandon(self) -> None:
-        if not self._task.done():
-            self._task.cancel()
-            await asyncio.wait([self._task])
-        if self._task.cancelled() and (awaited := self.awaited):
-            unheard = (write for write in self._writes if write.chip.node in awaited)
-            self._heard += [
-                WriteResult(write, "unconfirmed", detail="the answer was not waited for") for write in unheard
-            ]
-        self._record()
+        """Stop waiting. What was sent counts as unconfirmed."""
+        self._withdraw(self._calls)
+        if tasks := [call.task for call in self._calls if call.task]:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        self.deliver()
 
-    def _record(self) -> None:
-        # In the order of the writes, and not of the answers, so that a report does not depend on who was quicker.
-        results = sorted(self._heard[self._recorded :], key=lambda result: result.write.chip)
-        self._recorded = len(self._heard)
-        if results and not self._may_write():
-            # What was never sent did not fail, and says nothing of its device.
-            unsent = [result.write for result in results if result.outcome == "refused"]
-            self._journal.forget(unsent, raising=self._raising)
-            results = [result for result in results if result.outcome != "refused"]
-        if results:
-            self._journal.record(results, clock(), raising=self._raising)
+    def _withdraw(self, calls: Iterable[_Call]) -> None:
+        unsent = []
+        for call in calls:
+            call.stopped = True
+            for chip in call.open_writes.keys() - call.sent:
+                unsent.append(call.open_writes.pop(chip))
+                call.wave.withdrawn = True
+        if unsent:
+            self._journal.forget(unsent)
+
+    async def _call_driver(self, call: _Call, name: str) -> None:
+        if not call.open_writes or name not in self._journal.site.nodes:
+            call.stopped = True
+            return
+        node, known = self._journal.site.nodes[name], self._journal.hardware.get(name)
+        writes, hint = list(call.open_writes.values()), known.hint if known else ""
+        driver = self._fleet.driver(node)
+        for result in await driver.write(node, writes, call.may_write, hint, cut=call.wave.cut, progress=call):
+            call.finished(result)
+        call.sent.clear()
+        call.wave.advance()
+
+    async def _call_simulator(self, call: _Call) -> None:
+        if not call.open_writes or not call.may_write():
+            return
+        call.sent.update(call.open_writes)
+        writing = partial(write_simulated, site=self._journal.site, writes=list(call.open_writes.values()))
+        try:
+            for result in await self._state.submit(writing):
+                call.finished(result)
+        except StateProblem:
+            call.sent.clear()
+            raise
+
+    def _ended(self, call: _Call, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (failure := task.exception()):
+            self._failures.append(failure)
+        for chip in call.sent & call.open_writes.keys():
+            call.finished(WriteResult(call.open_writes[chip], "unconfirmed", detail="the answer was not waited for"))
+        if call.open_writes:
+            self._withdraw([call])
+        del self._calls[call]
+        call.wave.open_calls -= 1
+        if call.wave.done:
+            call.wave.display.close()
+            call.wave.ended.set()
+            self._wake()

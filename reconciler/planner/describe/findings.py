@@ -107,9 +107,8 @@ def notices(situation: Situation) -> Iterator[Diagnostic]:
         if target.end is None or situation.now < target.end:
             limit = f"load target {name} ({target.element} to {format_watts(target.limit)})"
             yield warning("pending-target", f"{limit} is enforced although the config that sets it is not applied")
-    if ledger.caps.layout != situation.devices.layout and (
-        gone_nodes := set(ledger.caps.layout.nodes) - site.nodes.keys()
-    ):
+    before = (situation.options.began.stored if situation.options.began else ledger.caps).layout
+    if before != situation.devices.layout and (gone_nodes := set(before.nodes) - site.nodes.keys()):
         message = "removed from the topology; it keeps its last caps, and its watts are no longer counted"
         yield warning("node-removed", f"{fold(gone_nodes)}: {message}")
 

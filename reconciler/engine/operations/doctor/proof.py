@@ -7,14 +7,15 @@ Whenever the process dies, a GPU is at its own cap or a little under it, and the
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from time import monotonic
 
 import numpy as np
 
 from reconciler.drivers.protocol import Driver
 from reconciler.engine.control import clock
-from reconciler.engine.passes.run import Engine
-from reconciler.engine.write.journal import kept_on_record, lifetime
+from reconciler.engine.engine import Engine
+from reconciler.engine.write.journal import WRITE_LIFETIME, lifetime
 from reconciler.model.checkup import Check, Status
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN
@@ -40,6 +41,7 @@ class _Proof:
     lower: int
     slot: int | None
     """In the ledger's table, if the ledger knows this GPU."""
+    read_at: datetime
     in_doubt: bool = True
     """A write may yet land."""
 
@@ -52,7 +54,7 @@ class _Proof:
         lowered = await self._write(self.lower, restoring=False)
         if lowered.outcome == "refused":
             self.in_doubt = False
-            if stop.at_once or not store.holds_lock():
+            if stop.at_once or not store.surely_holds_lock():
                 return "failed", "was not tried, because doctor was stopped"
             return "failed", f"refused a lower cap: {lowered.detail}"
         present = await self._read() if lowered.outcome == "confirmed" else await self._wait_for(self.lower)
@@ -84,11 +86,14 @@ class _Proof:
         return self.engine.fleet.driver(self.node)
 
     async def _write(self, watts: int, *, restoring: bool) -> WriteResult:
-        def may_write() -> bool:
-            return (restoring or not self.engine.stop.at_once) and self.engine.store.holds_lock()
-
-        write = Write(Chip(self.node.name, False, self.number), self.id, watts)
-        return (await self._driver.write(self.node, [write], may_write, self.hint))[0]
+        engine, write = self.engine, Write(Chip(self.node.name, False, self.number), self.id, watts)
+        if restoring:
+            await engine.look_at_inbox()
+            wave = engine.send_raises([write], np.array([watts]), "", judged_at=self.read_at, despite_stop=True)
+        else:
+            wave = engine.writer.send([write], np.array([watts]), engine.may_write, "", cut=True)
+        await wave.ended.wait()
+        return next(iter(wave.results), WriteResult(write, "refused", detail="a new limit or a stop has called it off"))
 
     async def _read(self) -> int | None:
         reading = await self._driver.read(self.node, self.hint)
@@ -103,17 +108,22 @@ class _Proof:
 
 async def prove_writes(engine: Engine, site: Site, readings: Mapping[str, NodeReading]) -> list[Check]:
     """The caller holds the lock, and took it before the readings."""
-    ledger = engine.store.load()
+    ledger = engine.journal.base
     if ledger.pause:
         raise refusal("paused", "raises are paused, so a lowered cap could not be restored; `reconciler resume` first")
     answered = {name: reading for name, reading in readings.items() if any(chip.cap for chip in reading.gpus)}
     chosen = {name: _choose(engine, site, ledger, name, reading) for name, reading in answered.items()}
     proofs = [proof for proof in chosen.values() if proof]
-    _record(engine, ledger, proofs)
-    running = asyncio.gather(*(proof.run() for proof in proofs))
-    checks = await kept_on_record(running, lambda: _record(engine, ledger, proofs))
-    if engine.store.holds_lock():
-        _record(engine, ledger, proofs, ended=True)
+    await _record(engine, ledger, proofs)
+    running, recorded_at = asyncio.gather(*(proof.run() for proof in proofs)), monotonic()
+    while not running.done():
+        await engine.wait()
+        if monotonic() - recorded_at > WRITE_LIFETIME / 4:
+            recorded_at = monotonic()
+            await _record(engine, ledger, proofs)
+    checks = running.result()
+    if engine.store.surely_holds_lock():
+        await _record(engine, ledger, proofs, ended=True)
     why = "could not be proved: every GPU is at its minimum, or has a write pending"
     return checks + [Check(name, "write", "warning", why) for name, proof in chosen.items() if not proof]
 
@@ -126,11 +136,13 @@ def _choose(engine: Engine, site: Site, ledger: Ledger, name: str, reading: Node
     for number, chip in sorted(enumerate(reading.gpus), key=lambda pair: (pair[1].draw or 0) // 100):
         least, slot = chip.minimum or site.models[node.model].gpus.min, slots.get(chip.id)
         if chip.cap and chip.cap > least and (slot is None or ledger.caps.unconfirmed[slot] == UNKNOWN):
-            return _Proof(engine, node, reading.hint, number, chip.id, chip.cap, max(least, chip.cap - LOWER_BY), slot)
+            return _Proof(
+                engine, node, reading.hint, number, chip.id, chip.cap, max(least, chip.cap - LOWER_BY), slot, clock()
+            )
     return None
 
 
-def _record(engine: Engine, ledger: Ledger, proofs: list[_Proof], *, ended: bool = False) -> None:
+async def _record(engine: Engine, ledger: Ledger, proofs: list[_Proof], *, ended: bool = False) -> None:
     """An empty ledger stays empty, so that `apply --adopt` can still start it."""
     if not any(proof.slot is not None for proof in proofs):
         return
@@ -139,4 +151,4 @@ def _record(engine: Engine, ledger: Ledger, proofs: list[_Proof], *, ended: bool
         if proof.slot is not None and (proof.in_doubt or not ended):
             unconfirmed[proof.slot] = proof.cap
             lands_by[proof.slot] = milliseconds(clock()) + lifetime(proof.node) * 1000
-    engine.store.commit(replace(ledger, caps=replace(ledger.caps, unconfirmed=unconfirmed, lands_by=lands_by)))
+    await engine.save(replace(ledger, caps=replace(ledger.caps, unconfirmed=unconfirmed, lands_by=lands_by)))

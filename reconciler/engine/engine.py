@@ -1,0 +1,249 @@
+"""The parts that every writing command runs on, and the checks that each of its writes must pass.
+
+All of it runs on one event loop, which waits for nothing: devices are read and written by tasks, and the state and the
+planner have threads. Whoever drives it calls `wait` in a loop, and looks at what has changed in the journal.
+"""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from math import inf
+from time import monotonic
+
+import numpy as np
+
+from reconciler.engine.control import Interrupted, Progress, Stop, Wakeup, no_progress
+from reconciler.engine.fleet import Fleet
+from reconciler.engine.observe.clocks import Stalls
+from reconciler.engine.observe.reader import Reader
+from reconciler.engine.state.inbox import SECONDS_BEFORE_DOUBT, InboxWatch, is_urgent
+from reconciler.engine.state.thread import Loaded, StateProblem, StateThread
+from reconciler.engine.write.journal import WRITE_LIFETIME, Journal
+from reconciler.engine.write.writer import Wave, Writer
+from reconciler.model.diagnostics import error
+from reconciler.model.history import PassRecord
+from reconciler.model.inbox import ClearHold, CutNeeded, InboxItem, SetHold, SetPause, with_messages
+from reconciler.model.layout import UNKNOWN, Ints
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import MeterReading, Write
+from reconciler.model.site import Site
+from reconciler.planner.inventory import inventory_of
+from reconciler.planner.targets import next_target_start
+from reconciler.planner.verdict import Evidence
+from reconciler.state.protocol import Store
+
+TICK = 0.05
+"""Seconds between looks at the clock and at the answers that have come in."""
+
+
+class Engine:
+    def __init__(self, store: Store, fleet: Fleet, stop: Stop, journal: Journal, progress: Progress) -> None:
+        self.store, self.fleet, self.stop, self.journal, self.progress = store, fleet, stop, journal, progress
+        self.wakeup, self.stalls = Wakeup(), Stalls()
+        self.state = StateThread(store, self.wakeup.set)
+        self.inbox = InboxWatch(store, self.stalls, self.wakeup.set)
+        self.reader = Reader(fleet, self.state, journal, progress, self.wakeup.set)
+        self.writer = Writer(fleet, self.state, journal, progress, self.wakeup.set)
+        self.read_since = -inf
+        """A node is lowered only if its latest read began after this."""
+        self.no_raises_before = -inf
+        self._orders_taken = False
+        self._seen_messages: set[str] = set()
+        self._acknowledged: set[str] = set()
+        self._failed_commit: StateProblem | None = None
+        self._lock_check: asyncio.Future[bool] | None = None
+        self._renew_raises_at = inf
+        self._main_task = asyncio.current_task()
+
+    async def wait(self, seconds: float = TICK) -> None:
+        """Let the devices and the threads work, then bring the journal up to date with what they have to say."""
+        try:
+            await self.wakeup.wait(seconds)
+        except asyncio.CancelledError:
+            # A second signal gives up on the writes in flight, and whoever sent it is still owed a record of the rest.
+            if not self.stop.at_once or not self._main_task or asyncio.current_task() is not self._main_task:
+                raise
+            self._main_task.uncancel()
+            await self.writer.abandon()
+        self.writer.deliver()
+        self.reader.deliver()
+        if not (raising := bool(self.journal.raising.any())):
+            self._renew_raises_at = inf
+        elif monotonic() > self._renew_raises_at and self.store.surely_holds_lock():
+            # On a large or slow fleet a raise may be sent long after it was recorded, and must not expire meanwhile.
+            self._renew_raises_at = monotonic() + WRITE_LIFETIME / 4
+            self.save()
+        self.inbox.raising = raising
+
+    def use_site(self, site: Site) -> None:
+        if site is not self.journal.site:
+            self.reader.site_changed(self.journal.use_site(site))
+
+    def take_loaded(self, loaded: Loaded) -> None:
+        self.inbox.loaded_with(loaded.inbox)
+        self.journal.take_stored(loaded.ledger.with_clocks(kept_in_force=self.journal.base.clocks.kept_in_force))
+        self.reader.ask(self.journal.unsure, afresh=True)
+        self.take_messages(jobs=True)
+
+    def take_messages(self, *, jobs: bool) -> None:
+        """Apply the inbox to the ledger in memory."""
+        journal, items = self.journal, self.inbox.items
+        ledger = with_messages(journal.base, [item for item in items if jobs or is_urgent(item)])
+        ahead = self.inbox.latest.store_clock_ahead
+        journal.base = ledger.with_clocks(store_ahead=ahead) if abs(ahead - ledger.clocks.store_ahead) > 0.1 else ledger
+        for item in items:
+            if isinstance(item.message, CutNeeded) and item.id not in self._seen_messages:
+                self.reader.ask(item.message.nodes, afresh=True)
+        self._seen_messages = {item.id for item in items}
+        self._acknowledged &= self._seen_messages
+
+    @property
+    def unacknowledged(self) -> list[InboxItem]:
+        """The messages that no commit of this process has taken, or is about to."""
+        return [item for item in self.inbox.items if item.id not in self._acknowledged]
+
+    def save(
+        self, ledger: Ledger | None = None, record: Callable[[Store], PassRecord | None] = lambda _: None
+    ) -> asyncio.Future[None]:
+        """Commit in the background; by default the ledger that the pass began with, and what has become known since."""
+        saved = ledger or self.journal.onto(self.journal.base)
+        self._orders_taken = self.take_orders_to_record(saved)
+
+        def committed(commit: asyncio.Future[None]) -> None:
+            if not (failure := commit.exception()):
+                self.journal.committed(saved)
+                self.inbox.committed(saved.taken)
+            elif isinstance(failure, StateProblem):
+                self._failed_commit, self._acknowledged = failure, set()
+
+        commit = self.state.submit(lambda store: store.commit(saved, record(store)))
+        commit.add_done_callback(committed)
+        return commit
+
+    def take_orders_to_record(self, ledger: Ledger) -> bool:
+        """Whether committing this ledger must leave a record in the history, for a hold, a pause or the like."""
+        found, self._orders_taken = self._orders_taken, False
+        for item in self.unacknowledged:
+            if item.id in ledger.taken:
+                found |= _is_order(item)
+                self._acknowledged.add(item.id)
+        return found
+
+    def check_state(self) -> None:
+        """Raise a StateProblem if a commit has failed or the inbox cannot be read."""
+        problem, self._failed_commit = self._failed_commit or self.inbox.problem, None
+        if problem:
+            raise problem
+
+    def check_lock(self, *, patient: bool) -> None:
+        """Raise a StateProblem if the lock is lost. `patient`: a store that is silent is given its time to say."""
+        if self.store.surely_holds_lock():
+            self._lock_check = None
+            return
+        if patient:
+            check = self._lock_check = self._lock_check or self.state.submit(lambda store: store.holds_lock())
+            if not check.done():
+                return
+            self._lock_check = None
+            if check.result():
+                return
+        lost = f"the lock on {self.store.location} was lost, so this pass stopped writing"
+        raise StateProblem([error("lock-lost", lost)])
+
+    def may_write(self) -> bool:
+        return not self.stop.at_once and self.store.surely_holds_lock()
+
+    async def record_raises(self, writes: Sequence[Write], caps: Ints) -> None:
+        """Count these raises as landed in the stored ledger, and then look at the inbox once more."""
+        self.writer.reserve(writes, caps)
+        self._renew_raises_at = monotonic() + WRITE_LIFETIME / 4
+        await asyncio.shield(self.save())
+        await self.look_at_inbox()
+
+    def send_raises(
+        self, writes: Sequence[Write], caps: Ints, label: str, *, judged_at: datetime, despite_stop: bool = False
+    ) -> Wave:
+        """Each goes out only with the lock, and if neither the inbox nor the clock has brought a new limit."""
+        journal, sent_at = self.journal, monotonic()
+        next_start = next_target_start(journal.site, journal.base, judged_at)
+
+        def allowed() -> bool:
+            return (
+                (despite_stop or not self.stop.at_once)
+                and self.store.surely_holds_lock()
+                and self.inbox.silent_for < SECONDS_BEFORE_DOUBT
+                and self.stalls.last_at < sent_at
+                and not self.has_unseen_message
+                and (next_start is None or journal.now() < next_start)
+            )
+
+        return self.writer.send(writes, caps, allowed, label, cut=False)
+
+    async def read(self, nodes: Iterable[str]) -> None:
+        """Read these and wait for them all, for a command that has nothing else to do."""
+        self.reader.ask(nodes, label="Reading")
+        while self.reader.pending:
+            if self.stop.asked.is_set():
+                raise Interrupted
+            await self.wait()
+
+    async def wait_for_settle(self) -> None:
+        while not self.stop.asked.is_set():
+            settled_at = max(self.journal.lowered_moment + self.journal.site.settings.settle, self.no_raises_before)
+            if monotonic() >= settled_at:
+                return
+            await self.wait(min(settled_at - monotonic(), TICK))
+
+    @property
+    def has_unseen_message(self) -> bool:
+        return any(is_urgent(item) and item.id not in self._seen_messages for item in self.inbox.items)
+
+    async def wait_for_writes(self) -> None:
+        while self.writer.busy:
+            await self.wait()
+
+    async def look_at_inbox(self) -> None:
+        asked_at, self.inbox.raising = monotonic(), True
+        self.inbox.look_soon()
+        while not self.inbox.looked_since(asked_at):
+            if self.inbox.problem:
+                raise self.inbox.problem
+            await self.wait()
+
+    def evidence(
+        self, meters: Mapping[str, MeterReading], *, max_age: float = inf, cannot_enforce: str | None = None
+    ) -> Evidence:
+        journal, inventory, now = self.journal, inventory_of(self.journal.site), monotonic()
+        readable = ~inventory.offline & ~inventory.uncappable
+        seen = readable & np.isfinite(journal.seen_at)
+        unseen = readable & (~seen | (journal.seen_at < now - max_age) | journal.write_failed)
+        ages = now - journal.seen_at[seen & (journal.table.unread_since == UNKNOWN)]
+        nodes = {*journal.site.layout.nodes_of(unseen), *journal.unsure}
+        return Evidence(frozenset(nodes), float(ages.max()) if len(ages) else None, meters, cannot_enforce)
+
+
+def _is_order(item: InboxItem) -> bool:
+    return isinstance(item.message, SetHold | ClearHold | SetPause)
+
+
+@asynccontextmanager
+async def running_engine(
+    store: Store, stop: Stop, site: Site, loaded: Loaded, progress: Progress = no_progress, at: datetime | None = None
+) -> AsyncIterator[Engine]:
+    """`at` stands in for the clock. On leaving, writes still in flight are given up."""
+    # While the planner's thread works, the loop waits this long for the interpreter at every read or write of a socket.
+    sys.setswitchinterval(0.0002)
+    async with Fleet(store, progress) as fleet:
+        engine = Engine(store, fleet, stop, Journal(site, loaded.ledger, at), progress)
+        try:
+            engine.take_loaded(loaded)
+            yield engine
+        finally:
+            try:
+                await engine.reader.close()
+                await engine.writer.abandon()
+            finally:
+                for part in (engine.inbox, engine.state, engine.stalls):
+                    part.close()

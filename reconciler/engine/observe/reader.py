@@ -1,0 +1,178 @@
+"""Read nodes in the background, so that nothing has to wait for one that is slow."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import ExitStack
+from functools import partial
+from time import monotonic
+
+from reconciler.engine.control import Progress
+from reconciler.engine.fleet import Fleet, read_simulated
+from reconciler.engine.state.thread import StateThread
+from reconciler.engine.write.journal import Arrival, Journal
+from reconciler.model.observed import NodeReading
+from reconciler.model.units import format_duration
+
+# Asked all at once, a large fleet's answers fill the processor, and a cut would queue behind them.
+NODES_A_SECOND = 250
+LONGEST_SPREAD = 15
+# A read gives way to a cut on the same node for this long at most.
+SECONDS_GIVEN_TO_A_CUT = 5
+
+
+class Reader:
+    def __init__(
+        self, fleet: Fleet, state: StateThread, journal: Journal, progress: Progress, wake: Callable[[], None]
+    ) -> None:
+        self._fleet, self._state, self._journal, self._wake = fleet, state, journal, wake
+        self._progress, self._display, self._shown = progress, ExitStack(), set[str]()
+        self._advance: Callable[[], None] = lambda: None
+        self.patience: float | None = None
+        """A node that takes longer than this counts as unreadable, whatever its driver's timeout."""
+        self.answered_at, self.looks_under_way = 0.0, 0
+        self._reads: dict[str, asyncio.Task[None]] = {}
+        self._simulated: list[tuple[Collection[str], float, asyncio.Future[dict[str, NodeReading]]]] = []
+        self._postponed: dict[str, float] = {}
+        self._spread: deque[tuple[float, str]] = deque()
+        self._arrived: list[Arrival] = []
+        self._bugs: list[BaseException] = []
+        self.pending: set[str] = set()
+        """The nodes asked for whose readings are not in the journal yet."""
+
+    def ask(self, nodes: Iterable[str], *, afresh: bool = False, label: str = "") -> None:
+        """Read these now. `afresh`: a read that is already under way will not do. With a label, progress is shown."""
+        site = self._journal.site
+        wanted = [name for name in nodes if name in site.nodes and site.nodes[name].contacted]
+        if simulated := [name for name in wanted if name in site.simulated and name not in self.pending]:
+            reading = self._state.submit(partial(read_simulated, site=site, nodes=simulated))
+            self._simulated.append((simulated, monotonic(), reading))
+        self.pending.update(wanted)
+        real = [name for name in wanted if name not in site.simulated]
+        if label and real:
+            self._shown, self._advance = set(real), self._display.enter_context(self._progress(label, len(real)))
+        self._cancel(real if afresh else ())
+        self._start([name for name in real if name not in self._reads and name not in self._postponed])
+
+    def sweep(self) -> None:
+        """Read every node, beginning a few at a time."""
+        site, now = self._journal.site, monotonic()
+        self.ask(site.simulated)
+        idle = [name for name, node in site.nodes.items() if node.contacted and name not in self.pending]
+        spacing = min(1 / NODES_A_SECOND, LONGEST_SPREAD / max(len(idle), 1))
+        self._spread.extend((now + place * spacing, name) for place, name in enumerate(idle))
+        self.pending.update(idle)
+
+    def give_way(self, nodes: Iterable[str]) -> None:
+        """These are about to be cut, and a BMC may serve one request at a time. Their reads start again afterwards."""
+        under_way = [name for name in nodes if name in self._reads]
+        self._cancel(under_way)
+        self._postponed |= dict.fromkeys(under_way, monotonic())
+
+    async def cap_is_as_known(self, node: str, slot: int) -> bool:
+        """Read one chip of a node. Where it is not as the journal has it, the whole node is read."""
+        journal, began = self._journal, monotonic()
+        site, hardware = journal.site, journal.hardware[node]
+        chip_id = hardware.ids[slot - site.layout.gpu_slots(node).start]
+        found = site.nodes[node]
+        self.looks_under_way += 1
+        try:
+            reading = await self._patiently(self._fleet.driver(found).read_one(found, chip_id, hardware.hint))
+        finally:
+            self.looks_under_way -= 1
+        self.answered_at = monotonic()
+        if journal.confirm(node, slot, chip_id, reading):
+            return True
+        if reading.error:
+            self.pending.add(node)
+            self._arrive(node, reading, began)
+        else:
+            self.ask([node], afresh=True)
+        return False
+
+    def deliver(self) -> None:
+        """Put what has arrived into the journal, and start the reads whose turn has come."""
+        if self._bugs:
+            raise self._bugs.pop()
+        for nodes, began, answer in [asked for asked in self._simulated if asked[2].done()]:
+            self._simulated.remove((nodes, began, answer))
+            self.pending.difference_update(nodes)
+            self._arrived += (Arrival(name, reading, began, monotonic()) for name, reading in answer.result().items())
+        arrived, self._arrived = self._arrived, []
+        self.pending.difference_update(arrival.node for arrival in arrived if arrival.node not in self._reads)
+        if arrived:
+            self.ask(self._journal.take_readings(arrived))
+
+        now, due = monotonic(), []
+        while self._spread and self._spread[0][0] <= now:
+            due.append(self._spread.popleft()[1])
+        for name, since in list(self._postponed.items()):
+            if now - since > SECONDS_GIVEN_TO_A_CUT or not self._journal.is_being_lowered(name):
+                del self._postponed[name]
+                self._start([name], beside_a_cut=True)
+        self._start(
+            [name for name in due if name in self.pending and name not in self._reads and name not in self._postponed]
+        )
+
+    def site_changed(self, changed: Collection[str]) -> None:
+        """What these nodes were is no longer what the config says, so an answer from them would mislead."""
+        self._cancel(changed)
+        self._arrived = [arrival for arrival in self._arrived if arrival.node not in changed]
+        self._simulated, stale = [], self._simulated
+        again = [*(self.pending & set(changed)), *(name for nodes, _, _ in stale for name in nodes)]
+        self.pending.difference_update(again)
+        for name in changed:
+            self._postponed.pop(name, None)
+        self.ask(again)
+
+    async def close(self) -> None:
+        self._display.close()
+        tasks = list(self._reads.values())
+        self._cancel(list(self._reads))
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _start(self, nodes: Collection[str], *, beside_a_cut: bool = False) -> None:
+        if not nodes:
+            return
+        read = self._fleet.reader(self._journal.site, self._journal.hardware, profiles=self._journal.reads_profiles)
+        for name in nodes:
+            if not beside_a_cut and self._journal.is_being_lowered(name):
+                self._postponed[name] = monotonic()
+            else:
+                self._reads[name] = task = asyncio.create_task(self._read(name, read))
+                task.add_done_callback(self._ended)
+
+    async def _read(self, name: str, read: Callable[[str], Awaitable[NodeReading]]) -> None:
+        began = monotonic()
+        try:
+            reading = await self._patiently(read(name))
+        finally:
+            if self._reads.get(name) is asyncio.current_task():
+                del self._reads[name]
+        self._arrive(name, reading, began)
+
+    async def _patiently(self, reading: Awaitable[NodeReading]) -> NodeReading:
+        try:
+            return await asyncio.wait_for(reading, self.patience)
+        except TimeoutError:
+            return NodeReading(error=f"no answer in the {format_duration(self.patience or 0)} that this command waits")
+
+    def _arrive(self, name: str, reading: NodeReading, began: float) -> None:
+        self._arrived.append(Arrival(name, reading, began, monotonic()))
+        self.answered_at = monotonic()
+        if name in self._shown:
+            self._shown.remove(name)
+            self._advance()
+            if not self._shown:
+                self._display.close()
+        if not self._reads:
+            self._wake()
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (bug := task.exception()):
+            self._bugs.append(bug)
+
+    def _cancel(self, nodes: Iterable[str]) -> None:
+        for name in nodes:
+            if task := self._reads.pop(name, None):
+                task.cancel()

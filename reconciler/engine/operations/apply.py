@@ -1,0 +1,96 @@
+"""`apply`: read every node, and carry a config out."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from time import monotonic
+
+import numpy as np
+
+from reconciler.config.load import load_applied
+from reconciler.engine.engine import Engine
+from reconciler.engine.observe.meters import read_meters_once
+from reconciler.engine.passes.decide import Declined, Intent, check_ledger, is_later_config
+from reconciler.engine.passes.guard import new_load_targets
+from reconciler.engine.passes.ramp import Ramp
+from reconciler.engine.passes.reached import net_actions
+from reconciler.engine.passes.run import INTERRUPTED, Pass, PassResult
+from reconciler.engine.state.thread import StateProblem
+from reconciler.model.diagnostics import Diagnostic, warning
+from reconciler.model.layout import UNKNOWN
+from reconciler.model.plan import Plan
+from reconciler.planner.verdict import with_verdict
+
+
+async def apply(engine: Engine, intent: Intent) -> Plan:
+    """The caller holds the lock. A Refusal means that the config was not applied."""
+    journal, site = engine.journal, engine.journal.site
+    check_ledger(site, journal.base, intent)
+    intent = replace(intent, drops_pending_targets=is_later_config(site, journal.base))
+    engine.read_since = monotonic()
+    engine.reader.ask(site.nodes, label="Reading")
+    try:
+        result = await run_passes(engine, intent, site.nodes)
+    except Declined as declined:
+        notices = await _enforce_what_was_applied(engine, intent, with_new_targets=declined.by_guard_alone)
+        raise declined.with_notices(notices) from None
+    meters = {} if result.interrupted else await read_meters_once(engine)
+    return with_verdict(result.plan, engine.evidence(meters))
+
+
+async def run_passes(
+    engine: Engine,
+    intent: Intent,
+    first_reads: Collection[str] = (),
+    *,
+    ramp: Ramp | None = None,
+    at_each_turn: Callable[[Pass], None] = lambda _: None,
+    enough: Callable[[Plan], bool] = lambda _: False,
+) -> PassResult:
+    """A pass, and those that it hands over to, as one. `enough`: whether to leave the slow writes to others."""
+    result = await Pass(engine, intent, first_reads, ramp=ramp, at_each_turn=at_each_turn).run()
+    assert result
+    while result.handed_over:
+        if enough(result.plan):
+            await engine.writer.abandon()
+            result = replace(result, commit=engine.save())
+            break
+        later = await Pass(engine, intent.continued(), ramp=ramp, at_each_turn=at_each_turn).run()
+        assert later
+        result = replace(later, plan=as_one(result.plan, later.plan))
+    try:
+        if result.commit:
+            await result.commit
+    except StateProblem as problem:
+        if not result.writes and not result.plan.actions:
+            raise
+        reasons = [*problem.diagnostics, *[INTERRUPTED] * (not result.interrupted)]
+        unrecorded = replace(result.plan, diagnostics=[*reasons, *result.plan.diagnostics])
+        return replace(result, plan=unrecorded, interrupted=True, problem=problem)
+    return result
+
+
+def as_one(earlier: Plan, later: Plan) -> Plan:
+    """The state that the later of two passes reached, with all that both did."""
+    nothing_else = np.full(len(later.caps), UNKNOWN)
+    return replace(
+        later,
+        changes=[*earlier.changes, *later.changes],
+        applied=earlier.applied,
+        actions=net_actions(later, nothing_else, [*earlier.actions, *later.actions]),
+        moves=[*earlier.moves, *later.moves],
+        results=dict(sorted({**earlier.results, **later.results}.items())),
+    )
+
+
+async def _enforce_what_was_applied(engine: Engine, intent: Intent, *, with_new_targets: bool) -> list[Diagnostic]:
+    """After a config was declined: the guard never holds back a curtailment, and no early cut is left standing."""
+    journal, base = engine.journal, engine.journal.base
+    targets = new_load_targets(base, journal.site, journal.now()) if with_new_targets else base.pending_targets
+    if not base.documents or (targets == base.pending_targets and not journal.writes and not engine.writer.busy):
+        return []
+    journal.base = replace(base, pending_targets=targets)
+    engine.use_site(load_applied(base))
+    reached = (await run_passes(engine, Intent(at=intent.at, cluster=False))).plan
+    failures = [found for found in reached.diagnostics if found.severity == "error"]
+    enforced = f"the load targets of this config are enforced all the same: {', '.join(targets)}"
+    return [*[warning("pending-target", enforced)] * bool(with_new_targets and targets), *failures]

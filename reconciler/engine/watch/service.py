@@ -1,0 +1,87 @@
+"""Start `watch` with all its parts, and stop them again."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+
+from reconciler.engine.control import Stop
+from reconciler.engine.engine import running_engine
+from reconciler.engine.passes.decide import Intent, check_ledger
+from reconciler.engine.state.thread import load
+from reconciler.engine.watch.choice import STATE_NEEDED, Choice
+from reconciler.engine.watch.history import HistoryFollower
+from reconciler.engine.watch.log import Log
+from reconciler.engine.watch.loop import Watcher
+from reconciler.engine.watch.view import View
+from reconciler.model.diagnostics import Refusal
+from reconciler.model.health import Health
+from reconciler.model.ledger import Ledger
+from reconciler.model.plan import Plan
+from reconciler.model.site import Site
+from reconciler.state.protocol import Store
+
+SECONDS_FOR_THE_LAST_COMMIT = 10
+
+
+@dataclass(frozen=True)
+class WatchSettings:
+    interval: float
+    dry_run: bool
+    listen: tuple[str, int] | None
+    webhooks: Sequence[str]
+    webhook_secret: str
+
+
+async def watch(store: Store, choice: Choice, log: Log, settings: WatchSettings, stop: Stop) -> Plan | None:
+    """Runs until it is stopped, and returns the last state shown."""
+    view = View(log, health=Health(dry_run=settings.dry_run))
+    async with AsyncExitStack() as parts:
+        if settings.listen:
+            from reconciler.engine.watch.listener import listening
+
+            url = await parts.enter_async_context(listening(*settings.listen, view, settings.interval))
+            log.say("info", "listening", f"listening on {url}", url=url)
+        webhooks = None
+        if settings.webhooks and not settings.dry_run:
+            from reconciler.engine.watch.webhooks import Webhooks
+
+            webhooks = await parts.enter_async_context(Webhooks(settings.webhooks, settings.webhook_secret, view))
+            view.announce = webhooks.tell_events
+        loaded = load(store)
+        choice.saw(loaded.ledger)
+        choice.start()
+        parts.push_async_callback(choice.close)
+        if (site := await _first_site(choice, loaded.ledger, stop)) is None:
+            return None
+        if not settings.dry_run:
+            check_ledger(site, loaded.ledger, Intent())
+
+        engine = await parts.enter_async_context(running_engine(store, stop, site, loaded))
+        choice.wake = engine.wakeup.set
+        history = HistoryFollower(engine.state, view, webhooks.tell_pass if webhooks else lambda *_: None)
+        watcher = Watcher(engine, choice, view, settings.interval, dry_run=settings.dry_run)
+        beside = [asyncio.create_task(watcher.reporter.run()), asyncio.create_task(history.run())]
+        try:
+            await watcher.run(beside)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SECONDS_FOR_THE_LAST_COMMIT):
+                    await history.catch_up()
+                    await watcher.reporter.catch_up()
+        finally:
+            for task in beside:
+                task.cancel()
+    return view.plan
+
+
+async def _first_site(choice: Choice, ledger: Ledger, stop: Stop) -> Site | None:
+    """Refuse to start where there is nothing that could be enforced. None where it was stopped first."""
+    while not ledger.documents and not choice.heard and not stop.asked.is_set():
+        choice.check()
+        await asyncio.sleep(0.01)
+    if stop.asked.is_set():
+        return None
+    site = choice.applied(ledger) or choice.offer.site
+    if site is None or STATE_NEEDED in choice.problems:
+        raise Refusal(choice.problems)
+    return site

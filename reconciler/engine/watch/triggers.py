@@ -1,0 +1,70 @@
+"""Whether `watch` needs a pass, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import monotonic
+from typing import Literal
+
+from reconciler.engine.engine import Engine
+from reconciler.engine.passes.conditions import Conditions, conditions_now
+from reconciler.engine.passes.ramp import Ramp
+from reconciler.engine.watch.choice import Choice
+from reconciler.engine.watch.surroundings import Surroundings
+from reconciler.model.ledger import Job
+from reconciler.model.site import Revision, Site
+
+Trigger = Literal["commit", "ledger", "meter", "schedule", "drift", "unfinished", "retry", "ramp"]
+
+SECONDS_BETWEEN_RAMP_STEPS = 0.5
+
+
+@dataclass(frozen=True)
+class LastPass:
+    """What the last pass was run for."""
+
+    site: Site
+    applied: tuple[Mapping[str, str], Revision | None]
+    jobs: Mapping[str, Job]
+    conditions: Conditions
+    surprises: int
+    trigger: str
+    ended_at: float
+    handed_over: bool
+
+    @classmethod
+    def of(cls, engine: Engine, conditions: Conditions, trigger: str, *, handed_over: bool = False) -> "LastPass":
+        journal, ledger = engine.journal, engine.journal.base
+        applied = ledger.documents, ledger.revision
+        return cls(journal.site, applied, ledger.jobs, conditions, journal.surprises, trigger, monotonic(), handed_over)
+
+
+def trigger_for(
+    engine: Engine,
+    last: LastPass | None,
+    choice: Choice,
+    around: Surroundings,
+    ramp: Ramp,
+    *,
+    retry: bool,
+    dry_run: bool,
+) -> Trigger | None:
+    journal, ledger = engine.journal, engine.journal.base
+    candidate = choice.candidate(ledger)
+    if last is None:
+        return "commit" if candidate else "drift"
+    # A dry run applies nothing, so the config that it has planned stays a candidate.
+    if candidate and not (dry_run and candidate.site is last.site):
+        return "commit"
+    conditions = conditions_now(journal)
+    reasons: dict[Trigger, bool] = {
+        "ledger": (ledger.documents, ledger.revision) != last.applied
+        or (ledger.jobs, conditions.orders) != (last.jobs, last.conditions.orders)
+        or (not dry_run and bool(engine.unacknowledged)),
+        "meter": around.excursions_moved,
+        "schedule": conditions != last.conditions,
+        "unfinished": last.handed_over,
+        "drift": around.sweep_is_done or journal.surprises != last.surprises,
+        "retry": retry and not dry_run,
+        "ramp": ramp.behind and monotonic() - last.ended_at >= SECONDS_BETWEEN_RAMP_STEPS,
+    }
+    return next((trigger for trigger, holds in reasons.items() if holds), None)
