@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event, Thread
 from typing import TYPE_CHECKING, TextIO
 
 from reconciler.model.diagnostics import Diagnostic, Refusal
@@ -91,13 +92,31 @@ def exit_code(plan: "Plan", *, detailed: bool = False) -> int:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """A thread draws the bar, so that a terminal which has stopped taking output holds up no write."""
     if not colour(sys.stderr):
         yield lambda: None
         return
+    done, ended = [0], Event()
+    drawing = Thread(target=_draw_bar, args=(label, total, done, ended), daemon=True)
+    drawing.start()
+
+    def advance() -> None:
+        done[0] += 1
+
+    try:
+        yield advance
+    finally:
+        ended.set()
+        drawing.join(0.1)
+
+
+def _draw_bar(label: str, total: int, done: list[int], ended: Event) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     columns = (label, BarColumn(), MofNCompleteColumn(), "nodes", TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
         task = bar.add_task(label, total=total)
-        yield lambda: bar.advance(task)
+        while not ended.wait(0.1):
+            bar.update(task, completed=done[0])

@@ -77,12 +77,19 @@ class Engine:
             self.save()
         self.inbox.raising = raising
 
+    @property
+    def has_written(self) -> bool:
+        """Since the last pass that was recorded."""
+        return self.journal.has_unrecorded_writes or self.writer.busy
+
     def use_site(self, site: Site) -> None:
         if site is not self.journal.site:
             self.reader.site_changed(self.journal.use_site(site))
 
     def take_loaded(self, loaded: Loaded) -> None:
         self.inbox.loaded_with(loaded.inbox)
+        if loaded.locked and self.store.last_holder_died():
+            self.inbox.doubt()  # Lowerings are recorded only after they are made.
         self.journal.take_stored(loaded.ledger.with_clocks(kept_in_force=self.journal.base.clocks.kept_in_force))
         self.reader.ask(self.journal.unsure, afresh=True)
         self.take_messages(jobs=True)

@@ -48,6 +48,8 @@ class Devices:
     late: Mask
     fixed: Mask
     """Not ours to move in this plan: unread, stuck, late, uncappable or offline."""
+    disobeying: Mask
+    """Drawing above its cap long after it was lowered, so that lowering it further would free nothing."""
     dead: Mask
     """Fed only through offline elements, and so never raised."""
     draw: Floats
@@ -122,6 +124,7 @@ def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, rec
         stuck=stuck,
         late=late,
         fixed=unread | stuck | late | passive,
+        disobeying=excess > 0,
         dead=dead,
         draw=draw,
         profiles=_column(layout, real, "profiles"),

@@ -123,6 +123,7 @@ def let_go(
     # A dead node is never raised. Where it still counts, no watts are set aside for that either.
     no_raise = devices.dead & devices.inventory.real | paused
     most = np.where(no_raise, np.maximum(devices.reading, devices.minimum), devices.maximum)
+    least = np.maximum(least, np.where(devices.disobeying, devices.counted, UNKNOWN))
     least = np.where(devices.fixed, devices.counted, np.maximum(devices.minimum, least))
     most = np.where(devices.fixed, least, np.maximum(most, least))
     caps = np.clip(np.minimum(caps, request), least, most)

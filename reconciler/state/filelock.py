@@ -22,6 +22,8 @@ class FileLock:
         self._descriptor: int | None = None
         self._waiter: _Waiter | None = None
         self._released_at = float("-inf")
+        self.found_signed = False
+        """The lock still had a name in it when it was taken, so its last holder never released it."""
 
     def acquire(self, holder: str, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
@@ -29,7 +31,7 @@ class FileLock:
             time.sleep(max(0, self._released_at + _COURTESY - time.monotonic()))
         while (descriptor := self._take(deadline)) is not None:
             if self._is_at_path(descriptor):
-                self._descriptor = descriptor
+                self._descriptor, self.found_signed = descriptor, os.fstat(descriptor).st_size > 0
                 with suppress(OSError):  # on a full disk the lock still works, without a name
                     os.ftruncate(descriptor, 0)
                     os.pwrite(

@@ -30,7 +30,7 @@ class PostgresDatabase:
         self._patience = patience
         self._session: Session | None = None
         self._turn = threading.RLock()
-        self._locked = False
+        self._locked = self._found_signed = False
         self._proved_at = 0.0
         self.inbox = InboxTable(self._outside_transaction)
 
@@ -55,6 +55,7 @@ class PostgresDatabase:
                 if self._session and self._session.open:
                     try:
                         with self._session.within(self._patience):
+                            self._session.sql("DELETE FROM reconciler_holder WHERE pid = pg_backend_pid()")
                             self._session.sql("SELECT pg_advisory_unlock_all()")
                     except psycopg.Error:
                         self.close()
@@ -62,6 +63,9 @@ class PostgresDatabase:
     def holder(self) -> str:
         with self._transaction("read", "BEGIN READ ONLY") as sql:
             return _signature(sql) if _has_tables(sql, ("reconciler_holder",)) else ""
+
+    def last_holder_died(self) -> bool:
+        return self._found_signed
 
     def holds_lock(self) -> bool:
         return self._prove_lock(unless_within=self._patience / 10)
@@ -144,7 +148,7 @@ class PostgresDatabase:
             with session.within(wait + self._patience):
                 if not _take(session, wait):
                     raise locked(self.location, _holder(session), timeout)
-                _sign(session, holder)
+                self._found_signed = _sign(session, holder)
         except BaseException:
             # Whatever state an interrupted wait has left the session in, it does not keep the lock.
             session.close()
@@ -218,14 +222,15 @@ def _take(session: Session, seconds: float) -> bool:
             session.sql("ROLLBACK")
 
 
-def _sign(session: Session, holder: str) -> None:
-    """This is also what refuses a standby, where an advisory lock would keep nobody out."""
+def _sign(session: Session, holder: str) -> bool:
+    """Whether the last holder's name was still there. This also refuses a standby, whose locks keep nobody out."""
     if not _has_tables(session.sql, ("reconciler_holder",)):
         session.sql("CREATE TABLE reconciler_holder (pid INTEGER, holder TEXT, since TIMESTAMPTZ)")
-    session.sql(
-        "WITH old AS (DELETE FROM reconciler_holder) INSERT INTO reconciler_holder VALUES (pg_backend_pid(), ?, now())",
-        (holder,),
+    signing = (
+        "WITH old AS (DELETE FROM reconciler_holder RETURNING pid) "
+        "INSERT INTO reconciler_holder VALUES (pg_backend_pid(), ?, now()) RETURNING (SELECT count(*) FROM old)"
     )
+    return bool(session.sql(signing, (holder,))[0][0])
 
 
 def _signature(sql: Sql) -> str:

@@ -55,6 +55,9 @@ class Store(Protocol):
     def holder(self) -> str:
         """Who signed the lock last and when, or nothing where it is free. The name of one who was killed may linger."""
 
+    def last_holder_died(self) -> bool:
+        """Whether the lock now held was last with a process that was killed or cut off before it could release it."""
+
     def holds_lock(self) -> bool:
         """Whether the lock is still this store's. It may ask the server, and wait for another thread."""
 

@@ -50,6 +50,9 @@ class SqliteDatabase:
     def holder(self) -> str:
         return self._lock.signature()
 
+    def last_holder_died(self) -> bool:
+        return self._lock.found_signed
+
     def holds_lock(self) -> bool:
         return self._lock.held()
 

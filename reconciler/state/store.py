@@ -47,6 +47,9 @@ class SectionStore:
     def holder(self) -> str:
         return self._database.holder()
 
+    def last_holder_died(self) -> bool:
+        return self._database.last_holder_died()
+
     def holds_lock(self) -> bool:
         return self._database.holds_lock()
 

@@ -45,8 +45,9 @@ class Stalls:
 class ClockJumps:
     """Keeps a limit in force across a jump of the wall clock, until it has also ended by elapsed time."""
 
-    def __init__(self) -> None:
-        self._wall, self._elapsed, self._store_ahead = clock(), monotonic(), 0.0
+    def __init__(self, store_ahead: float) -> None:
+        self._wall, self._elapsed, self._store_ahead = clock(), monotonic(), store_ahead
+        self._jumped_at = -inf
         self._ends: dict[tuple[str, object], float] = {}
         """For each limit seen in force, by its name and what it says: its end on the monotonic clock."""
         self._jumped_over: set[tuple[str, object]] = set()
@@ -57,10 +58,14 @@ class ClockJumps:
         seconds = (wall - self._wall).total_seconds() - (elapsed - self._elapsed)
         store_moved = abs(store_ahead - self._store_ahead) > SECONDS_OF_A_JUMP
         self._wall, self._elapsed, self._store_ahead = wall, elapsed, store_ahead
-        if abs(seconds) <= SECONDS_OF_A_JUMP and not store_moved:
-            return None
-        self._jumped_over |= self._ends.keys()
-        return timedelta(seconds=seconds if abs(seconds) > SECONDS_OF_A_JUMP else 0)
+        jumped = abs(seconds) > SECONDS_OF_A_JUMP
+        if jumped or store_moved:
+            self._jumped_over |= self._ends.keys()
+        if jumped:
+            self._jumped_at = elapsed
+            return timedelta(seconds=seconds)
+        # A jump of this machine's clock shows again a moment later, as a change in the store's lead on it.
+        return timedelta() if store_moved and elapsed - self._jumped_at > SECONDS_OF_A_JUMP else None
 
     def kept_in_force(self, site: Site, ledger: Ledger) -> frozenset[str]:
         """As of the last call of `jump`. A limit that is edited or cleared is no longer kept."""

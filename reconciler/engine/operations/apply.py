@@ -61,7 +61,7 @@ async def run_passes(
         if result.commit:
             await result.commit
     except StateProblem as problem:
-        if not result.writes and not result.plan.actions:
+        if not engine.journal.writes:
             raise
         reasons = [*problem.diagnostics, *[INTERRUPTED] * (not result.interrupted)]
         unrecorded = replace(result.plan, diagnostics=[*reasons, *result.plan.diagnostics])
@@ -86,7 +86,7 @@ async def _enforce_what_was_applied(engine: Engine, intent: Intent, *, with_new_
     """After a config was declined: the guard never holds back a curtailment, and no early cut is left standing."""
     journal, base = engine.journal, engine.journal.base
     targets = new_load_targets(base, journal.site, journal.now()) if with_new_targets else base.pending_targets
-    if not base.documents or (targets == base.pending_targets and not journal.writes and not engine.writer.busy):
+    if not base.documents or (targets == base.pending_targets and not engine.has_written):
         return []
     journal.base = replace(base, pending_targets=targets)
     engine.use_site(load_applied(base))

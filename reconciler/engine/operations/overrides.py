@@ -103,17 +103,22 @@ async def override(store: Store, stop: Stop, asked: Override, progress: Progress
 async def _starting_point(store: Store, asked: Override) -> tuple[Site, Loaded]:
     loading = in_background(lambda: load(store))
     await asyncio.wait([loading], timeout=SECONDS_FOR_THE_STATE)
-    if asked.config_folder and (not loading.done() or isinstance(loading.exception(), Refusal)):
-        try:
-            site = asked.config_folder()
-        except Refusal as no_config:
-            await asyncio.wait([loading])
-            if isinstance(no_state := loading.exception(), Refusal):
-                advice = info("no-config", "without its state, `limit` needs the config folder as PATH")
-                raise Refusal([*no_state.diagnostics, advice, *no_config.diagnostics[:3]]) from None
-        else:
-            if not loading.done() or loading.exception():
-                return site, Loaded(adopt(site, Ledger(), Observed(), clock()), Inbox())
+
+    def has_loaded() -> bool:
+        return loading.done() and not isinstance(loading.exception(), Refusal)
+
+    if asked.config_folder and not has_loaded():
+        reading_config = in_background(asked.config_folder)
+        while not has_loaded() and not reading_config.done():
+            unfinished = [work for work in (loading, reading_config) if not work.done()]
+            await asyncio.wait(unfinished, return_when=asyncio.FIRST_COMPLETED)
+        if not has_loaded() and not (no_config := reading_config.exception()):
+            site = reading_config.result()
+            return site, Loaded(adopt(site, Ledger(), Observed(), clock()), Inbox())
+        await asyncio.wait([loading])
+        if isinstance(no_state := loading.exception(), Refusal) and isinstance(no_config, Refusal):
+            advice = info("no-config", "without its state, `limit` needs the config folder as PATH")
+            raise Refusal([*no_state.diagnostics, advice, *no_config.diagnostics[:3]])
     loaded = await loading
     if not loaded.ledger.documents:
         raise refusal("empty-ledger", f"nothing has been applied to {store.location}; check --state, or apply first")
@@ -178,12 +183,10 @@ class _CarryOut:
 
     async def _turn(self) -> None:
         engine, journal, lock = self._engine, self._journal, self._lock
-        assumed, stored = None if self._has_ledger else journal.base, journal.stored
+        stored = journal.stored
         if lock.poll(wanted=self._has_ledger and self._pass_needed):
             self._ramp.saw(stored.caps, journal.stored.caps, journal.site.settings.ramp_up)
-            if not self._has_ledger and assumed:
-                journal.base = assumed
-            elif self._has_ledger and journal.base.documents != journal.site.documents:
+            if self._has_ledger and journal.base.documents != journal.site.documents:
                 engine.use_site(load_applied(journal.base))
         engine.take_messages(jobs=True)
         if lock.held:

@@ -5,6 +5,7 @@ anything that it was made for changes meanwhile.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.passes.conditions import Conditions, conditions_now
 from reconciler.engine.passes.decide import Intent, decide, may_cut_early, older_revision
 from reconciler.engine.passes.guard import new_load_targets
+from reconciler.engine.passes.reached import with_later_messages
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Chip, Observed
@@ -34,6 +36,7 @@ from reconciler.planner.plan import plan
 SECONDS_BEFORE_CUTTING_ALONE = 0.25
 # Writes that fail tend to fail together, so the others of their wave are given this long before planning again.
 SECONDS_FOR_MORE_FAILURES = 0.5
+MOST_REPAIRS_OF_A_NODE = 3
 
 
 class _Basis(NamedTuple):
@@ -68,6 +71,7 @@ class Planning:
         self._wanted_since, self._failed_writes = monotonic(), self._journal.failed_writes
         self._cuts: tuple[_Basis, Ints | None] | None = None
         self._cut_again_at = -inf
+        self._times_found_higher = Counter[str]()
 
     @property
     def conditions(self) -> Conditions:
@@ -89,6 +93,7 @@ class Planning:
         tighter = self._basis.conditions != before.conditions or bool(journal.found_higher)
         if tighter:
             self._engine.writer.withdraw_raises()
+            self._give_up_on_rivals(journal.found_higher)
             journal.found_higher.clear()
         # A late lowering that has been answered leaves the plan safe, only no longer the best.
         if tighter or self._basis.surprises != before.surprises or self._basis.late - before.late:
@@ -125,6 +130,14 @@ class Planning:
     def close(self) -> None:
         if self._attempt:
             self._attempt.work.cancel()
+
+    def _give_up_on_rivals(self, found_higher: Collection[str]) -> None:
+        """A pass that fought whatever keeps raising a node's caps would never end."""
+        self._times_found_higher.update(found_higher)
+        for node in found_higher:
+            if self._times_found_higher[node] > MOST_REPAIRS_OF_A_NODE and node in self._journal.site.nodes:
+                chips = self._journal.site.layout.chips_of(node)
+                self._journal.stuck |= dict.fromkeys(chips, "its caps keep rising again")
 
     def _start(self) -> None:
         journal, intent = self._journal, self._intent
@@ -164,7 +177,11 @@ class Planning:
         if not (site.has_real_drivers or self._intent.measured) or not (self.plan or journal.base.documents):
             return None
         observed = Observed(stuck=dict(journal.stuck), late=self._basis.late)
-        if self.plan or self._config_may_cut:
+        if self.plan:
+            # From what the last plan granted, so that its raises are not taken back for nothing.
+            ledger = journal.onto(with_later_messages(self.plan.ledger, self.planned_from, journal.base))
+            return plan_cuts(site, ledger, observed, now, only_for_budgets=False).caps
+        if self._config_may_cut:
             return plan_cuts(site, self._ledger(), observed, now, only_for_budgets=False).caps
         applied, ledger = self._applied_site, journal.onto(journal.base)
         if not self._intent.expected and not self._is_older:

@@ -81,13 +81,16 @@ class Raising:
         engine, journal = self._engine, self._journal
         await engine.wait_for_settle()
         read_at = -inf
-        while (
-            falling := (journal.table.draw_above_cap == STILL_FALLING) & (journal.table.unread_since == UNKNOWN)
-        ).any():
+        while (falling := self._still_falling()).any():
             if monotonic() - read_at >= SECONDS_BETWEEN_DRAW_READINGS:
                 engine.reader.ask(journal.site.layout.nodes_of(falling))
                 read_at = monotonic()
             await engine.wait()
+
+    def _still_falling(self) -> Mask:
+        table = self._journal.table
+        readable: Mask = (table.unread_since == UNKNOWN) & (self._journal.in_flight == UNKNOWN)
+        return readable & np.equal(table.draw_above_cap, STILL_FALLING)
 
     async def _look_before_raising(self) -> tuple[Ints, Ints]:
         """The slots that can be raised now, and the caps for all slots."""

@@ -43,8 +43,6 @@ class PassResult:
     """The state reached."""
     conditions: Conditions
     stuck: Mapping[Chip, str]
-    writes: int
-    failed_writes: int
     commit: asyncio.Future[None] | None
     """It is recorded once this is done. None where the state failed first."""
     handed_over: bool = False
@@ -193,9 +191,7 @@ class Pass:
         return summary
 
     def _result(self, plan: Plan, commit: asyncio.Future[None] | None) -> PassResult:
-        journal = self._journal
-        counts = journal.writes, journal.failed_writes
-        return PassResult(plan, self._planning.conditions, dict(journal.stuck), *counts, commit)
+        return PassResult(plan, self._planning.conditions, dict(self._journal.stuck), commit)
 
     async def _stop(self, problem: StateProblem | None = None) -> PassResult:
         """For a signal, or a state that has failed. A command that ends with this pass first hears its writes out."""
@@ -205,7 +201,7 @@ class Pass:
             engine.writer.withdraw_raises()
         if not problem or self._intent.needs_writable_state:
             await engine.wait_for_writes()
-        if not journal.writes and not engine.writer.busy:
+        if not engine.has_written:
             raise problem or Interrupted()
         reasons: list[Diagnostic] = [*(problem.diagnostics if problem else ()), INTERRUPTED]
         result = reached.cut_short(self._planning.plan, reached.Progress(journal, self._intent), reasons)

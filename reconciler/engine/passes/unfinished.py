@@ -41,7 +41,8 @@ def jobs_were_served(plan: Plan, before: Ledger, unfinished: Mask) -> bool:
     """Whether the start or end of some job has been carried out in full, so that its hook could return."""
     waiting = _groups_on(plan.ledger, set(plan.site.layout.nodes_of(unfinished)))
     started = (job_group(job_id) for job_id in before.jobs)
-    return bool(before.groups.keys() - plan.ledger.groups.keys() - plan.site.groups.keys()) or any(
+    ended = any(name.startswith(job_group("")) for name in before.groups.keys() - plan.ledger.groups.keys())
+    return ended or any(
         name in plan.ledger.groups and name not in waiting and _answer(plan.ledger, name) != _answer(before, name)
         for name in started
     )

@@ -61,7 +61,6 @@ class CutsWithoutLock:
             self.lowering = self.lowering and self._engine.writer.busy
             journal.found_higher.clear()
             return
-        cuts = self._present_cuts()
         waited = now - self._needed_since >= SECONDS_FOR_THE_HOLDER
         if not self.lowering and (state_is_lost or self._holder_is_silent() or (waited and not holder_can_cut)):
             self.took_over = self.lowering = True
@@ -72,6 +71,7 @@ class CutsWithoutLock:
             if not state_is_lost and now - self._warned_at > SECONDS_BETWEEN_WARNINGS:
                 self._warned_at = now
                 self._engine.inbox.post(LoweringWithoutLock())
+            cuts = self._present_cuts()
             self._lowering.await_reading(journal.site.layout.nodes_of(self._never_read(cuts)))
             self._lowering.lower_to(cuts.caps)
 
@@ -81,10 +81,22 @@ class CutsWithoutLock:
 
     def _present_cuts(self) -> Cuts:
         journal, late = self._journal, frozenset(self._lowering.late())
-        basis = id(journal.site), conditions_now(journal), journal.surprises, journal.loads, late, len(journal.stuck)
+        basis = (
+            id(journal.site),
+            conditions_now(journal),
+            journal.surprises,
+            journal.loads,
+            late,
+            len(journal.stuck),
+            self.took_over,
+        )
         if not self._cuts or self._cuts[0] != basis:
             # A simulated node's caps are kept in the state, so they cannot be written without the lock.
-            simulated = [chip for node in journal.site.simulated for chip in journal.site.layout.chips_of(node)]
+            simulated = [
+                chip
+                for node in (journal.site.simulated if self.took_over else ())
+                for chip in journal.site.layout.chips_of(node)
+            ]
             self._fixed = [*late, *simulated]
             observed = Observed(stuck=dict(journal.stuck), late=self._fixed)
             self._cuts = (

@@ -7,12 +7,15 @@ from time import monotonic
 from reconciler.engine.control import holder
 from reconciler.engine.engine import Engine
 from reconciler.engine.state.thread import Loaded, StateProblem
+from reconciler.model.diagnostics import error
+from reconciler.model.ledger import Ledger
 
 SECONDS_BETWEEN_LOADS = 0.5
 SECONDS_BETWEEN_TRIES = 0.1
 SECONDS_AFTER_A_PROBLEM = 1
 # A healthy store answers in milliseconds. Past this, a cut goes ahead without it.
 SECONDS_FOR_AN_ANSWER = 0.5
+SECONDS_OF_AN_OUTAGE = 2
 # Past these, the operator is told.
 SECONDS_OF_SILENCE = 5
 SECONDS_ON_THE_LOCK = 30
@@ -21,8 +24,8 @@ SECONDS_ON_THE_LOCK = 30
 class LockKeeper:
     """Call `poll` often. Without the lock it loads the ledger twice a second, to see what other processes do."""
 
-    def __init__(self, engine: Engine, command: str) -> None:
-        self._engine, self._name = engine, holder(command)
+    def __init__(self, engine: Engine, command: str, *, read_only: bool = False) -> None:
+        self._engine, self._name, self._read_only = engine, holder(command), read_only
         self.held = False
         self.refused = False
         """The last try for the lock found it with another process."""
@@ -100,10 +103,20 @@ class LockKeeper:
             self.lost(problem)
             return False
         self.held, self.refused = loaded.locked, self._locking and not loaded.locked
-        if self.problem and self._locking:
+        if self._has_been_emptied(loaded.ledger):
+            self.lost(StateProblem([error("empty-ledger", f"the ledger at {self._engine.store.location} is gone")]))
+            return False
+        if monotonic() - self._asked_at > SECONDS_OF_AN_OUTAGE:
+            self.regained_at = monotonic()
+        if self.problem and (self._locking or self._read_only):
             self.problem, self.regained_at = None, monotonic()
         if loaded.other_holder != self._other_holder:
             self._other_holder = loaded.other_holder
             self._other_holder_since = monotonic() if loaded.other_holder else inf
         self._engine.take_loaded(loaded)
         return True
+
+    def _has_been_emptied(self, ledger: Ledger) -> bool:
+        """With real devices that is a lost state and no fresh start, and the ledger in memory is all that is left."""
+        journal = self._engine.journal
+        return ledger.empty and not journal.stored.empty and journal.site.has_real_drivers

@@ -102,11 +102,15 @@ class Choice:
     def problems(self) -> tuple[Diagnostic, ...]:
         """Why the newest config is not the one applied."""
         site, declined = self.offer.site, self._declined
-        if site and site.has_real_drivers and not self._state_named:
+        if self.needs_state_named:
             return (*self.offer.problems, STATE_NEEDED)
         reasons = declined.reasons if declined and declined.candidate.site is site else ()
         questions = self._questions[1:] if self._questions and self._questions[0][0] is site else ()
         return (*self.offer.problems, *reasons, *(found for question in questions for found in question.problems))
+
+    @property
+    def needs_state_named(self) -> bool:
+        return bool(self.offer.site and self.offer.site.has_real_drivers and not self._state_named)
 
     @property
     def asking_git(self) -> bool:
@@ -132,7 +136,7 @@ class Choice:
         if (site.documents, site.revision) == _applied(ledger):
             self._declined = self._questions = None
             return None
-        if site.has_real_drivers and not self._state_named:
+        if self.needs_state_named:
             return None
         trailer, older = self._ask_git(site, ledger.revision)
         has_trailer, is_older = trailer.poll(), older.poll()

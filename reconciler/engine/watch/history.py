@@ -23,16 +23,18 @@ class HistoryFollower:
     ) -> None:
         self._state, self._view, self._on_record = state, view, on_record
         # Asked for now, so that it comes before any commit of this process.
-        self._first = state.submit(lambda store: store.history(PASSES_SHOWN))
+        self._first: asyncio.Future[list[PassRecord]] | None = state.submit(lambda store: store.history(PASSES_SHOWN))
 
     async def run(self) -> None:
-        with suppress(StateProblem):
-            self._view.history = await self._first
         while True:
-            await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
             await self.catch_up()
+            await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
 
     async def catch_up(self) -> None:
+        if self._first:
+            with suppress(StateProblem):
+                self._view.history = await asyncio.shield(self._first)
+            self._first = None
         known = self._view.history[0].number if self._view.history else 0
         try:
             newest_first = await self._state.submit(partial(_since, known))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import inf
 from time import monotonic
 
@@ -26,6 +27,7 @@ from reconciler.engine.watch.view import View
 from reconciler.engine.watch.watchdog import Watchdog
 from reconciler.model.diagnostics import Diagnostic, Refusal, error
 from reconciler.model.layout import UNKNOWN
+from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Chip
 from reconciler.model.plan import Plan
 
@@ -40,7 +42,7 @@ class Watcher:
     def __init__(self, engine: Engine, choice: Choice, view: View, interval: float, *, dry_run: bool) -> None:
         self._engine, self._journal, self._choice, self._view = engine, engine.journal, choice, view
         self._interval, self._dry_run, self._started_at = interval, dry_run, monotonic()
-        self._lock, self._ramp, self._watchdog = LockKeeper(engine, "watch"), Ramp(), Watchdog()
+        self._lock, self._ramp, self._watchdog = LockKeeper(engine, "watch", read_only=dry_run), Ramp(), Watchdog()
         self._around = Surroundings(engine, view.log, interval, dry_run=dry_run)
         self._fallback = Fallback(engine, self._lock, choice, self._around, view.log)
         self._backoff, self._rivals = Backoff(max(2 * interval, 4)), Rivals(max(20 * interval, 900))
@@ -153,7 +155,7 @@ class Watcher:
         self._choice.decline(candidate, self._journal.base, reasons, by_guard=by_guard)
         if applied := self._choice.applied(self._journal.base):
             self._engine.use_site(applied)
-        if self._last and (self._journal.writes or self._engine.writer.busy):
+        if self._last and self._engine.has_written:
             self._last = replace(self._last, handed_over=True)
 
     async def _run(self, trigger: Trigger, candidate: Candidate | None) -> bool:
@@ -181,7 +183,7 @@ class Watcher:
         return result.handed_over
 
     def _intent(self, trigger: Trigger, candidate: Candidate | None) -> Intent:
-        journal, swept_since = self._journal, self._around.take_sweep(anyway=self._last is None)
+        journal, swept_since = self._journal, self._around.take_sweep(first=self._last is None)
         name: str = trigger
         if trigger == "unfinished" and self._last:
             name = self._last.trigger
@@ -206,6 +208,7 @@ class Watcher:
             self._backoff.clear()
         self._resting = {chip: why for chip, why in self._backoff.resting().items() if journal.site.layout.has(*chip)}
         journal.stuck = dict(self._resting)
+        limits = conditions_now(journal).limits
         # A pass that takes over slow writes must not keep its own news from the ledger until those have ended.
         has_news = engine.writer.busy and trigger != "unfinished"
 
@@ -213,6 +216,9 @@ class Watcher:
             self._observe()
             if running.plan:
                 self.reporter.site = journal.site
+            if self._resting and conditions_now(journal).limits != limits:
+                journal.stuck = {chip: why for chip, why in journal.stuck.items() if chip not in self._resting}
+                self._resting = {}
             newest = self._choice.candidate(journal.base)
             running.superseded = newest is not None and (not candidate or newest.site is not candidate.site)
             running.others_waiting = has_news or self._ramp.behind
@@ -236,13 +242,17 @@ class Watcher:
         if any(change.kind == "Topology" for change in reached.changes):
             self._around.sweep_soon()  # It may have mended a node's address.
         if result.commit:
-            self._choice.saw(reached.ledger, ours=True)
+            result.commit.add_done_callback(partial(self._committed, reached.ledger))
             result.commit.add_done_callback(self._around.excursions_committed())
         notices = [*self._rivals.warnings(), *self._ramp.notices(reached)]
         worth_a_line = reached.has_changes and not (
             intent.trigger == "ramp" and self._ramp.behind and _only_raises(reached)
         )
         self.reporter.passed(result, notices, intent.trigger if worth_a_line else None, seconds, swept=intent.steering)
+
+    def _committed(self, ledger: Ledger, commit: asyncio.Future[None]) -> None:
+        if not commit.exception():
+            self._choice.saw(ledger, ours=True)
 
 
 def _only_raises(reached: Plan) -> bool:

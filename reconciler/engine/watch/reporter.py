@@ -63,7 +63,6 @@ class Reporter:
     def passed(
         self, result: PassResult, notices: Sequence[Diagnostic], trigger: str | None, seconds: float, *, swept: bool
     ) -> None:
-        self._view.wrote(result.writes, result.failed_writes)
         if not result.interrupted:
             self.site = self._journal.site
         knowledge = self._knowledge()
@@ -87,9 +86,11 @@ class Reporter:
             self._wake.clear()
 
     async def catch_up(self) -> None:
-        self._view.cannot_enforce(None if self._dry_run else self._lock.cannot_enforce, self._lock.problem)
+        self._view.cannot_enforce(self._lock.cannot_enforce, self._lock.problem)
+        self._view.wrote(self._journal.writes, self._journal.failed_writes)
         while self._ended and (not (recorded := self._ended[0].recorded) or recorded.done() or await _soon(recorded)):
-            await self._show_pass(self._ended.popleft())
+            await self._show_pass(self._ended[0])
+            self._ended.popleft()
         knowledge, evidence = self._knowledge(), self._evidence()
         self._changed_at = inf if knowledge == self._shown_for[0] else min(self._changed_at, monotonic())
         outdated = monotonic() - self._changed_at >= SECONDS_BEFORE_SHOWING_A_CHANGE
@@ -102,15 +103,16 @@ class Reporter:
         self._view.oldest_reading_is(evidence.oldest_reading_seconds)
 
     async def _show_pass(self, ended: _Ended) -> None:
+        recorded = not ended.recorded.exception() if ended.recorded else not ended.interrupted
+        if recorded:
+            self._present = await in_background(self._status()) if self._dry_run else ended.plan
+            evidence = self._evidence()
+            judged = await self._judged(ended.plan, evidence)
         if ended.trigger:
             self._view.log.did(ended.plan, ended.trigger, dry_run=self._dry_run)
-        recorded = not ended.recorded or not ended.recorded.exception()
-        if not recorded or (ended.interrupted and not ended.recorded):
+        if not recorded:
             self._view.failed(())
             return
-        self._present = await in_background(self._status()) if self._dry_run else ended.plan
-        evidence = self._evidence()
-        judged = await self._judged(ended.plan, evidence)
         self._view.passed(judged, ended.notices, ended.seconds, swept=ended.swept, interrupted=ended.interrupted)
         self._shown_for = ended.knowledge, evidence
 
@@ -149,7 +151,7 @@ class Reporter:
         return self._engine.evidence(
             self._around.meter_readings(),
             max_age=INTERVALS_A_READING_STANDS * self._interval,
-            cannot_enforce=None if self._dry_run else self._lock.cannot_enforce,
+            cannot_enforce=self._lock.cannot_enforce,
         )
 
 

@@ -9,7 +9,7 @@ from reconciler.engine.control import Stop
 from reconciler.engine.engine import running_engine
 from reconciler.engine.passes.decide import Intent, check_ledger
 from reconciler.engine.state.thread import load
-from reconciler.engine.watch.choice import STATE_NEEDED, Choice
+from reconciler.engine.watch.choice import Choice
 from reconciler.engine.watch.history import HistoryFollower
 from reconciler.engine.watch.log import Log
 from reconciler.engine.watch.loop import Watcher
@@ -64,13 +64,14 @@ async def watch(store: Store, choice: Choice, log: Log, settings: WatchSettings,
         beside = [asyncio.create_task(watcher.reporter.run()), asyncio.create_task(history.run())]
         try:
             await watcher.run(beside)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(SECONDS_FOR_THE_LAST_COMMIT):
-                    await history.catch_up()
-                    await watcher.reporter.catch_up()
         finally:
             for task in beside:
                 task.cancel()
+            await asyncio.wait(beside)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SECONDS_FOR_THE_LAST_COMMIT):
+                await history.catch_up()
+                await watcher.reporter.catch_up()
     return view.plan
 
 
@@ -82,6 +83,6 @@ async def _first_site(choice: Choice, ledger: Ledger, stop: Stop) -> Site | None
     if stop.asked.is_set():
         return None
     site = choice.applied(ledger) or choice.offer.site
-    if site is None or STATE_NEEDED in choice.problems:
+    if site is None or choice.needs_state_named:
         raise Refusal(choice.problems)
     return site

@@ -33,8 +33,13 @@ class Surroundings:
     def __init__(self, engine: Engine, log: Log, interval: float, *, dry_run: bool) -> None:
         self._engine, self._journal, self._log = engine, engine.journal, log
         self._interval, self._dry_run = interval, dry_run
-        self._clock, self._meters, self._meter_memory = ClockJumps(), Meters(engine), MeterMemory()
+        self._clock, self._meters, self._meter_memory = (
+            ClockJumps(self._journal.base.clocks.store_ahead),
+            Meters(engine),
+            MeterMemory(),
+        )
         self._sweep_began: float | None = monotonic()
+        self._ended_sweep_began: float | None = None
         self._next_sweep, self._swept_after_doubt = monotonic() + interval, -inf
         self._awaited = set(self._journal.site.nodes)
         self._squeue: tuple[asyncio.Task[set[str] | None], datetime] | None = None
@@ -72,15 +77,16 @@ class Surroundings:
 
     @property
     def sweep_is_done(self) -> bool:
-        """Those that failed last time are not waited for, and are taken whenever they answer."""
-        return self._sweep_began is not None and (not self._awaited or monotonic() >= self._next_sweep)
+        return self._ended_sweep_began is not None
 
-    def take_sweep(self, *, anyway: bool) -> float | None:
-        """When the sweep that has just ended began, if one has. The pass that is starting acts on its readings."""
-        self.excursions_moved = False
-        if not (anyway or self.sweep_is_done):
-            return None
-        began, self._sweep_began = self._sweep_began, None
+    def take_sweep(self, *, first: bool) -> float | None:
+        """When the sweep that has ended began, if one has. The pass that is starting acts on its readings.
+
+        The first pass waits for the first sweep itself.
+        """
+        began, self._ended_sweep_began, self.excursions_moved = self._ended_sweep_began, None, False
+        if first and began is None:
+            began, self._sweep_began = self._sweep_began, None
         return began
 
     def sweep_soon(self) -> None:
@@ -114,16 +120,14 @@ class Surroundings:
         # Another process may have lowered caps without the lock, and the ledger should learn which.
         if self._swept_after_doubt < (doubt_until := engine.inbox.doubt_until) < now:
             self._swept_after_doubt, self._next_sweep = doubt_until, now
+        if self._sweep_began is not None and (not self._awaited or now >= self._next_sweep):
+            self._ended_sweep_began, self._sweep_began = self._sweep_began, None
         if now >= self._next_sweep:
-            overdue = self._sweep_began if self._sweep_began is not None else now
-            failing = journal.site.layout.nodes_of(journal.table.unread_since != UNKNOWN)
-            # A sweep that a hung node has kept from ending is over now, and its pass is still to come.
-            if self._sweep_began is not None and now - self._next_sweep < min(self._interval, 1):
-                return
-            hung = engine.reader.pending.copy()
+            # Nodes that failed or hung last time are not waited for, and are taken whenever they answer.
+            slow = engine.reader.pending.union(journal.site.layout.nodes_of(journal.table.unread_since != UNKNOWN))
             engine.reader.sweep()
-            self._awaited = engine.reader.pending.difference(failing, hung)
-            self._sweep_began, self._next_sweep = max(overdue, now - self._interval), now + self._interval
+            self._awaited = engine.reader.pending - slow
+            self._sweep_began, self._next_sweep = now, now + self._interval
             self._ask_squeue()
 
     @property

@@ -63,8 +63,8 @@ class View:
         self.failing, self.health = True, replace(self.health, failed_passes=self.health.failed_passes + 1)
 
     def wrote(self, writes: int, failed: int) -> None:
-        health = self.health
-        self.health = replace(health, writes=health.writes + writes, failed_writes=health.failed_writes + failed)
+        """Both are totals since the start."""
+        self.health = replace(self.health, writes=writes, failed_writes=failed)
 
     def passed(
         self, plan: Plan, notices: Sequence[Diagnostic], seconds: float, *, swept: bool, interrupted: bool = False

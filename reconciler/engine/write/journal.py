@@ -24,7 +24,7 @@ from reconciler.model.site import Node, Site
 from reconciler.model.units import milliseconds
 from reconciler.planner.devices import survey
 from reconciler.planner.inventory import inventory_of
-from reconciler.planner.lowered import with_draw, without_lag
+from reconciler.planner.lowered import STILL_FALLING, with_draw, without_lag
 
 WRITE_LIFETIME = 120
 """Seconds for which a write to a real device may still land. A BMC waits up to 60 s for its GPU."""
@@ -115,7 +115,10 @@ class Journal:
     def start_from(self, ledger: Ledger) -> None:
         """A pass has been recorded with this ledger."""
         self.base, self.found, self._pass_began, self.results = ledger, _copy(self.table), monotonic(), {}
-        self.writes = self.failed_writes = 0
+
+    @property
+    def has_unrecorded_writes(self) -> bool:
+        return self.last_written_at > self._pass_began
 
     def shift_times(self, jump: timedelta) -> None:
         """The wall clock has jumped, which makes no write too old to land and ends no grace."""
@@ -311,7 +314,9 @@ class Journal:
         self.in_flight[slots] = UNKNOWN
         self.written_at[slots] = self.last_written_at = monotonic()
         self.seen_at[slots[answered]], self.write_failed[slots[capping]] = monotonic(), failed[capping]
-        self.surprises += bool((failed | (answered & (caps != expected))).any())
+        # Lowering a GPU that does not obey frees nothing, which no plan can have counted on.
+        disobeying = self.table.draw_above_cap[slots] > STILL_FALLING
+        self.surprises += bool((failed | (answered & (caps != expected)) | disobeying).any())
         self.writes += len(results)
         self.failed_writes += int(np.count_nonzero(outcomes != "confirmed"))
         for result, stuck in zip(results, failed.tolist(), strict=True):

@@ -83,6 +83,7 @@ def _obstacles(situation: Situation, power: Power, under: Mask) -> Iterator[str]
     for why, slots in {
         "cannot be read": devices.unread,
         "a write failed": devices.stuck,
+        "does not obey its cap": devices.disobeying,
         "a lowering has not been answered": devices.late,
         "a write is unconfirmed": (devices.table.unconfirmed != UNKNOWN) & ~devices.fixed,
         "cannot be capped with its driver": devices.inventory.uncappable,
