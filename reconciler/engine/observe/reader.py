@@ -153,7 +153,8 @@ class Reader:
 
     async def _patiently(self, reading: Awaitable[NodeReading]) -> NodeReading:
         try:
-            return await asyncio.wait_for(reading, self.patience)
+            async with asyncio.timeout(self.patience):
+                return await reading
         except TimeoutError:
             return NodeReading(error=f"no answer in the {format_duration(self.patience or 0)} that this command waits")
 

@@ -12,7 +12,7 @@ from math import inf
 from time import monotonic
 from typing import NamedTuple
 
-from reconciler.engine.control import in_background
+from reconciler.engine.control import Wakeup, in_background
 from reconciler.engine.engine import Engine
 from reconciler.engine.passes.conditions import conditions_now
 from reconciler.engine.passes.run import PassResult
@@ -58,7 +58,7 @@ class Reporter:
         """The devices as they are counted, which in a dry run is not what is shown."""
         self._shown_for: tuple[object, Evidence | None] = None, None
         self._changed_at = inf
-        self._wake = asyncio.Event()
+        self._wake = Wakeup()
 
     def passed(
         self, result: PassResult, notices: Sequence[Diagnostic], trigger: str | None, seconds: float, *, swept: bool
@@ -81,9 +81,7 @@ class Reporter:
     async def run(self) -> None:
         while True:
             await self.catch_up()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), SECONDS_BETWEEN_LOOKS)
-            self._wake.clear()
+            await self._wake.wait(0 if self._ended else SECONDS_BETWEEN_LOOKS)
 
     async def catch_up(self) -> None:
         self._view.cannot_enforce(self._lock.cannot_enforce, self._lock.problem)
