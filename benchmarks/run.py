@@ -1,13 +1,13 @@
 """Run the benchmarks, one after another: all of them, or those named.
 
-python benchmarks/run.py [speed] [fleet] [watch] [placement] [steering]
+python benchmarks/run.py [speed] [fleet] [watch] [cuts] [placement] [steering]
 """
 
 import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("speed", "fleet", "watch", "placement", "steering")
+NAMES = ("speed", "fleet", "watch", "cuts", "placement", "steering")
 
 
 def main() -> int:

@@ -59,6 +59,11 @@ def wait_until(condition: Callable[[], object], every: float = 0.05) -> None:
         time.sleep(every)
 
 
+def git(work_tree: Path, *arguments: str) -> None:
+    who = "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com", "-c", "commit.gpgSign=false"
+    subprocess.run(["git", *who, *arguments], cwd=work_tree, check=True, capture_output=True)
+
+
 @dataclass
 class Watcher:
     pid: int
@@ -89,8 +94,7 @@ class Bench:
         return Counts(*json.loads(self.simulator.stdout.readline()))
 
     def git(self, *arguments: str) -> None:
-        who = "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com", "-c", "commit.gpgSign=false"
-        subprocess.run(["git", *who, *arguments], cwd=self.folder / "work", check=True, capture_output=True)
+        git(self.folder / "work", *arguments)
 
     def command(self, *arguments: str) -> list[str]:
         return [sys.executable, "-m", "reconciler", *arguments, "--state", str(self.folder / "state"), "-o", "json"]
@@ -112,7 +116,7 @@ class Bench:
             ("PolicyBundle", name, {"limits": {"gpu": {"target": watts}}, "dpm": {"strategy": "proportional"}})
             for name, watts in (("first", first_rack), ("others", others))
         ]
-        (self.folder / "work/bundles.yaml").write_text(_yaml(bundles))
+        (self.folder / "work/bundles.yaml").write_text(as_yaml(bundles))
         self.git("add", "--all")
         self.git("commit", "--message", "Change the caps")
 
@@ -135,6 +139,7 @@ class Bench:
     def time_commit(self, watcher: Watcher, watts: int, *, sweeping: bool) -> float:
         """Every GPU is lowered."""
         gpus, written = GPUS * len(self.urls), watcher.metric("writes_total")
+        passes = watcher.metric("passes_total")
         self.commit(watts, watts)
         self.counts(restart=True)
         if sweeping:
@@ -142,10 +147,11 @@ class Bench:
         pushed = self.push()
         wait_until(lambda: self.counts().writes >= gpus)
         wait_until(lambda: watcher.metric("writes_total") >= written + gpus)
+        wait_until(lambda: watcher.metric("passes_total") > passes)
         return (self.counts().first_write or pushed) - pushed
 
 
-def _yaml(specs: Sequence[tuple[str, str, object]]) -> str:
+def as_yaml(specs: Sequence[tuple[str, str, object]]) -> str:
     return "\n---\n".join(
         json.dumps({"apiVersion": "reconciler/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}, indent=1)
         for kind, name, spec in specs
@@ -165,7 +171,7 @@ def _config(urls: dict[str, str]) -> str:
         ("ResourceGroup", rack, {"members": members, "policyBundle": "first" if rack == "rack0" else "others"})
         for rack, members in racks.items()
     ]
-    return _yaml([("Topology", "hall", {"policyBundle": "none", "elements": elements, "nodes": nodes}), *groups])
+    return as_yaml([("Topology", "hall", {"policyBundle": "none", "elements": elements, "nodes": nodes}), *groups])
 
 
 def reaction(bench: Bench, rounds: int) -> tuple[list[float], list[float]]:
@@ -197,6 +203,7 @@ def endurance(bench: Bench, passes: int) -> tuple[tuple[int, int], list[float]]:
     bench.push()
     with bench.watching(0.05) as watcher:
         wait_until(lambda: watcher.metric("writes_total") >= GPUS * len(bench.urls))
+        watcher.wait_for_passes(2)  # Writes are counted as they land, before their pass is in the history.
         before = recorded()
         bench.counts(restart=True)
         watcher.wait_for_passes(passes // 10)
