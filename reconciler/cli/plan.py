@@ -1,13 +1,14 @@
 """`reconciler plan`."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 import click
 
 from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
+from reconciler.engine.control import clock
 from reconciler.engine.passes import saved
 from reconciler.engine.passes.decide import ADOPTING, Intent
 from reconciler.engine.passes.preview import as_if_applied, plan_from_base, plan_offline
@@ -43,7 +44,7 @@ def command(
     allow_large_change: bool,
 ) -> int:
     """Show what `apply` would do with the config in PATH. Changes no device and no state."""
-    now = at or datetime.now(UTC)
+    now = at or clock()
     site = options.load_site(path, ref, now)
     intent = Intent(rebalance=rebalance, allow_large_change=allow_large_change)
     if base is not None:

@@ -87,10 +87,10 @@ class Engine:
             self.reader.site_changed(self.journal.use_site(site))
 
     def take_loaded(self, loaded: Loaded) -> None:
-        self.inbox.loaded_with(loaded.inbox)
+        ledger = with_messages(loaded.ledger, self.inbox.loaded_with(loaded.inbox, loaded.began))
         if loaded.locked and self.store.last_holder_died():
             self.inbox.doubt()  # Lowerings are recorded only after they are made.
-        self.journal.take_stored(loaded.ledger.with_clocks(kept_in_force=self.journal.base.clocks.kept_in_force))
+        self.journal.take_stored(ledger.with_clocks(kept_in_force=self.journal.base.clocks.kept_in_force))
         self.reader.ask(self.journal.unsure, afresh=True)
         self.take_messages(jobs=True)
 
@@ -210,6 +210,17 @@ class Engine:
     async def wait_for_writes(self) -> None:
         while self.writer.busy:
             await self.wait()
+
+    async def wait_for_raises(self, wave: Wave) -> None:
+        """For a command that runs no pass. Raises that it may no longer send are struck from the stored ledger at
+        once, so that whoever cuts beside it need not count them."""
+        while self.writer.busy and wave.allowed():
+            await self.wait()
+        if self.writer.busy:
+            self.writer.withdraw_raises()
+            if self.store.surely_holds_lock():
+                self.save()
+        await self.wait_for_writes()
 
     async def look_at_inbox(self) -> None:
         asked_at, self.inbox.raising = monotonic(), True

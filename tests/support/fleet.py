@@ -150,7 +150,18 @@ class Hall:
 
     def budgets(self, only=None):
         """Each budget's name, load and limit; with `only`, for those that this node draws from."""
-        loads = {name: self._load(name) for name in self.parents}
+        return self._budgets_at({name: self._load(name) for name in self.parents}, only)
+
+    def budget_weights(self):
+        """By budget: its load with no node drawing, and what a watt on each node under it adds to that."""
+        idle = dict.fromkeys(self.parents, 0)
+        weights = {budget: (load, {}) for budget, load, _ in self._budgets_at(idle, None)}
+        for node in self.parents:
+            for budget, load, _ in self._budgets_at(idle | {node: 1}, node):
+                weights[budget][1][node] = load - weights[budget][0]
+        return weights
+
+    def _budgets_at(self, loads, only):
         for lost in [None, *self.survive_loss_of]:
             alive = set()
             for name, element in self.elements.items():

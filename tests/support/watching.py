@@ -71,6 +71,8 @@ class Hall:
         self.writes = []
         """Each stored write, with its time."""
         self.after_write = None
+        self.limit = RACK
+        """No raise may take the rack's load past this."""
         self._watchers = []
         fleet.on_write = self._stored
 
@@ -111,6 +113,9 @@ class Hall:
     def reaches(self, expected):
         until(lambda: self.fleet.caps() == expected, lambda: f"{self.fleet.caps()}, not {expected}\n{self.logs()}")
 
+    def load(self):
+        return sum(PAIR["overhead"] + sum(found) for found in self.fleet.caps().values())
+
     def logs(self):
         return "\n".join(watcher.log.read_text() for watcher in self._watchers)
 
@@ -120,8 +125,7 @@ class Hall:
 
     def _stored(self, write):
         self.writes.append((datetime.now(UTC), write))
-        load = sum(PAIR["overhead"] + sum(found) for found in self.fleet.caps().values())
-        assert write.after <= write.before or load <= RACK, f"{write} left the rack at {load} W"
+        assert write.after <= write.before or self.load() <= self.limit, f"{write} left the rack at {self.load()} W"
         action, self.after_write = self.after_write, None
         if action:
             action()

@@ -25,7 +25,8 @@ async def apply(engine: Engine, intent: Intent) -> Plan:
     """The caller holds the lock. A Refusal means that the config was not applied."""
     journal, site = engine.journal, engine.journal.site
     check_ledger(site, journal.base, intent)
-    intent = replace(intent, drops_pending_targets=is_later_config(site, journal.base))
+    if is_later_config(site, journal.base):
+        intent = replace(intent, dropped_targets=journal.base.pending_targets)
     engine.read_since = monotonic()
     engine.reader.ask(site.nodes, label="Reading")
     try:

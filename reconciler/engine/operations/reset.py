@@ -120,7 +120,7 @@ async def _send(engine: Engine, reset: Reset) -> Wave:
     ]
     await engine.record_raises(writes, highest)
     wave = engine.send_raises(writes, highest, "Resetting", judged_at=reset.before.now)
-    await engine.wait_for_writes()
+    await engine.wait_for_raises(wave)
     return wave
 
 

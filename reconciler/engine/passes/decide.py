@@ -11,7 +11,7 @@ from reconciler.engine.passes.guard import is_guarded, large_change
 from reconciler.engine.passes.saved import SavedPlan, staleness
 from reconciler.model.diagnostics import Diagnostic, Refusal, info, refusal
 from reconciler.model.layout import UNKNOWN
-from reconciler.model.ledger import CapTable, Ledger
+from reconciler.model.ledger import CapTable, Ledger, PendingTarget
 from reconciler.model.observed import MeterReading, Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Revision, Site
@@ -36,8 +36,8 @@ class Intent:
     steering: bool = True
     cluster: bool = True
     """Whether to bring Kueue into step too."""
-    drops_pending_targets: bool = False
-    """The config is a later one than that which the ledger's pending targets came from."""
+    dropped_targets: Mapping[str, PendingTarget] | None = None
+    """The ledger's pending targets, where they came from an earlier config than this one."""
     needs_writable_state: bool = True
     """False for `watch` and `limit`, which lower even where nothing can be recorded."""
     readings_since: float = -inf
@@ -50,7 +50,7 @@ class Intent:
 
     def continued(self) -> "Intent":
         """For the pass that takes over from one with this intent, whose config has been accepted."""
-        return replace(self, adopt=False, rebalance=False, expected=None, drops_pending_targets=False, steering=False)
+        return replace(self, adopt=False, rebalance=False, expected=None, dropped_targets=None, steering=False)
 
 
 class Declined(Refusal):

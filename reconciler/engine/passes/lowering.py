@@ -1,5 +1,6 @@
 """Send the lowerings that a plan asks for, at once, reading first wherever the ledger's word could be too high."""
 
+from collections.abc import Mapping
 from math import inf
 from time import monotonic
 
@@ -8,7 +9,9 @@ import numpy as np
 from reconciler.engine.engine import Engine
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.observed import Chip
+from reconciler.planner.budgets import Target
 from reconciler.planner.inventory import inventory_of
+from reconciler.planner.targets import targets_in_force
 
 SECONDS_BEFORE_TAKING_FROM_OTHERS = 5
 # While answers keep coming, the rest are only queued behind them in this process, and their devices are not at fault.
@@ -22,6 +25,7 @@ class Lowering:
         self._reading_since: dict[str, float] = {}
         """The nodes that are being read so that they can be lowered."""
         self._late: set[Chip] = set()
+        self._limits, self._limits_known_at = self._present_limits(), monotonic()
 
     def wanted(self, caps: Ints) -> Mask:
         journal = self._journal
@@ -63,6 +67,8 @@ class Lowering:
         slots = np.flatnonzero(self.wanted(caps) & (journal.in_flight == UNKNOWN))
         if not len(slots) or engine.stop.asked.is_set() or (self._with_lock and not engine.may_write()):
             return
+        if (limits := self._present_limits()) != self._limits:
+            self._limits, self._limits_known_at = limits, monotonic()
         doubt_until = engine.inbox.doubt_until if self._with_lock else inf
         unread = [node for node in layout.nodes_of(slots) if not self._is_known(node, doubt_until)]
         self.await_reading(unread)
@@ -96,8 +102,13 @@ class Lowering:
         began = journal.read_began(node)
         if began >= max(doubt_until, engine.read_since):
             return True
-        fresh = monotonic() - journal.read_arrived(node) < SECONDS_A_READING_STAYS_FRESH
-        return fresh and began > engine.stalls.last_at
+        # In doubt, only a reading for this very cut will do: others may have been cutting since the limit was known.
+        fresh_since = max(self._limits_known_at, monotonic() - SECONDS_A_READING_STAYS_FRESH)
+        return journal.read_arrived(node) > fresh_since and began > engine.stalls.last_at
+
+    def _present_limits(self) -> tuple[int, Mapping[str, Target]]:
+        journal = self._journal
+        return id(journal.site), targets_in_force(journal.site, journal.base, journal.now())
 
     def _enforced(self, slots: Ints) -> Ints:
         """The limits in force. After another process's cut, a BMC may show the old request for a minute or more."""

@@ -63,7 +63,6 @@ class Planning:
         """Whether that plan is safe to carry out further."""
         self.planned_from = self._journal.base
         self._stored_caps, self._adopted = self._journal.base.caps, False
-        self._dropped_targets = self._journal.base.pending_targets if intent.drops_pending_targets else None
         self._basis = _Basis(conditions_now(self._journal), self._journal.surprises, frozenset())
         self._attempt: _Attempt | None = None
         self._planned_around = np.zeros(self._journal.site.layout.size, dtype=bool)
@@ -166,7 +165,7 @@ class Planning:
 
     def _ledger(self) -> Ledger:
         ledger = self._journal.ledger()
-        return replace(ledger, pending_targets={}) if ledger.pending_targets is self._dropped_targets else ledger
+        return replace(ledger, pending_targets={}) if ledger.pending_targets is self._intent.dropped_targets else ledger
 
     def _observed(self) -> Observed:
         observed = self._journal.observed(self._intent.readings_since, self._basis.late)

@@ -124,8 +124,9 @@ class Raising:
         engine, journal, layout = self._engine, self._journal, self._journal.site.layout
         if len(layout.nodes_of(slots)) > MOST_NODES_READ_AFRESH:
             slots = slots & (journal.seen_at < monotonic() - SECONDS_A_READING_WILL_DO)
-        usable = np.flatnonzero(slots & (journal.in_flight == UNKNOWN))
-        usable = usable[np.lexsort((-rise_if_reset[usable], layout.is_cpu[usable]))]
+        usable = np.flatnonzero(slots)
+        being_written = journal.in_flight[usable] != UNKNOWN
+        usable = usable[np.lexsort((-rise_if_reset[usable], layout.is_cpu[usable], being_written))]
         positions, firsts = np.unique(layout.node_of[usable], return_index=True)
         for position, slot in zip(positions.tolist(), usable[firsts].tolist(), strict=True):
             if (node := layout.nodes[position]) not in self._looks and node in journal.hardware:

@@ -59,7 +59,6 @@ class CutsWithoutLock:
             journal.stuck, self._retried_at = {}, now
         if not self.look():
             self.lowering = self.lowering and self._engine.writer.busy
-            journal.found_higher.clear()
             return
         waited = now - self._needed_since >= SECONDS_FOR_THE_HOLDER
         if not self.lowering and (state_is_lost or self._holder_is_silent() or (waited and not holder_can_cut)):

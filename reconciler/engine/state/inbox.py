@@ -39,6 +39,7 @@ class InboxWatch:
         self._found, self._looked_at = Inbox(), monotonic()
         self._listed_by_load: tuple[Inbox, float] = Inbox(), -inf
         self._unsent: dict[str, Message] = {}
+        self._stored: dict[str, tuple[Message, float]] = {}
         self._ours: set[str] = set()
         self._doubt_until = -inf
         self._nudge, self._closed = Event(), False
@@ -83,10 +84,17 @@ class InboxWatch:
             self._unsent.pop(item_id, None)
         self._nudge.set()
 
-    def loaded_with(self, inbox: Inbox) -> None:
-        """A ledger was just loaded. An older listing must not be applied to it, or a message could return."""
+    def loaded_with(self, inbox: Inbox, began: float) -> list[InboxItem]:
+        """A ledger was just loaded. An older listing must not be applied to it, or a message could return.
+
+        Gives the messages of this process that were stored too late to be surely in it.
+        """
         self._note_waiting(inbox)
-        self._listed_by_load = inbox, monotonic()
+        self._listed_by_load = inbox, began
+        for item_id, (_, stored_at) in self._stored.copy().items():
+            if stored_at < began:
+                del self._stored[item_id]
+        return [InboxItem(item_id, message) for item_id, (message, _) in self._stored.copy().items()]
 
     def look_soon(self) -> None:
         self._nudge.set()
@@ -130,6 +138,7 @@ class InboxWatch:
         try:
             for item_id, message in self._unsent.copy().items():
                 store.post(item_id, message)
+                self._stored[item_id] = message, monotonic()
                 posted.append(item_id)
             self.post_problem = None
         except Refusal as refused:

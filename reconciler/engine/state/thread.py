@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from math import inf
 from queue import SimpleQueue
 from threading import Thread
+from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from reconciler.model.diagnostics import Refusal
@@ -27,11 +29,13 @@ class Loaded(NamedTuple):
     locked: bool = False
     other_holder: str = ""
     """Who else has the lock, and since when."""
+    began: float = -inf
+    """On the monotonic clock. A message stored later may be in neither the inbox nor the ledger."""
 
 
 def load(store: Store) -> Loaded:
-    inbox = store.inbox()
-    return Loaded(store.load(), inbox)
+    began, inbox = monotonic(), store.inbox()
+    return Loaded(store.load(), inbox, began=began)
 
 
 class StateThread:

@@ -122,10 +122,12 @@ class Choice:
         if not ours and self._known is not None and self._known != _applied(ledger):
             self._others_applied_at = monotonic()
         self._known = _applied(ledger)
-        self.saw_pending_targets(ledger.pending_targets, ours=ours)
+        if not ours:
+            self.saw_pending_targets(ledger.pending_targets, ours=False)
 
     def saw_pending_targets(self, targets: Mapping[str, PendingTarget], *, ours: bool) -> None:
-        if not ours and self._known_targets is not None and self._known_targets != targets:
+        """Those of another process may be from a newer config than the one on offer here."""
+        if not ours and targets and self._known_targets is not None and self._known_targets != targets:
             self._others_set_targets_at = monotonic()
         self._known_targets = targets
 
@@ -149,19 +151,21 @@ class Choice:
     def decline(self, candidate: Candidate, ledger: Ledger, reasons: tuple[Diagnostic, ...], *, by_guard: bool) -> None:
         self._declined = _Declined(candidate, _applied(ledger), reasons, by_guard)
 
-    def intent_for(self, candidate: Candidate, intent: Intent) -> Intent:
-        revision = candidate.site.revision
+    def intent_for(self, candidate: Candidate, intent: Intent, ledger: Ledger) -> Intent:
+        self.saw_pending_targets(ledger.pending_targets, ours=False)
+        revision, is_newest = candidate.site.revision, self.offer.seen_at >= self._others_set_targets_at
         return replace(
             intent,
             trigger="commit" if revision and not revision.dirty else "edit",
             cluster=True,
             is_older=lambda *_: candidate.is_older,
             allow_large_change=candidate.has_trailer,
-            drops_pending_targets=self.offer.seen_at >= self._others_set_targets_at,
+            dropped_targets=ledger.pending_targets if is_newest else None,
         )
 
     def pending_targets(self, ledger: Ledger, now: datetime) -> Mapping[str, PendingTarget] | None:
         """What the ledger's pending targets should be. None where this process may not know the newest config."""
+        self.saw_pending_targets(ledger.pending_targets, ours=False)
         site, declined = self.offer.site, self._declined
         if site is None or self.offer.seen_at < max(self._others_applied_at, self._others_set_targets_at):
             return None

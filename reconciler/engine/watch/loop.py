@@ -199,7 +199,7 @@ class Watcher:
             readings_since=monotonic() if swept_since is None else swept_since,
             meters=self._around.meter_readings(),
         )
-        return self._choice.intent_for(candidate, intent) if candidate else intent
+        return self._choice.intent_for(candidate, intent, journal.base) if candidate else intent
 
     def _new_pass(self, trigger: Trigger, candidate: Candidate | None, intent: Intent) -> Pass:
         engine, journal = self._engine, self._journal

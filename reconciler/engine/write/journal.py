@@ -257,10 +257,10 @@ class Journal:
         return overtaken
 
     def confirm(self, node: str, slot: int, chip_id: str, reading: NodeReading) -> bool:
-        """Whether a reading of one chip shows the cap that it is known to have."""
+        """Whether a reading of one chip shows the cap that it is known to have, or is being given."""
         reading = without_lag({node: reading}, self.table, self.hardware, self.now())[node]
         cap = next((chip.cap for chip in (*reading.gpus, *reading.cpus) if chip.id == chip_id), None)
-        return bool(cap == self.table.confirmed[slot])
+        return cap in (self.table.confirmed[slot], self.in_flight[slot])
 
     def writes_for(self, slots: Ints, caps: Ints) -> list[Write]:
         """`caps` has a value for each of these slots."""
