@@ -70,7 +70,9 @@ class Hold:
 
     def binds(self, command, since=inf):
         """`since`: it binds a command that was running when it was stored only if that was before this."""
-        known = command is self.owner or self.stored_at < max(command.started_at, since)
+        # A watcher knows of a target only once it has read the edit, which shows when it stores it or cuts for it.
+        own = command is self.owner and (command.verb == "limit" or command.has_lowered_without_lock)
+        known = own or self.stored_at < max(command.started_at, since)
         return known and (self.in_force or command in self.kept_by)
 
 
