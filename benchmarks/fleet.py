@@ -61,9 +61,9 @@ class Run(NamedTuple):
 
 async def serve(count: int) -> None:
     """The simulator's process. Each line of input names the next fault, and is answered with what has happened."""
-    from reconciler.drivers.simulator.options import Options
-    from reconciler.drivers.simulator.server import Simulator
     from reconciler.model.documents.device import DeviceModelSpec
+    from reconciler.simulation.bmc.options import Options
+    from reconciler.simulation.bmc.server import Simulator
 
     model = DeviceModelSpec.model_validate({"flavor": "h100", "gpus": {"count": GPUS, "min": 200, "max": 700}})
     names = [f"node{number:05}" for number in range(count)]

@@ -20,7 +20,7 @@ from reconciler.config.load import load_documents
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
-from reconciler.planner.placement.program import Program
+from reconciler.planner.placement.solver.integer_program import Program
 from reconciler.planner.plan import plan
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from reconciler.config.load import load_documents
-from reconciler.drivers.simulator.trace import demand, read_trace
-from reconciler.engine.virtual import VirtualSite
 from reconciler.model.ledger import Ledger
 from reconciler.model.site import Site
+from reconciler.simulation.bmc.trace import demand, read_trace
+from reconciler.simulation.replay.virtual_site import VirtualSite
 
 TRACE = Path(__file__).resolve().parents[1] / "tests/data/h200/power-trace.csv"
 START = datetime(2027, 1, 1, tzinfo=UTC)

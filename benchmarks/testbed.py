@@ -20,8 +20,8 @@ from aiohttp import web
 from benchmarks.placement import Specs
 from benchmarks.watch import GPUS, POLL, RACK, Watcher, as_yaml, git
 from reconciler.config.load import load_documents
-from reconciler.drivers.simulator.options import Stored
-from reconciler.drivers.simulator.resources import locate
+from reconciler.simulation.bmc.options import Stored
+from reconciler.simulation.bmc.resources import locate
 from tests.support.bmcs import BOX, Fleet, bmcs
 
 FEED = "utility"

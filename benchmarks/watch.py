@@ -35,9 +35,9 @@ class Counts(NamedTuple):
 
 async def serve(count: int) -> None:
     """The simulator's process. It answers each line with its Counts, and starts them again if the line is not blank."""
-    from reconciler.drivers.simulator.options import Options
-    from reconciler.drivers.simulator.server import Simulator
     from reconciler.model.documents.device import DeviceModelSpec
+    from reconciler.simulation.bmc.options import Options
+    from reconciler.simulation.bmc.server import Simulator
 
     model = DeviceModelSpec.model_validate({"flavor": "h100", "gpus": {"count": GPUS, "min": 200, "max": 700}})
     names, times = [f"node{number:05}" for number in range(count)], list[float]()

@@ -50,7 +50,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"reconciler.cli.{cmd_name.replace('import', 'import_')}").command
+        command: click.Command = import_module(
+            f"reconciler.cli.commands.{cmd_name.replace('import', 'import_')}"
+        ).command
         command.name = cmd_name
         return command
 

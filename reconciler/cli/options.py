@@ -65,20 +65,20 @@ def lock_timeout(
 
 def load_site(folder: Path, revision: str | None = None, now: datetime | None = None, *, ask_git: bool = True) -> Site:
     from reconciler.cli.output import annotate_under
-    from reconciler.config import git
+    from reconciler.config.git import revisions
     from reconciler.config.load import load_folder
 
     annotate_under(folder)
     if revision is not None:
-        return git.load_revision(folder, revision, now=now)
+        return revisions.load_revision(folder, revision, now=now)
     site = load_folder(folder, now=now)
-    return replace(site, revision=found) if ask_git and (found := git.revision_of(folder)) else site
+    return replace(site, revision=found) if ask_git and (found := revisions.revision_of(folder)) else site
 
 
 def older_than_applied(folder: Path, *, allowed: bool) -> Callable[[Revision, Revision], bool] | None:
-    from reconciler.config import git
+    from reconciler.config.git import revisions
 
-    return None if allowed else partial(git.is_older, folder)
+    return None if allowed else partial(revisions.is_older, folder)
 
 
 @contextmanager

@@ -39,18 +39,18 @@ def show_plan(plan: "Plan", output: str, *, done: bool = False) -> None:
 
         emit(plan_json(plan))
     elif output == "markdown":
-        from reconciler.render.markdown import plan_markdown
+        from reconciler.render.markdown.plan import plan_markdown
 
         emit(plan_markdown(plan, done=done))
     else:
-        from reconciler.render.text import plan_text
+        from reconciler.render.text.plan import plan_text
 
         emit(plan_text(plan, colour=colour(), done=done))
     annotate(plan.diagnostics)
 
 
 def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
-    from reconciler.render.text import diagnostics_text
+    from reconciler.render.text.plan import diagnostics_text
 
     emit(diagnostics_text(diagnostics, colour=colour(sys.stderr)), sys.stderr)
 
@@ -69,7 +69,7 @@ def show_failure(failure: Refusal, output: str) -> None:
 
         emit(failure_json(failure.diagnostics))
     elif output == "markdown":
-        from reconciler.render.markdown import diagnostics_markdown
+        from reconciler.render.markdown.plan import diagnostics_markdown
 
         emit(diagnostics_markdown(failure.diagnostics))
     if output != "json":
@@ -80,8 +80,8 @@ def show_failure(failure: Refusal, output: str) -> None:
 
 def annotate(diagnostics: Iterable[Diagnostic]) -> None:
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        from reconciler.config.git import repository_prefix
-        from reconciler.render.annotations import annotations
+        from reconciler.config.git.revisions import repository_prefix
+        from reconciler.render.markdown.annotations import annotations
 
         emit(annotations(diagnostics, repository_prefix(_config_folder)), sys.stderr)
 

@@ -4,19 +4,20 @@ import re
 from dataclasses import replace
 from datetime import datetime
 
-from reconciler.config import catalogue, kueue
+from reconciler.config import catalogue
+from reconciler.config.checks import kueue
+from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.diversity import check_diversity
-from reconciler.config.checks.draft import Draft, draft_of
 from reconciler.config.checks.endpoints import check_endpoints
 from reconciler.config.checks.findings import Findings
-from reconciler.config.checks.graph import merge_topologies
 from reconciler.config.checks.members import resolve_groups
-from reconciler.config.checks.offers import Offers
 from reconciler.config.checks.power import check_power
 from reconciler.config.checks.quota import check_flavors, check_groups, check_guarantees
 from reconciler.config.checks.references import check_references
-from reconciler.config.reading.entry import UNKNOWN
-from reconciler.config.reading.shape import Reading
+from reconciler.config.checks.topology import merge_topologies
+from reconciler.config.checks.unchecked_config import Draft, draft_of
+from reconciler.config.reading.raw_document import UNKNOWN
+from reconciler.config.reading.validate import Reading
 from reconciler.model.diagnostics import Origin, Refusal
 from reconciler.model.documents import envelope
 from reconciler.model.documents.envelope import key_of

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reconciler.config.assemble import assemble
-from reconciler.config.reading import memo
-from reconciler.config.reading.entry import Position
+from reconciler.config.reading import parse_cache
+from reconciler.config.reading.decode import decode
 from reconciler.config.reading.files import Disk, Files, collect
-from reconciler.config.reading.lines import Lines
-from reconciler.config.reading.shape import FOREIGN, Reading, read_document
-from reconciler.config.reading.text import decode
-from reconciler.config.reading.values import Expansion, Parsed, parse
+from reconciler.config.reading.line_numbers import Lines
+from reconciler.config.reading.raw_document import Position
+from reconciler.config.reading.validate import FOREIGN, Reading, read_document
+from reconciler.config.reading.yaml_values import Expansion, Parsed, parse
 from reconciler.model.diagnostics import Origin, Refusal, error, refusal
 from reconciler.model.site import Site
 
@@ -64,7 +64,7 @@ def load_files(files: Files, title: str, *, now: datetime | None = None, cache: 
             raise refusal("empty-config", f"{title} is empty: it has no documents in *.yaml or *.yml files")
         site = assemble(whole, now or datetime.now(UTC))
         for content, parsed in () if cache else fresh:
-            memo.remember(content, parsed)
+            parse_cache.remember(content, parsed)
         return site
 
 
@@ -95,7 +95,7 @@ def _read_file(
     text = ""
     try:
         text = decode(content, file)
-        if (parsed := memo.recall(content)) is None:
+        if (parsed := parse_cache.recall(content)) is None:
             parsed = parse(text, file)
             fresh.append((content, parsed))
     except Refusal as refused:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core.core_schema import ModelSchema
 
-from reconciler.config.descriptions import descriptions
+from reconciler.config.field_descriptions import descriptions
 from reconciler.model.documents.envelope import KINDS
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
-from reconciler.config.reading.lines import FieldPath
+from reconciler.config.reading.line_numbers import FieldPath
 
 _SECRET = re.compile(r"pass|pwd|secret|token|key|auth|cred|user|login", re.I)
 _USERINFO = re.compile(r"(://)\S*@|^[^\s/]*:\S*@")

@@ -23,15 +23,15 @@ from reconciler.engine.state.thread import Loaded, StateProblem, StateThread
 from reconciler.engine.write.journal import WRITE_LIFETIME, Journal
 from reconciler.engine.write.writer import Wave, Writer
 from reconciler.model.diagnostics import error
-from reconciler.model.history import PassRecord
 from reconciler.model.inbox import ClearHold, CutNeeded, InboxItem, SetHold, SetPause, with_messages
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading, Write
+from reconciler.model.reports.history import PassRecord
 from reconciler.model.site import Site
-from reconciler.planner.inventory import inventory_of
-from reconciler.planner.targets import next_target_start
-from reconciler.planner.verdict import Evidence
+from reconciler.planner.budgets.limits_in_force import next_target_start
+from reconciler.planner.inputs.inventory import inventory_of
+from reconciler.planner.safety.verdict import Evidence
 from reconciler.state.protocol import Store
 
 TICK = 0.05

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.layout import Ints
 from reconciler.model.ledger import GroupStatus, Ledger
+from reconciler.model.reports.verdict import Assessment, Verdict
 from reconciler.model.site import Holding, Site
-from reconciler.model.verdict import Assessment, Verdict
 
 Verb = Literal["apply", "steal", "release", "giveback", "steer"]
 NodeResult = Literal["confirmed", "refused", "unconfirmed", "unreachable"]

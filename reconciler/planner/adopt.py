@@ -10,10 +10,10 @@ from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.site import Site
-from reconciler.planner.claims import claims_for
-from reconciler.planner.devices import survey
-from reconciler.planner.pools import clamped, limits_of
-from reconciler.planner.records import bundle_of, inherited_bundle_errors
+from reconciler.planner.inputs.devices import survey
+from reconciler.planner.inputs.group_records import bundle_of, inherited_bundle_errors
+from reconciler.planner.power.claims import claims_for
+from reconciler.planner.power.shared_gpu_updates import clamped, limits_of
 
 
 def adopt(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Ledger:

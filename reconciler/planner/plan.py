@@ -8,17 +8,17 @@ from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
-from reconciler.planner.describe.describe import describe
-from reconciler.planner.devices import survey
-from reconciler.planner.excursions import follow_meters
-from reconciler.planner.jobs import with_jobs
-from reconciler.planner.meters import believable
+from reconciler.planner.budgets.limits_in_force import targets_in_force
+from reconciler.planner.inputs.devices import survey
+from reconciler.planner.inputs.group_records import inherited_bundle_errors, records_for
+from reconciler.planner.inputs.job_groups import with_jobs
+from reconciler.planner.measured.excursions import follow_meters
+from reconciler.planner.measured.meters import believable
+from reconciler.planner.measured.steering import steer
 from reconciler.planner.options import Options
 from reconciler.planner.placement.place import place_and_power
-from reconciler.planner.power import Situation
-from reconciler.planner.records import inherited_bundle_errors, records_for
-from reconciler.planner.steering import steer
-from reconciler.planner.targets import targets_in_force
+from reconciler.planner.power.sharing import Situation
+from reconciler.planner.report.assemble import describe
 
 
 def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options | None = None) -> Plan:

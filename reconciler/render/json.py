@@ -7,13 +7,13 @@ from math import isfinite
 from typing import Any
 
 from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.explanation import CapStory, Explanation, Standing
-from reconciler.model.history import PassRecord
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
+from reconciler.model.reports.explanation import CapStory, Explanation, Standing
+from reconciler.model.reports.history import PassRecord
+from reconciler.model.reports.verdict import Assessment
 from reconciler.model.site import Revision, Site
 from reconciler.model.units import format_time, plain
-from reconciler.model.verdict import Assessment
 
 FORMAT = 1
 

@@ -9,12 +9,12 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from reconciler.model.diagnostics import Severity
-from reconciler.model.health import Health
 from reconciler.model.plan import Plan
-from reconciler.model.verdict import Verdict
-from reconciler.render.notable import is_repeat
-from reconciler.render.phrases import size_of, visible
-from reconciler.render.verdict import is_over_by_meter
+from reconciler.model.reports.health import Health
+from reconciler.model.reports.verdict import Verdict
+from reconciler.render.wording.notable import is_repeat
+from reconciler.render.wording.phrases import size_of, visible
+from reconciler.render.wording.verdict import is_over_by_meter
 
 
 @dataclass(frozen=True, eq=False)

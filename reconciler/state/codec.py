@@ -15,10 +15,10 @@ from typing import Annotated, Any, get_type_hints
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
-from reconciler.model.history import PassRecord
 from reconciler.model.inbox import Message
 from reconciler.model.layout import UNKNOWN, Ints, Layout
 from reconciler.model.ledger import CapTable, Ledger
+from reconciler.model.reports.history import PassRecord
 
 LAYOUT = "layout"
 RECORD = "history"

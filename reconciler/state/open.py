@@ -4,7 +4,7 @@ import re
 
 from reconciler.model.diagnostics import refusal
 from reconciler.state.protocol import Store
-from reconciler.state.sqlite import SqliteDatabase
+from reconciler.state.sqlite.database import SqliteDatabase
 from reconciler.state.store import SectionStore
 
 _EXPECTED = "expected a folder or a postgresql:// URL"
@@ -21,7 +21,7 @@ def open_store(location: str) -> Store:
     if not location.startswith(("postgresql://", "postgres://")):
         raise refusal("bad-state", f"the state cannot be kept at this {url[1]}: URL; {_EXPECTED}")
     try:
-        from reconciler.state.postgres import PostgresDatabase
+        from reconciler.state.postgres.database import PostgresDatabase
     except ImportError:
         raise refusal(
             "missing-extra", "state in PostgreSQL needs the extra `postgres`: in a clone, run pip install '.[postgres]'"

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from reconciler.model.diagnostics import Refusal, error
-from reconciler.model.history import PassRecord
 from reconciler.model.inbox import Inbox, Message
 from reconciler.model.ledger import Ledger
+from reconciler.model.reports.history import PassRecord
 
 
 class Locked(Refusal):

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reconciler.model.diagnostics import Refusal
-from reconciler.model.history import PassRecord
 from reconciler.model.inbox import Inbox, Message, with_messages
 from reconciler.model.ledger import Clocks, Ledger
+from reconciler.model.reports.history import PassRecord
 from reconciler.state import codec
 from reconciler.state.database import FORMAT, READABLE_FORMATS, Database, Sql, damaged, lock_lost, too_new
 from reconciler.state.inbox import StoreInbox

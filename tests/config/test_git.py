@@ -11,9 +11,9 @@ from datetime import timedelta
 
 import pytest
 
-from reconciler.config import git
+from reconciler.config.git import revisions
+from reconciler.config.git.remote import Remote
 from reconciler.config.load import load_folder
-from reconciler.config.remote import Remote
 from tests.support.configs import BASE, group, refused, write
 from tests.support.needs import program
 
@@ -49,12 +49,12 @@ def repo(tmp_path):
 def test_a_revision_is_read_without_touching_the_work_tree(repo):
     commit(repo, 2)
     write(repo, {"site/job.yaml": "broken: ["})
-    site = git.load_revision(repo / "site", "HEAD~1")
+    site = revisions.load_revision(repo / "site", "HEAD~1")
     assert site.groups["job"].spec.priority == 1
     assert (site.revision.commit, site.revision.subject) == (run(repo, "rev-parse", "HEAD~1"), "First")
     assert (site.revision.author, site.revision.dirty) == ("Operator", False)
     assert (repo / "site/job.yaml").read_text() == "broken: ["
-    assert (git.repository_prefix(repo / "site"), git.repository_prefix(repo)) == ("site", "")
+    assert (revisions.repository_prefix(repo / "site"), revisions.repository_prefix(repo)) == ("site", "")
 
 
 def test_links_and_ignored_files_behave_as_in_a_checkout(repo):
@@ -63,7 +63,7 @@ def test_links_and_ignored_files_behave_as_in_a_checkout(repo):
     for link, target in {"common": "../common", "c.yaml": "../one.txt", "loop": "."}.items():
         (repo / "site" / link).symlink_to(target)
     commit(repo)
-    site = git.load_revision(repo / "site", "main")
+    site = revisions.load_revision(repo / "site", "main")
     assert list(site.groups) == ["b", "c", "job"]
     assert site.origins == load_folder(repo / "site").origins
 
@@ -71,18 +71,18 @@ def test_links_and_ignored_files_behave_as_in_a_checkout(repo):
 @pytest.mark.parametrize("target", ["../../outside.yaml", "/outside.yaml", "x.yaml", "gone.yaml"])
 def test_a_link_that_leads_nowhere_in_the_commit_is_an_error(repo, target):
     (repo / "site/x.yaml").symlink_to(target)
-    errors = refused(git.load_revision, repo / "site", commit(repo))
+    errors = refused(revisions.load_revision, repo / "site", commit(repo))
     assert [(error.code, error.file) for error in errors] == [("unreadable", "x.yaml")]
 
 
 @pytest.mark.parametrize("ref", ["nope", "--all", "", "HEAD^{tree}", "^HEAD", "HEAD~9", "HEAD..HEAD", "0" * 40, "a\0"])
 def test_an_unknown_revision(repo, ref):
-    assert [error.code for error in refused(git.load_revision, repo / "site", ref)] == ["unknown-revision"]
+    assert [error.code for error in refused(revisions.load_revision, repo / "site", ref)] == ["unknown-revision"]
 
 
 def test_a_folder_that_the_revision_lacks(repo, tmp_path):
-    assert refused(git.load_revision, repo / "new", "HEAD")[0].code == "empty-config"
-    assert "not in a git repository" in refused(git.load_revision, tmp_path, "HEAD")[0].message
+    assert refused(revisions.load_revision, repo / "new", "HEAD")[0].code == "empty-config"
+    assert "not in a git repository" in refused(revisions.load_revision, tmp_path, "HEAD")[0].message
 
 
 @pytest.mark.parametrize(
@@ -97,29 +97,31 @@ def test_a_folder_that_the_revision_lacks(repo, tmp_path):
     ],
 )
 def test_only_the_configs_own_files_make_it_dirty(repo, file, dirty):
-    revision = git.revision_of(write(repo, {file: "# edited"}) / "site")
+    revision = revisions.revision_of(write(repo, {file: "# edited"}) / "site")
     assert (revision.commit, revision.dirty) == (run(repo, "rev-parse", "HEAD"), dirty)
 
 
 def test_no_revision_outside_a_repository_or_before_a_commit(tmp_path):
-    code = "import sys, pathlib; from reconciler.config.git import revision_of as r; "
+    code = "import sys, pathlib; from reconciler.config.git.revisions import revision_of as r; "
     code += "print(r(pathlib.Path(sys.argv[1])), 'git' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True) == "None False\n"
     run(tmp_path, "init")
-    assert git.revision_of(tmp_path) is None
+    assert revisions.revision_of(tmp_path) is None
 
 
 def test_older_means_a_strict_ancestor_or_else_an_earlier_time(repo):
-    first = git.revision_of(repo)
+    first = revisions.revision_of(repo)
     commit(repo, 2)
-    second = git.revision_of(repo)
+    second = revisions.revision_of(repo)
     commit(repo, 3, "Rewritten", "--amend")
-    rewritten = git.revision_of(repo)
+    rewritten = revisions.revision_of(repo)
     elsewhere = replace(first, commit="1" * 40, committed_at=first.committed_at + timedelta(hours=1))
-    assert git.is_older(repo, first, second)
-    assert not any(git.is_older(repo, *pair) for pair in [(second, first), (first, first), (rewritten, second)])
-    assert git.is_older(repo, second, elsewhere)
-    assert not git.is_older(repo, second, replace(elsewhere, committed_at=first.committed_at - timedelta(hours=1)))
+    assert revisions.is_older(repo, first, second)
+    assert not any(revisions.is_older(repo, *pair) for pair in [(second, first), (first, first), (rewritten, second)])
+    assert revisions.is_older(repo, second, elsewhere)
+    assert not revisions.is_older(
+        repo, second, replace(elsewhere, committed_at=first.committed_at - timedelta(hours=1))
+    )
 
 
 def test_a_trailer_counts_only_within_the_span(repo):
@@ -127,7 +129,7 @@ def test_a_trailer_counts_only_within_the_span(repo):
     allowing = commit(repo, 2, "Shrink\n\nallow-large-change: Yes")
     last = commit(repo, 3, "Allow-Large-Change: true is only a subject\n\nAllow-Large-Change: false")
     spans = {(first, last): True, (allowing, last): False, (None, allowing): True, ("1" * 40, last): False}
-    assert {span: git.trailer(repo, *span, "Allow-Large-Change") for span in spans} == spans
+    assert {span: revisions.trailer(repo, *span, "Allow-Large-Change") for span in spans} == spans
 
 
 def test_a_remote_is_followed_through_a_force_push(repo, tmp_path):
@@ -136,7 +138,7 @@ def test_a_remote_is_followed_through_a_force_push(repo, tmp_path):
     head = commit(repo, 5, "Rewritten", "--amend")
     assert remote.fetch(20) == head
     assert remote.load(head).groups["job"].spec.priority == 5
-    assert not git.trailer(remote.cache_dir, None, head, "X")
+    assert not revisions.trailer(remote.cache_dir, None, head, "X")
     assert "nope" in refused(replace(remote, branch="nope").fetch, 20)[0].message
 
 
@@ -189,7 +191,7 @@ def test_only_a_listed_signer_is_taken(repo, tmp_path):
     signers = write(tmp_path, {"signers": "ops@example.org " + (tmp_path / "known.pub").read_text()}) / "signers"
     remote = Remote(str(repo), "main", tmp_path / "mirror")
     remote.fetch(20)
-    for verify in (remote.verify, functools.partial(git.verify, repo / "site")):
+    for verify in (remote.verify, functools.partial(revisions.verify, repo / "site")):
         verify(commits["known"], signers)
         assert "not signed with" in refused(verify, commits["unsigned"], signers)[0].message
         assert "not signed by a key" in refused(verify, commits["stranger"], signers)[0].message

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from reconciler.config.imports import from_csv, from_dps
+from reconciler.config.onboarding.import_dps import from_dps
+from reconciler.config.onboarding.import_spreadsheet import from_csv
 from tests.support.command import run
 from tests.support.configs import load, refused, write
 

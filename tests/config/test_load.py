@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.config import catalogue, limits
+from reconciler.config import catalogue, size_limits
 from reconciler.config.load import Cache, load_documents, load_files, load_folder, load_stored
-from reconciler.config.reading import events
+from reconciler.config.onboarding.write_yaml import document, dump_documents
+from reconciler.config.reading import yaml_events
 from reconciler.config.reading.files import Files
 from reconciler.config.reading.ignore import ignored, parse_rules
-from reconciler.config.reading.values import parse
-from reconciler.config.write import document, dump_documents
+from reconciler.config.reading.yaml_values import parse
 from reconciler.model.diagnostics import Origin, Refusal
 from tests.support.configs import BASE, NOW, doc, group, load, refused, write
 
@@ -57,8 +57,8 @@ def test_names_stay_as_written(tmp_path):
 
 
 def test_the_c_parser_reads_clean_files_and_bare_colons(tmp_path, monkeypatch):
-    monkeypatch.delattr(events, "YAML")
-    assert events.CParser.__module__.endswith("_ruamel_yaml")
+    monkeypatch.delattr(yaml_events, "YAML")
+    assert yaml_events.CParser.__module__.endswith("_ruamel_yaml")
     site = load(tmp_path, doc("LoadTarget/t", "{element: feed, limit: 1kW, end: 2027-01-05 15:00:00+02:00}"))
     assert site.targets["t"].end.isoformat() == "2027-01-05T13:00:00+00:00"
 
@@ -129,7 +129,7 @@ def test_ignore_rules(rules, path, expected):
 
 def sparse(path):
     path.touch()
-    os.truncate(path, limits.MAX_FILE_BYTES + 1)
+    os.truncate(path, size_limits.MAX_FILE_BYTES + 1)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from reconciler.config.load import load_folder
-from reconciler.config.reading import memo
+from reconciler.config.reading import parse_cache
 from reconciler.model.diagnostics import Refusal
 from tests.support.command import BASE, write_config
 
@@ -21,7 +21,7 @@ def kept(tmp_path, monkeypatch):
 def test_a_large_file_is_kept_and_reads_the_same(tmp_path, kept):
     folder = write_config(tmp_path / "config", large())
     first = load_folder(folder)
-    assert memo.recall((folder / "site.yaml").read_bytes()) is not None
+    assert parse_cache.recall((folder / "site.yaml").read_bytes()) is not None
     again = load_folder(folder)
     assert (again.documents, again.origins) == (first.documents, first.origins)
     assert len(kept()) == 1

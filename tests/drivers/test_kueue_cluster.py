@@ -7,11 +7,11 @@ import jsonpatch
 import pytest
 
 from reconciler.config.load import load_folder
-from reconciler.drivers.kueue.carry_out import carry_out
-from reconciler.drivers.kueue.difference import key_of
-from reconciler.drivers.kueue.survey import connect, survey
 from reconciler.model.kueue import OWNER_LABEL, objects_for
 from reconciler.model.plan import QuotaReport
+from reconciler.schedulers.kueue.apply_writes import carry_out
+from reconciler.schedulers.kueue.difference import key_of
+from reconciler.schedulers.kueue.plan_writes import connect, survey
 from tests.support import needs
 from tests.support.command import run_json, write_config
 from tests.support.kube import ADMIN, LIMITED, Kube

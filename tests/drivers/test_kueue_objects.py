@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.config.kueue import check_objects
+from reconciler.config.checks.kueue import check_objects
 from reconciler.config.load import load_folder
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.kueue import objects_for

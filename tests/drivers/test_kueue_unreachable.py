@@ -8,12 +8,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from reconciler.drivers.kueue import cluster
-from reconciler.drivers.kueue.carry_out import carry_out
-from reconciler.drivers.kueue.difference import key_of
-from reconciler.drivers.kueue.survey import Survey, Write, survey
 from reconciler.model.kueue import objects_for
 from reconciler.model.plan import Change
+from reconciler.schedulers.kueue import api_client
+from reconciler.schedulers.kueue.apply_writes import carry_out
+from reconciler.schedulers.kueue.difference import key_of
+from reconciler.schedulers.kueue.plan_writes import Survey, Write, survey
 from tests.support import needs
 from tests.support.kube import write_kubeconfig
 from tests.support.labs import NOW, labs
@@ -48,7 +48,7 @@ def test_a_server_that_is_down_is_reported_once(tmp_path):
 
 
 def test_a_hung_server_is_given_up_on(tmp_path, silent, monkeypatch):
-    monkeypatch.setattr(cluster, "TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(api_client, "TIMEOUT_SECONDS", 0.1)
     site = labs(context="test", kubeconfig=write_kubeconfig(tmp_path / "config", url(silent)))
     assert "no answer in 0.1s" in complaint(survey(site, NOW))
 
@@ -110,8 +110,8 @@ def test_lightkube_is_needed_only_with_a_context(tmp_path):
     script = f"""
 import sys
 sys.modules["lightkube"] = None
-import reconciler.drivers.kueue.carry_out
-from reconciler.drivers.kueue.survey import survey
+import reconciler.schedulers.kueue.apply_writes
+from reconciler.schedulers.kueue.plan_writes import survey
 from tests.support.labs import NOW, labs
 for site in labs(), labs(context="test", kubeconfig="{tmp_path}/absent"):
     print([note.code for note in survey(site, NOW).diagnostics])

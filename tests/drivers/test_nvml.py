@@ -12,7 +12,7 @@ from subprocess import PIPE
 
 import pytest
 
-from reconciler.drivers.nvml import agent, local
+from reconciler.drivers.nvml import agent, local_agent
 from reconciler.model.observed import Chip, ChipReading, Write
 from tests.support.needs import ROOT
 from tests.support.nvml import StandIn, eventually, running
@@ -215,7 +215,9 @@ def test_a_cut_does_not_wait_for_the_slots_that_hung_calls_fill(machine, monkeyp
 def test_a_read_cancelled_as_it_starts_leaves_no_process(machine, monkeypatch, rounds):
     machine(1)
     children = []
-    monkeypatch.setattr(local, "Popen", lambda *a, **k: children.append(subprocess.Popen(*a, **k)) or children[-1])
+    monkeypatch.setattr(
+        local_agent, "Popen", lambda *a, **k: children.append(subprocess.Popen(*a, **k)) or children[-1]
+    )
 
     async def story(driver):
         call = asyncio.create_task(driver.read(node()))

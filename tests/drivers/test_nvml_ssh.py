@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.drivers.nvml.route import route_to
+from reconciler.drivers.nvml.ssh_route import route_to
 from tests.support.needs import program
 from tests.support.nvml import StandIn, eventually, running
 from tests.support.nvml_calls import always, caps, drive, node, outcomes, read, to, write

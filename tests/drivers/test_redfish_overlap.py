@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from reconciler.drivers.redfish import login, pool
-from reconciler.drivers.simulator.options import Login
-from reconciler.drivers.simulator.replies import drop, failure
+from reconciler.drivers.redfish.http import login, pool
+from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.replies import drop, failure
 from tests.support.bmcs import bmcs, capping, first_read, redfish
 from tests.support.write_progress import Progress, until
 

@@ -8,7 +8,7 @@ import time
 import pytest
 from aiohttp import web
 
-from reconciler.drivers.redfish import lanes
+from reconciler.drivers.redfish.http import parallel_requests
 from reconciler.model.documents.drivers import Meter
 from tests.support.bmcs import PROCESSORS, bmcs, capping, first_read, redfish, redfish_node, small_tree, tree_server
 from tests.support.needs import ROOT, shared_data
@@ -19,7 +19,7 @@ METRICS = f"{PROCESSORS}/GPU_0/Metrics"
 @pytest.fixture(autouse=True)
 def never_slow(monkeypatch):
     """These tests count requests and connections, so a busy test machine must not pass for a slow BMC."""
-    monkeypatch.setattr(lanes, "SLOW", 60)
+    monkeypatch.setattr(parallel_requests, "SLOW", 60)
 
 
 def uuids(fleet, name="a"):

@@ -9,10 +9,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from reconciler.drivers.redfish import login
-from reconciler.drivers.redfish.address import service_address
-from reconciler.drivers.redfish.failure import Failure
-from reconciler.drivers.simulator.options import Login
+from reconciler.drivers.redfish.http import login
+from reconciler.drivers.redfish.http.address import service_address
+from reconciler.drivers.redfish.http.failure import Failure
+from reconciler.simulation.bmc.options import Login
 from tests.support.bmcs import PROCESSORS, bmcs, capping, first_read, redfish, redfish_node, small_tree, tree_server
 
 SCHEMES = [("basic", "session"), ("basic",), ("session",)]

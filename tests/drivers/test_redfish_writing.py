@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from reconciler.drivers.redfish import lanes
+from reconciler.drivers.redfish.http import parallel_requests
 from tests.support.bmcs import PROCESSORS, bmcs, capping, first_read, redfish, redfish_node, small_tree, tree_server
 
 PAIR = {"flavor": "h100", "gpus": {"count": 2, "min": 200, "max": 700}}
@@ -15,7 +15,7 @@ YES, NO, MAYBE = "confirmed", "refused", "unconfirmed"
 @pytest.fixture(autouse=True)
 def never_slow(monkeypatch):
     """These tests count requests and connections, so a busy test machine must not pass for a slow BMC."""
-    monkeypatch.setattr(lanes, "SLOW", 60)
+    monkeypatch.setattr(parallel_requests, "SLOW", 60)
 
 
 def outcomes(results):

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import pytest
 
 from reconciler.config.load import load_documents, load_folder
-from reconciler.drivers.simulator import faults
-from reconciler.drivers.simulator.options import Login
-from reconciler.drivers.simulator.resources import PROCESSORS, SESSIONS
-from reconciler.drivers.simulator.trace import demand, read_trace
 from reconciler.model.diagnostics import Refusal
+from reconciler.simulation.bmc import faults
+from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.resources import PROCESSORS, SESSIONS
+from reconciler.simulation.bmc.trace import demand, read_trace
 from tests.support.bmcs import bmcs, capping, first_read, redfish, redfish_node
 from tests.support.command import BASE, COMMAND, documents, environment, run_json, write_config
 from tests.support.needs import ROOT

@@ -1,6 +1,6 @@
 import asyncio
 
-from reconciler.drivers.slots import Slots
+from reconciler.drivers.call_limit import Slots
 
 
 async def queue(slots, *kinds):

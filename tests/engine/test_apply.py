@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from reconciler.drivers.simulator.options import Login
+from reconciler.simulation.bmc.options import Login
 from tests.support.fleet import group, hall, running
 from tests.support.fleet_forks import forked
 

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from reconciler.config.load import load_folder
-from reconciler.drivers.simulator.options import Login
 from reconciler.engine.operations.discover.models import Build, Range, overhead_of
 from reconciler.engine.operations.discover.targets import Access, node_drivers
 from reconciler.model.diagnostics import Refusal
+from reconciler.simulation.bmc.options import Login
 from tests.support.bmcs import BOX, bmcs, tree_server
 from tests.support.command import run
 from tests.support.forked import forking

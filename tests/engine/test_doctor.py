@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from reconciler.drivers.simulator.options import Login
 from reconciler.model.layout import UNKNOWN
+from reconciler.simulation.bmc.options import Login
 from reconciler.state.open import open_store
 from tests.support.bmcs import bmcs
 from tests.support.command import BASE, COMMAND, environment, run_json, write_config

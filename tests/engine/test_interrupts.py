@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from reconciler.drivers.simulator.options import Login
+from reconciler.simulation.bmc.options import Login
 from reconciler.state.open import open_store
 from tests.support.command import COMMAND, environment
 from tests.support.fleet import group, hall, running

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from reconciler.drivers import slurm as slurm_driver
-from reconciler.engine.slurm.gone import running_jobs
+from reconciler.schedulers.slurm import commands as slurm_driver
+from reconciler.schedulers.slurm.ended_jobs import running_jobs
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, environment, run, write_config
 from tests.support.slurm import Slurm

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from reconciler.engine.slurm.gone import without_gone
 from reconciler.model.ledger import Excursion, Job
+from reconciler.schedulers.slurm.ended_jobs import without_gone
 from reconciler.state.open import open_store
 from tests.support.bmcs import bmcs
 from tests.support.command import BASE, COMMAND, write_config

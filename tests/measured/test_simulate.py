@@ -9,11 +9,11 @@ from statistics import mean
 import numpy as np
 import pytest
 
-from reconciler.drivers.simulator.trace import read_trace
-from reconciler.engine.simulate import Script, simulate
 from reconciler.model.ledger import Ledger
-from reconciler.render.chart import stairs
-from reconciler.render.report import rehearsal_page
+from reconciler.render.html.chart import stairs
+from reconciler.render.html.replay_report import rehearsal_page
+from reconciler.simulation.bmc.trace import read_trace
+from reconciler.simulation.replay.replay import Script, simulate
 from tests.support.bmcs import bmcs
 from tests.support.command import run, run_json, write_config
 from tests.support.fleet_forks import forked

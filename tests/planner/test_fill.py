@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reconciler.planner import fill as halving
-from reconciler.planner.budgets import budgets_for
-from reconciler.planner.graph import graph_of
-from tests.support import power_reference as reference
+from reconciler.planner.budgets.matrix import budgets_for
+from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.power import fill as halving
+from tests.support import power_reference
 from tests.support.power_sites import RATIOS, START, seeded, site_of
 
 PRIME_RATIOS = ["99.991%", "99.989%", "99.971%", "99.961%", "99.929%", "99.923%", "99.907%"]
@@ -24,13 +24,13 @@ def box(gpus):
 
 def both_fills(specs, rungs, lower, upper, step):
     """The product's caps and the definition's, and the product's budgets."""
-    site, config = site_of(specs), reference.Config(specs)
+    site, config = site_of(specs), power_reference.Config(specs)
     extra = np.zeros(len(site.nodes), dtype=np.int64)
     budgets = budgets_for(graph_of(site), site.layout, {}, [], extra, 700 * site.layout.size)
     ladder = halving.Ladder(*np.array(rungs, dtype=np.int64).T, step)
     caps = halving.fill(budgets, ladder, np.array(lower), np.array(upper)).tolist()
     by_chip = [dict(zip(config.chips, column, strict=True)) for column in (rungs, lower, upper)]
-    expected = reference.fill(*by_chip, list(config.element_budgets(START).values()), step)
+    expected = power_reference.fill(*by_chip, list(config.element_budgets(START).values()), step)
     return caps, [expected[chip] for chip in config.chips], budgets
 
 
@@ -53,7 +53,7 @@ def random_fill(random, *, nodes, steps, chain=()):
         ],
     }
     specs = {"DeviceModel/box": box(4), "Topology/site": topology}
-    config = reference.Config(specs)
+    config = power_reference.Config(specs)
 
     # Few kinds of GPU, so that ties are common.
     kinds = []
@@ -61,8 +61,8 @@ def random_fill(random, *, nodes, steps, chain=()):
         minimum, floor, request = sorted(random.choice([100, 400, 700, random.randint(100, 700)]) for _ in range(3))
         bounds = sorted(random.randint(minimum, request) for _ in range(2))
         lower, upper = random.choice([(minimum, request), (minimum, request), (floor, request), bounds])
-        kinds.append((reference.Rungs(minimum, floor, request, random.randint(0, 2)), lower, upper))
-    kinds.append((reference.Rungs(100, 330, 700, 1), 100, 700))
+        kinds.append((power_reference.Rungs(minimum, floor, request, random.randint(0, 2)), lower, upper))
+    kinds.append((power_reference.Rungs(100, 330, 700, 1), 100, 700))
     rungs, lower, upper = zip(*(random.choice(kinds) for _ in config.chips), strict=True)
 
     budgets = config.element_budgets(START)
@@ -100,7 +100,7 @@ def test_fractions_too_fine_for_64_bits(random):
     assert budgets.room.dtype == object
 
 
-FLEX, SHORT = reference.Rungs(100, 400, 700, 0), reference.Rungs(100, 400, 500, 0)
+FLEX, SHORT = power_reference.Rungs(100, 400, 700, 0), power_reference.Rungs(100, 400, 500, 0)
 LATER = FLEX._replace(band=1)
 
 

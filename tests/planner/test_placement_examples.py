@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import pytest
 
-from reconciler.planner.placement import search
-from reconciler.planner.placement.program import Program
+from reconciler.planner.placement.solver import search
+from reconciler.planner.placement.solver.integer_program import Program
 from tests.support.placement_sites import (
     PARTS,
     SLICE,

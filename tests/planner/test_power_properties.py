@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 
 from reconciler.model.layout import UNKNOWN
-from reconciler.planner import admission
+from reconciler.planner.power import admission
 from tests.support.power_reference import Chip, Config, Memory, Pass
 from tests.support.power_sites import EVERYTHING, by_chip, playable, seeded, stories
 

@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.model.diagnostics import Refusal
-from reconciler.render.text import plan_text
+from reconciler.render.text.plan import plan_text
 from tests.support.command import run, run_json, write_config
 from tests.support.placement_sites import (
     GPU,

@@ -52,7 +52,9 @@ def record(folder):
         (RECORDINGS / "postgres.sql").write_text(server.dump(url))
         save("read-from-postgres", release.read(config, url))
 
-    routes = re.findall(r'^ +"(/[\w.]*)": \w+,$', (source / "reconciler/engine/watch/listener.py").read_text(), re.M)
+    routes = re.findall(
+        r'^ +"(/[\w.]*)": \w+,$', (source / "reconciler/engine/watch/reporting/listener.py").read_text(), re.M
+    )
     offered = {
         "commands": release.probe("commands"),
         "yaml": release.probe("yaml-fields"),

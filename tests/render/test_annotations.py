@@ -1,7 +1,7 @@
 import pytest
 
 from reconciler.model.diagnostics import Origin, error, info, warning
-from reconciler.render.annotations import annotations
+from reconciler.render.markdown.annotations import annotations
 
 ANNOTATIONS = {
     "in a folder": (error("c", "bad", Origin("a.yaml", 7)), "site/", "::error file=site/a.yaml,line=7,title=c::bad"),

@@ -5,7 +5,7 @@ import jsonpatch
 import pytest
 
 from reconciler.model.plan import Change
-from reconciler.render.changes import ChangeLine, change_lines
+from reconciler.render.wording.document_changes import ChangeLine, change_lines
 from tests.support.plans import plan, site
 
 RACKS = [{"name": "rack-a", "limit": 1000}, {"name": "rack-b", "limit": 2000}]

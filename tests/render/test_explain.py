@@ -1,9 +1,9 @@
 import json
 from textwrap import dedent
 
-from reconciler.model.explanation import CapStory, Explanation, Source, Standing
-from reconciler.render.explain import explanation_text
+from reconciler.model.reports.explanation import CapStory, Explanation, Source, Standing
 from reconciler.render.json import explanation_json
+from reconciler.render.text.explain import explanation_text
 from tests.support.plans import ALL, budget
 
 RACK = budget(load=1000, target="peak")

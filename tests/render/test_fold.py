@@ -1,8 +1,8 @@
 import pytest
 
-from reconciler.model.history import Step
 from reconciler.model.names import expand
-from reconciler.render.fold import fold_actions, fold_holding, steps_of
+from reconciler.model.reports.history import Step
+from reconciler.render.wording.node_ranges import fold_actions, fold_holding, steps_of
 from tests.support.plans import action, fleet, plan, site
 
 DIFFERENCES = {

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from reconciler.model.diagnostics import Origin, error, warning
-from reconciler.model.health import Health
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Clocks, Hold, Ledger, PendingTarget
 from reconciler.model.plan import BudgetReport, Change, DiversityReport, GroupReport, QuotaReport
+from reconciler.model.reports.health import Health
 from reconciler.render.json import failure_json, history_json, plan_json, quota_json, refused_plan_json, validation_json
 from reconciler.render.metrics import metrics_text
 from tests.support.plans import ASSESSED, NOW, REVISION, action, budget, group, plan, saying, site

@@ -8,15 +8,15 @@ from markdown_it import MarkdownIt
 
 from reconciler.model.diagnostics import error, warning
 from reconciler.model.plan import Move
-from reconciler.render.comment import LIMIT, name, prose
-from reconciler.render.markdown import (
+from reconciler.render.markdown.comment import LIMIT, name, prose
+from reconciler.render.markdown.plan import (
     diagnostics_markdown,
     history_markdown,
     plan_markdown,
     quota_markdown,
     status_markdown,
 )
-from reconciler.render.phrases import visible
+from reconciler.render.wording.phrases import visible
 from tests.support.plans import ALL, action, fleet, group, plan, saying
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

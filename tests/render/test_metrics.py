@@ -1,7 +1,7 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from reconciler.model.health import Health
+from reconciler.model.reports.health import Health
 from reconciler.render.metrics import metrics_text
 from tests.support.needs import ROOT
 from tests.support.plans import ASSESSED, NOW, budget, group, plan, saying

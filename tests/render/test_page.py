@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from reconciler.model.layout import UNKNOWN
-from reconciler.render.html import starting_page, status_page
+from reconciler.render.html.status_page import starting_page, status_page
 from tests.support import needs
 from tests.support.plans import ASSESSED, fleet, plan, saying, site
 

@@ -9,8 +9,8 @@ import pytest
 from reconciler.model.diagnostics import Origin, error, info, warning
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.plan import Change, Move, QuotaReport
-from reconciler.model.verdict import Assessment
-from reconciler.render.text import diagnostics_text, history_text, plan_text, quota_text, status_text
+from reconciler.model.reports.verdict import Assessment
+from reconciler.render.text.plan import diagnostics_text, history_text, plan_text, quota_text, status_text
 from tests.support.plans import ALL, NOW, action, budget, group, plan, saying, site
 
 COLOUR = re.compile(r"\x1b\[\d+m")
@@ -205,5 +205,7 @@ def test_wide_characters_keep_the_columns_straight():
 
 
 def test_text_needs_no_heavy_library():
-    code = "import sys, reconciler.render.markdown; print({'rich', 'jinja2', 'prometheus_client'} & set(sys.modules))"
+    code = (
+        "import sys, reconciler.render.markdown.plan; print({'rich', 'jinja2', 'prometheus_client'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

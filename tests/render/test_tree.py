@@ -1,5 +1,5 @@
-from reconciler.render.html import status_page
-from reconciler.render.tree import power_tree
+from reconciler.render.html.element_tree import power_tree
+from reconciler.render.html.status_page import status_page
 from tests.support.plans import budget, plan, site
 
 

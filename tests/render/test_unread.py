@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import CapTable, Hardware, Ledger
-from reconciler.render.unread import counted_while_unread
+from reconciler.render.html.unread_caps import counted_while_unread
 from tests.support.plans import NOW, plan, site
 
 WHERE = site({"node1": ()})

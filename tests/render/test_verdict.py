@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.model.verdict import Assessment
-from reconciler.render.markdown import plan_markdown, status_markdown
-from reconciler.render.phrases import margin_text
-from reconciler.render.text import plan_text, status_text
+from reconciler.model.reports.verdict import Assessment
+from reconciler.render.markdown.plan import plan_markdown, status_markdown
+from reconciler.render.text.plan import plan_text, status_text
+from reconciler.render.wording.phrases import margin_text
 from tests.support.plans import ASSESSED, action, budget, plan
 
 RENDERERS = {

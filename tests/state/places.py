@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from reconciler.state.open import open_store
-from reconciler.state.postgres import PostgresDatabase
+from reconciler.state.postgres.database import PostgresDatabase
 from reconciler.state.store import SectionStore
 from tests.support.ledgers import ledger, record
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from reconciler.model.inbox import CutNeeded, SetHold
 from reconciler.model.ledger import Hold
 from reconciler.state import store as store_module
-from reconciler.state.session import Session
+from reconciler.state.postgres.session import Session
 from tests.state.places import freeze, frozen, only_folder, only_postgres, process, thaw
 from tests.support.ledgers import NOON, ledger, record, refused
 

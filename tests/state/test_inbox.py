@@ -11,7 +11,7 @@ from typing import get_args
 
 import pytest
 
-from reconciler.model import inbox as messages
+from reconciler.model import inbox
 from reconciler.model.inbox import ClearHold, CutNeeded, Inbox, SetHold, SetPause
 from reconciler.model.ledger import Excursion, Hold, Job, Ledger, PendingTarget
 from reconciler.state import codec
@@ -28,12 +28,12 @@ ONE_OF_EACH = [
     HOLD_RACK,
     ClearHold("feed-a"),
     SetPause(None),
-    messages.StartJob("7", Job(("n1", "n2"), "batch", "lab", "high", "train", NOON, 1)),
-    messages.EndJob("6", 0),
-    messages.SetPendingTargets(TARGETS),
-    messages.TightenExcursion("rack", Excursion(18_000, NOON, NOON, 21_000.5)),
+    inbox.StartJob("7", Job(("n1", "n2"), "batch", "lab", "high", "train", NOON, 1)),
+    inbox.EndJob("6", 0),
+    inbox.SetPendingTargets(TARGETS),
+    inbox.TightenExcursion("rack", Excursion(18_000, NOON, NOON, 21_000.5)),
     CutNeeded(("n1",)),
-    messages.LoweringWithoutLock(),
+    inbox.LoweringWithoutLock(),
 ]
 
 
@@ -56,7 +56,7 @@ def written(place):
 
 
 def test_every_kind_of_message_reads_back_in_the_order_stored(place):
-    assert {type(message) for message in ONE_OF_EACH} == set(get_args(messages.Message))
+    assert {type(message) for message in ONE_OF_EACH} == set(get_args(inbox.Message))
     sent = [(f"id{99 - number}", message) for number, message in enumerate(ONE_OF_EACH * 2)]
     senders = [place.open(), place.open()]
     for number, (item_id, message) in enumerate(sent):

@@ -35,7 +35,7 @@ def test_a_password_among_the_options_is_not_shown():
 
 def test_without_psycopg_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "reconciler.state.postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "reconciler.state.postgres.database", raising=False)
     with refused("missing-extra", r"pip install '\.\[postgres\]'"):
         open_store("postgresql://db.invalid/site")
 

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from aiohttp import web
 
 from reconciler.drivers.redfish.driver import Redfish
-from reconciler.drivers.simulator.options import Options
-from reconciler.drivers.simulator.port import Port
-from reconciler.drivers.simulator.server import Simulator
 from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.documents.drivers import Meter, RedfishDriver
 from reconciler.model.observed import Chip, Write
 from reconciler.model.site import Node, Site
+from reconciler.simulation.bmc.options import Options
+from reconciler.simulation.bmc.port import Port
+from reconciler.simulation.bmc.server import Simulator
 
 BOX = {"flavor": "h100", "gpus": {"count": 8, "min": 200, "max": 700}, "overhead": 1000}
 

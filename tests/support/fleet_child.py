@@ -59,10 +59,11 @@ def _command(arguments):
 
 def _warm_up():
     """Import everything and build every validator, and shorten the pauses between a BMC's retries."""
-    from reconciler.drivers.redfish import sending, visit, writing
+    from reconciler.drivers.redfish.http import client
+    from reconciler.drivers.redfish.write import chip, sending
 
     import_module("reconciler.drivers.redfish.driver")
-    visit._BACKOFF, sending._BUSY_PAUSE, writing._SECOND_LOOK_PAUSE = (0.001,) * 3, 0.001, 0.001
+    client._BACKOFF, sending._BUSY_PAUSE, chip._SECOND_LOOK_PAUSE = (0.001,) * 3, 0.001, 0.001
     node = {"names": "n", "model": "box", "parents": "rack", "driver": "sim"}
     specs = {
         "Site/site": {"settle": 0},
@@ -78,7 +79,12 @@ def _warm_up():
 
 def _shorten_waits(time_scale):
     """All by one factor, since they depend on each other: a holder must doubt its ledger before others may lower."""
-    for name in ("reconciler.cli.watch", "reconciler.cli.limit", "reconciler.engine.watch.listener", "watchfiles"):
+    for name in (
+        "reconciler.cli.commands.watch",
+        "reconciler.cli.commands.limit",
+        "reconciler.engine.watch.reporting.listener",
+        "watchfiles",
+    ):
         import_module(name)
     for module in [module for name, module in sys.modules.items() if name.startswith("reconciler.engine.")]:
         for name, value in list(vars(module).items()):
@@ -145,7 +151,7 @@ class Child:
         control.datetime = Stepped
 
     def _fit_commits(self):
-        from reconciler.state.sqlite import SqliteDatabase
+        from reconciler.state.sqlite.database import SqliteDatabase
 
         commit = SqliteDatabase._commit
 
@@ -178,7 +184,7 @@ class Child:
             freeze()
 
     def _fit_requests(self):
-        from reconciler.drivers.redfish.connection import Connection
+        from reconciler.drivers.redfish.http.connection import Connection
 
         flock, exchange = fcntl.flock, Connection._exchange
 
@@ -197,7 +203,7 @@ class Child:
         fcntl.flock, Connection._exchange = noted_flock, signed_exchange
 
     def _fit_inbox(self):
-        from reconciler.state.inbox_files import InboxFiles
+        from reconciler.state.sqlite.inbox import InboxFiles
 
         add = InboxFiles.add
 

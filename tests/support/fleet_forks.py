@@ -82,10 +82,11 @@ def _command(arguments):
 
 def _warm_up():
     """Import everything and build every validator, and shorten the pauses between a BMC's retries."""
-    from reconciler.drivers.redfish import sending, visit, writing
+    from reconciler.drivers.redfish.http import client
+    from reconciler.drivers.redfish.write import chip, sending
 
     import_module("reconciler.drivers.redfish.driver")
-    visit._BACKOFF, sending._BUSY_PAUSE, writing._SECOND_LOOK_PAUSE = (0.001,) * 3, 0.001, 0.001
+    client._BACKOFF, sending._BUSY_PAUSE, chip._SECOND_LOOK_PAUSE = (0.001,) * 3, 0.001, 0.001
     node = {"names": "n", "model": "box", "parents": "rack", "driver": "sim"}
     specs = {
         "Site/site": {"settle": 0},
@@ -101,7 +102,7 @@ def _warm_up():
 
 def _child(arguments, files, env, ahead, die_at_commit, file_size):
     from reconciler.engine import control
-    from reconciler.state.sqlite import SqliteDatabase
+    from reconciler.state.sqlite.database import SqliteDatabase
 
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for descriptor, file in enumerate(files, 1):

@@ -13,8 +13,9 @@ from contextlib import ExitStack, contextmanager
 
 Result = namedtuple("Result", "code out err")
 _WARM = (
-    "cli.apply", "cli.doctor", "cli.main", "cli.reset", "cli.slurm", "config.git", "drivers.redfish.driver",
-    "engine.slurm.serve", "render.text", "state.open",
+    "cli.commands.apply", "cli.commands.doctor", "cli.commands.reset", "cli.commands.slurm", "cli.main",
+    "config.git.revisions", "drivers.redfish.driver", "engine.operations.job_hooks.hook_pass", "render.text.plan",
+    "state.open",
 )  # fmt: skip
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from reconciler.model.diagnostics import Origin, Refusal, warning
-from reconciler.model.history import PassRecord, Step
 from reconciler.model.layout import Layout
 from reconciler.model.ledger import CapTable, GroupRecord, Hardware, Hold, Ledger, Pause
+from reconciler.model.reports.history import PassRecord, Step
 from reconciler.model.site import Revision
 
 NOON = datetime(2027, 1, 5, 12, 0, 0, 123456, UTC)

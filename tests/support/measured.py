@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import numpy as np
 
-from reconciler.engine.virtual import VirtualSite
 from reconciler.model.ledger import Ledger
 from reconciler.planner.plan import plan
+from reconciler.simulation.replay.virtual_site import VirtualSite
 from tests.support.power_sites import EXAMPLE_BASE, START, site_of
 
 METER = {"url": "http://127.0.0.1/never-read"}

@@ -9,7 +9,6 @@ from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.documents.drivers import NoDriver, SimDriver
 from reconciler.model.documents.settings import SiteSpec
 from reconciler.model.documents.topology import Element
-from reconciler.model.history import PassRecord, Step
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Hold, Ledger, Pause, PendingTarget
 from reconciler.model.plan import (
@@ -24,8 +23,9 @@ from reconciler.model.plan import (
     ProfileChange,
     QuotaReport,
 )
+from reconciler.model.reports.history import PassRecord, Step
+from reconciler.model.reports.verdict import Assessment
 from reconciler.model.site import Node, Revision, Site
-from reconciler.model.verdict import Assessment
 
 NOW = datetime(2026, 6, 1, tzinfo=UTC)
 ALL = tuple(range(8))

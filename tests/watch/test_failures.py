@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from reconciler.drivers.simulator.options import Login
+from reconciler.simulation.bmc.options import Login
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.watching import CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall, until
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from reconciler.config.load import load_documents
-from reconciler.engine.passes import ramp
-from reconciler.engine.watch import troubles
+from reconciler.engine.passes.execute import ramp
+from reconciler.engine.watch import failing_devices
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Chip, Observed
 from reconciler.planner.plan import plan
@@ -25,7 +25,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (ramp, troubles):
+    for module in (ramp, failing_devices):
         monkeypatch.setattr(module, "monotonic", clock)
     return clock
 
@@ -68,7 +68,7 @@ def test_a_ramp_reaches_every_floor_first_and_then_serves_the_most_important(clo
     ],
 )
 def test_the_rest_after_a_failed_write(clock, feed, rests):
-    reached, backoff, found = planned(feed), troubles.Backoff(60), []
+    reached, backoff, found = planned(feed), failing_devices.Backoff(60), []
     for _ in rests:
         backoff.failed({Chip("n1", False, 0): "refused"}, (), reached)
         began = clock.now

@@ -2,8 +2,8 @@
 
 import pytest
 
-from reconciler.engine.watch.log import Log
-from reconciler.engine.watch.view import View
+from reconciler.engine.watch.reporting.log import Log
+from reconciler.engine.watch.reporting.view import View
 from tests.support.plans import budget, group, plan
 
 

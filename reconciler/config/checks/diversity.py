@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from reconciler.config.checks.draft import Draft
+from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
-from reconciler.config.checks.offers import Offers
+from reconciler.config.checks.unchecked_config import Draft
 from reconciler.model.documents.envelope import GroupDiversityDocument
 from reconciler.model.documents.group import WHOLE_GPU
 from reconciler.model.site import Site

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from reconciler.config.checks.draft import Draft
 from reconciler.config.checks.findings import Findings
-from reconciler.config.reading.entry import Entry
-from reconciler.config.reading.lines import FieldPath
+from reconciler.config.checks.unchecked_config import Draft
+from reconciler.config.reading.line_numbers import FieldPath
+from reconciler.config.reading.raw_document import Entry
 from reconciler.config.wording import show_value
 from reconciler.model.addresses import SSH_ADDRESS, is_loopback
 from reconciler.model.documents.drivers import Endpoint, NvmlDriver, RedfishDriver

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from reconciler.config.reading.entry import UNKNOWN, Entry
-from reconciler.config.reading.lines import FieldPath
+from reconciler.config.reading.line_numbers import FieldPath
+from reconciler.config.reading.raw_document import UNKNOWN, Entry
 from reconciler.config.wording import show_path, show_some, show_value
 from reconciler.model.diagnostics import Diagnostic, error, warning
 from reconciler.model.names import did_you_mean, fold

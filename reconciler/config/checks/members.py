@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from reconciler.config.checks.draft import Draft
 from reconciler.config.checks.findings import Findings, where
-from reconciler.config.reading.entry import Entry
+from reconciler.config.checks.unchecked_config import Draft
+from reconciler.config.reading.raw_document import Entry
 from reconciler.config.wording import show_value
 from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.documents.envelope import ResourceGroupDocument

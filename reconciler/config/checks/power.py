@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from reconciler.config.checks.draft import Draft
+from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
-from reconciler.config.checks.offers import Offers
-from reconciler.config.reading.entry import Entry
+from reconciler.config.checks.unchecked_config import Draft
+from reconciler.config.reading.raw_document import Entry
 from reconciler.config.wording import show_value
 from reconciler.model.documents.bundle import ChipLimit, NodeLimit
 from reconciler.model.documents.device import Chips

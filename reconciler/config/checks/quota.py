@@ -3,10 +3,10 @@
 from collections import defaultdict
 from datetime import datetime
 
-from reconciler.config.checks.draft import Draft
+from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
-from reconciler.config.checks.offers import Offers
-from reconciler.config.reading.entry import UNKNOWN, Entry
+from reconciler.config.checks.unchecked_config import Draft
+from reconciler.config.reading.raw_document import UNKNOWN, Entry
 from reconciler.config.wording import show_some
 from reconciler.model.documents.envelope import AllocationDocument
 from reconciler.model.documents.group import Placement

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from reconciler.config.checks.draft import Draft
 from reconciler.config.checks.findings import Findings, where
-from reconciler.config.reading.entry import Entry
-from reconciler.config.reading.lines import FieldPath
+from reconciler.config.checks.unchecked_config import Draft
+from reconciler.config.reading.line_numbers import FieldPath
+from reconciler.config.reading.raw_document import Entry
 from reconciler.model.documents.envelope import (
     LoadTargetDocument,
     ResourceGroupDocument,

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from reconciler.config.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_TOTAL_BYTES
+from reconciler.config.reading.decode import decode
 from reconciler.config.reading.ignore import IGNORE_FILE, Rule, ignored, parse_rules
-from reconciler.config.reading.text import decode
+from reconciler.config.size_limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_TOTAL_BYTES
 from reconciler.model.diagnostics import Diagnostic, Origin, error, refusal
 
 

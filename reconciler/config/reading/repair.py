@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reconciler.config.reading.entry import UNKNOWN
-from reconciler.config.reading.faults import Fault, keys_of
-from reconciler.config.reading.lines import FieldPath
+from reconciler.config.reading.field_errors import Fault, keys_of
+from reconciler.config.reading.line_numbers import FieldPath
+from reconciler.config.reading.raw_document import UNKNOWN
 from reconciler.config.wording import looks_secret
 from reconciler.model.documents.envelope import API_VERSION
 

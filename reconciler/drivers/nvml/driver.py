@@ -8,20 +8,20 @@ from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from reconciler.drivers.nvml import local
-from reconciler.drivers.nvml.crew import Crew
+from reconciler.drivers.call_limit import Slots
+from reconciler.drivers.nvml import local_agent
+from reconciler.drivers.nvml.agent_pool import Crew
 from reconciler.drivers.nvml.problems import Problem
 from reconciler.drivers.nvml.reading import read_node
-from reconciler.drivers.nvml.route import route_to
+from reconciler.drivers.nvml.ssh_route import route_to
 from reconciler.drivers.nvml.writing import never_sent, write_node
 from reconciler.drivers.protocol import WriteProgress
-from reconciler.drivers.slots import Slots
 from reconciler.model.documents.drivers import NvmlDriver
 from reconciler.model.observed import NodeReading, Write, WriteResult
 from reconciler.model.site import Node
 
 if TYPE_CHECKING:
-    from reconciler.drivers.nvml.remote import Links
+    from reconciler.drivers.nvml.ssh_agent import Links
 
 _MOST_CALLS = 256
 """Of cuts, and as many again of other calls."""
@@ -93,7 +93,7 @@ class Nvml:
                 link = stack.enter_context(self._ssh().borrow(route))
                 crew = Crew(partial(link.launch, spec, cut=cut), spec.timeout, cut=cut)
             else:
-                crew = Crew(lambda _: local.launch(spec.sudo), spec.timeout, cut=cut)
+                crew = Crew(lambda _: local_agent.launch(spec.sudo), spec.timeout, cut=cut)
             self._crews.add(crew)
             stack.callback(self._crews.discard, crew)
             try:
@@ -105,7 +105,7 @@ class Nvml:
         if self._links is None:
             # Importing asyncssh warns about old ciphers, which an operator can do nothing about.
             with warnings.catch_warnings(action="ignore"):
-                from reconciler.drivers.nvml.remote import Links
+                from reconciler.drivers.nvml.ssh_agent import Links
 
             self._links = Links(self._room)
         return self._links

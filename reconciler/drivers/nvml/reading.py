@@ -4,9 +4,9 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from reconciler.drivers.nvml.crew import Crew
+from reconciler.drivers.nvml.agent_pool import Crew
+from reconciler.drivers.nvml.agent_session import Session
 from reconciler.drivers.nvml.problems import PERSISTENCE_OFF, Problem, no_privilege
-from reconciler.drivers.nvml.session import Session
 from reconciler.model.observed import ChipReading, NodeReading
 
 

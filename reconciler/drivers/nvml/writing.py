@@ -6,10 +6,10 @@ from functools import partial
 from numbers import Integral
 
 from reconciler.drivers.nvml.agent import FUNCTION_NOT_FOUND
-from reconciler.drivers.nvml.crew import Crew
+from reconciler.drivers.nvml.agent_pool import Crew
+from reconciler.drivers.nvml.agent_session import Session
 from reconciler.drivers.nvml.problems import Problem
 from reconciler.drivers.nvml.reading import watts_up
-from reconciler.drivers.nvml.session import Session
 from reconciler.drivers.protocol import WriteProgress
 from reconciler.model.observed import Write, WriteResult
 

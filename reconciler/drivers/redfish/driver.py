@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
 
 from reconciler.drivers.protocol import WriteProgress
-from reconciler.drivers.redfish.address import Address, meter_address, service_address
-from reconciler.drivers.redfish.batch import write_node
-from reconciler.drivers.redfish.failure import Failure
-from reconciler.drivers.redfish.job import Job
+from reconciler.drivers.redfish.http.address import Address, meter_address, service_address
+from reconciler.drivers.redfish.http.failure import Failure
+from reconciler.drivers.redfish.http.pool import Pool
+from reconciler.drivers.redfish.http.service import Service
 from reconciler.drivers.redfish.meter import MeterService
-from reconciler.drivers.redfish.pool import Pool
-from reconciler.drivers.redfish.reading import read_chip, read_node
-from reconciler.drivers.redfish.service import Service
-from reconciler.drivers.redfish.survey import Survey
+from reconciler.drivers.redfish.read.chips import read_chip, read_node
+from reconciler.drivers.redfish.read.inventory_check import Survey
+from reconciler.drivers.redfish.write.batch import write_node
+from reconciler.drivers.redfish.write.pending_write import Job
 from reconciler.model.documents.drivers import Endpoint, Meter, RedfishDriver
 from reconciler.model.observed import MeterReading, NodeReading, Write, WriteResult
 from reconciler.model.site import Node

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from jsonpointer import JsonPointer, JsonPointerException
 
-from reconciler.drivers.redfish.bodies import Body, Reply, part, power, text
-from reconciler.drivers.redfish.failure import Failure, Silence
-from reconciler.drivers.redfish.service import Service
-from reconciler.drivers.redfish.visit import service_time
+from reconciler.drivers.redfish.http.client import service_time
+from reconciler.drivers.redfish.http.failure import Failure, Silence
+from reconciler.drivers.redfish.http.json_values import Body, Reply, part, power, text
+from reconciler.drivers.redfish.http.service import Service
 from reconciler.model.observed import MeterReading
 
 _STALE_SECONDS = 120

@@ -8,7 +8,7 @@ from time import monotonic
 from reconciler.engine.control import clock
 from reconciler.model.ledger import Ledger
 from reconciler.model.site import Site
-from reconciler.planner.targets import timed_limits
+from reconciler.planner.budgets.limits_in_force import timed_limits
 
 # Others may lower without the lock once they have waited for a second.
 SECONDS_OF_A_STALL = 0.8

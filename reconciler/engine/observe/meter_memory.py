@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading
 from reconciler.model.site import Site
-from reconciler.planner.excursions import SECONDS_OF_LAG, declared_limits
+from reconciler.planner.measured.excursions import SECONDS_OF_LAG, declared_limits
 
 
 @dataclass(eq=False)

@@ -9,16 +9,16 @@ import numpy as np
 from reconciler.config.load import load_applied
 from reconciler.engine.engine import Engine
 from reconciler.engine.observe.meters import read_meters_once
-from reconciler.engine.passes.decide import Declined, Intent, check_ledger, is_later_config
-from reconciler.engine.passes.guard import new_load_targets
-from reconciler.engine.passes.ramp import Ramp
-from reconciler.engine.passes.reached import net_actions
+from reconciler.engine.passes.decide.checks import Declined, Intent, check_ledger, is_later_config
+from reconciler.engine.passes.decide.guard import new_load_targets
+from reconciler.engine.passes.execute.ramp import Ramp
+from reconciler.engine.passes.record.reached import net_actions
 from reconciler.engine.passes.run import INTERRUPTED, Pass, PassResult
 from reconciler.engine.state.thread import StateProblem
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.plan import Plan
-from reconciler.planner.verdict import with_verdict
+from reconciler.planner.safety.verdict import with_verdict
 
 
 async def apply(engine: Engine, intent: Intent) -> Plan:

@@ -10,7 +10,7 @@ import numpy as np
 from reconciler.config.load import load_applied
 from reconciler.engine.control import Interrupted
 from reconciler.engine.engine import Engine
-from reconciler.engine.passes.record import full_record
+from reconciler.engine.passes.record.history import full_record
 from reconciler.engine.write.journal import Journal
 from reconciler.engine.write.writer import Wave
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info, refusal, warning
@@ -22,9 +22,9 @@ from reconciler.model.observed import ChipReading, NodeReading, Observed, WriteR
 from reconciler.model.plan import Action, Plan
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
-from reconciler.planner.status import status
-from reconciler.planner.verdict import with_verdict
-from reconciler.render.fold import steps_of
+from reconciler.planner.report.status import status
+from reconciler.planner.safety.verdict import with_verdict
+from reconciler.render.wording.node_ranges import steps_of
 
 _MOST_BUDGETS_NAMED = 10
 

@@ -13,17 +13,17 @@ from time import monotonic
 
 from reconciler.engine.control import Interrupted
 from reconciler.engine.engine import Engine
-from reconciler.engine.kueue import ClusterWrite
-from reconciler.engine.passes import reached
-from reconciler.engine.passes.conditions import Conditions
-from reconciler.engine.passes.decide import Intent
-from reconciler.engine.passes.lowering import Lowering
-from reconciler.engine.passes.planning import Planning
-from reconciler.engine.passes.profiles import ProfileWrites
-from reconciler.engine.passes.raising import Raising
-from reconciler.engine.passes.ramp import Ramp
-from reconciler.engine.passes.record import record_of
-from reconciler.engine.passes.unfinished import jobs_were_served, without_unfinished_requests
+from reconciler.engine.passes.decide.checks import Intent
+from reconciler.engine.passes.decide.conditions import Conditions
+from reconciler.engine.passes.decide.planning import Planning
+from reconciler.engine.passes.execute.kueue import ClusterWrite
+from reconciler.engine.passes.execute.lowering import Lowering
+from reconciler.engine.passes.execute.profiles import ProfileWrites
+from reconciler.engine.passes.execute.raising import Raising
+from reconciler.engine.passes.execute.ramp import Ramp
+from reconciler.engine.passes.record import reached
+from reconciler.engine.passes.record.history import record_of
+from reconciler.engine.passes.record.unfinished import jobs_were_served, without_unfinished_requests
 from reconciler.engine.state.inbox import is_urgent
 from reconciler.engine.state.thread import StateProblem
 from reconciler.model.diagnostics import Diagnostic, error

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from time import monotonic
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.passes.decide import Intent, may_cut_early
-from reconciler.engine.passes.guard import new_load_targets
-from reconciler.engine.passes.without_lock import SECONDS_BEFORE_ASKING, CutsWithoutLock
+from reconciler.engine.passes.decide.checks import Intent, may_cut_early
+from reconciler.engine.passes.decide.guard import new_load_targets
+from reconciler.engine.passes.execute.without_lock import SECONDS_BEFORE_ASKING, CutsWithoutLock
 from reconciler.engine.state.lock import LockKeeper
-from reconciler.engine.watch.choice import Candidate, Choice
-from reconciler.engine.watch.log import Log
-from reconciler.engine.watch.surroundings import Surroundings
+from reconciler.engine.watch.config.selector import Candidate, Choice
+from reconciler.engine.watch.monitor import Surroundings
+from reconciler.engine.watch.reporting.log import Log
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import SetPendingTargets, TightenExcursion
 from reconciler.model.ledger import Excursion, PendingTarget

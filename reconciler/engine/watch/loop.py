@@ -9,22 +9,22 @@ from time import monotonic
 
 from reconciler.engine.control import Interrupted
 from reconciler.engine.engine import Engine
-from reconciler.engine.kueue import survey_cluster, with_cluster
-from reconciler.engine.passes.conditions import conditions_now
-from reconciler.engine.passes.decide import ADOPTING, Declined, Intent, check_ledger
-from reconciler.engine.passes.preview import would_adopt
-from reconciler.engine.passes.ramp import Ramp
+from reconciler.engine.passes.decide.checks import ADOPTING, Declined, Intent, check_ledger
+from reconciler.engine.passes.decide.conditions import conditions_now
+from reconciler.engine.passes.decide.preview import would_adopt
+from reconciler.engine.passes.execute.kueue import survey_cluster, with_cluster
+from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.run import Pass, PassResult
 from reconciler.engine.state.lock import LockKeeper
 from reconciler.engine.state.thread import StateProblem
-from reconciler.engine.watch.choice import Candidate, Choice
+from reconciler.engine.watch.config.selector import Candidate, Choice
+from reconciler.engine.watch.failing_devices import Backoff, Rivals
 from reconciler.engine.watch.fallback import Fallback
-from reconciler.engine.watch.reporter import Reporter
-from reconciler.engine.watch.surroundings import Surroundings
+from reconciler.engine.watch.monitor import Surroundings
+from reconciler.engine.watch.reporting.reporter import Reporter
+from reconciler.engine.watch.reporting.view import View
+from reconciler.engine.watch.reporting.watchdog import Watchdog
 from reconciler.engine.watch.triggers import LastPass, Trigger, trigger_for
-from reconciler.engine.watch.troubles import Backoff, Rivals
-from reconciler.engine.watch.view import View
-from reconciler.engine.watch.watchdog import Watchdog
 from reconciler.model.diagnostics import Diagnostic, Refusal, error
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 from reconciler.engine.control import Stop
 from reconciler.engine.engine import running_engine
-from reconciler.engine.passes.decide import Intent, check_ledger
+from reconciler.engine.passes.decide.checks import Intent, check_ledger
 from reconciler.engine.state.thread import load
-from reconciler.engine.watch.choice import Choice
-from reconciler.engine.watch.history import HistoryFollower
-from reconciler.engine.watch.log import Log
+from reconciler.engine.watch.config.selector import Choice
 from reconciler.engine.watch.loop import Watcher
-from reconciler.engine.watch.view import View
+from reconciler.engine.watch.reporting.history import HistoryFollower
+from reconciler.engine.watch.reporting.log import Log
+from reconciler.engine.watch.reporting.view import View
 from reconciler.model.diagnostics import Refusal
-from reconciler.model.health import Health
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import Plan
+from reconciler.model.reports.health import Health
 from reconciler.model.site import Site
 from reconciler.state.protocol import Store
 
@@ -38,13 +38,13 @@ async def watch(store: Store, choice: Choice, log: Log, settings: WatchSettings,
     view = View(log, health=Health(dry_run=settings.dry_run))
     async with AsyncExitStack() as parts:
         if settings.listen:
-            from reconciler.engine.watch.listener import listening
+            from reconciler.engine.watch.reporting.listener import listening
 
             url = await parts.enter_async_context(listening(*settings.listen, view, settings.interval))
             log.say("info", "listening", f"listening on {url}", url=url)
         webhooks = None
         if settings.webhooks and not settings.dry_run:
-            from reconciler.engine.watch.webhooks import Webhooks
+            from reconciler.engine.watch.reporting.webhooks import Webhooks
 
             webhooks = await parts.enter_async_context(Webhooks(settings.webhooks, settings.webhook_secret, view))
             view.announce = webhooks.tell_events

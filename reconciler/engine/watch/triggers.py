@@ -6,10 +6,10 @@ from time import monotonic
 from typing import Literal
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.passes.conditions import Conditions, conditions_now
-from reconciler.engine.passes.ramp import Ramp
-from reconciler.engine.watch.choice import Choice
-from reconciler.engine.watch.surroundings import Surroundings
+from reconciler.engine.passes.decide.conditions import Conditions, conditions_now
+from reconciler.engine.passes.execute.ramp import Ramp
+from reconciler.engine.watch.config.selector import Choice
+from reconciler.engine.watch.monitor import Surroundings
 from reconciler.model.ledger import Job
 from reconciler.model.site import Revision, Site
 

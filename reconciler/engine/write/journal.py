@@ -22,9 +22,9 @@ from reconciler.model.observed import Chip, NodeReading, Observed, Write, WriteR
 from reconciler.model.plan import NodeResult
 from reconciler.model.site import Node, Site
 from reconciler.model.units import milliseconds
-from reconciler.planner.devices import survey
-from reconciler.planner.inventory import inventory_of
-from reconciler.planner.lowered import STILL_FALLING, with_draw, without_lag
+from reconciler.planner.inputs.after_lowering import STILL_FALLING, with_draw, without_lag
+from reconciler.planner.inputs.devices import survey
+from reconciler.planner.inputs.inventory import inventory_of
 
 WRITE_LIFETIME = 120
 """Seconds for which a write to a real device may still land. A BMC waits up to 60 s for its GPU."""

@@ -8,20 +8,20 @@ from reconciler.model.diagnostics import Diagnostic, Refusal, error, info
 from reconciler.model.layout import Mask
 from reconciler.model.ledger import GroupRecord, GroupStatus
 from reconciler.model.site import Holding, Site
-from reconciler.planner.grants import meet_limits
-from reconciler.planner.placement import rules
-from reconciler.planner.placement.board import Board
-from reconciler.planner.placement.fitting import Fitting
-from reconciler.planner.placement.greedy import Obstacles
+from reconciler.planner.placement import diversity
 from reconciler.planner.placement.quota import Guarantees, guarantees_at, type_words
-from reconciler.planner.placement.reasons import moves_of, why_waiting
-from reconciler.planner.placement.reclaim import Tally
-from reconciler.planner.placement.search import Search
-from reconciler.planner.placement.seating import Seating
-from reconciler.planner.placement.serving import Serving
-from reconciler.planner.placement.stock import Stock, stock_of
-from reconciler.planner.placement.wants import Want, wants_of
-from reconciler.planner.power import Situation, start
+from reconciler.planner.placement.result import Seating
+from reconciler.planner.placement.serving.fitting import Fitting
+from reconciler.planner.placement.serving.greedy import Obstacles
+from reconciler.planner.placement.serving.reclaim import Tally
+from reconciler.planner.placement.serving.request_queue import Serving
+from reconciler.planner.placement.solver.search import Search
+from reconciler.planner.placement.state.capacity import Stock, stock_of
+from reconciler.planner.placement.state.gpu_requests import Want, wants_of
+from reconciler.planner.placement.state.placement_state import Board
+from reconciler.planner.placement.waiting_reasons import moves_of, why_waiting
+from reconciler.planner.power.grants import meet_limits
+from reconciler.planner.power.sharing import Situation, start
 
 _UNPROVEN = info(
     "not-proven-best", "this placement meets every constraint, but the bounded search did not prove it the best"
@@ -156,7 +156,9 @@ def _check(site: Site, before: Mapping[str, Holding], victims: set[str], after: 
     released = {name: holding for name, holding in before.items() if name not in victims}
     for name, rule in site.diversity.items():
         if rule.mode == "constraint":
-            allowed = rules.violations(site, rule, before if rule.bound == "MAX" else released)
-            if worse := [item for item, count in rules.violations(site, rule, after).items() if count > allowed[item]]:
+            allowed = diversity.violations(site, rule, before if rule.bound == "MAX" else released)
+            if worse := [
+                item for item, count in diversity.violations(site, rule, after).items() if count > allowed[item]
+            ]:
                 message = f"the placement found would worsen constraint {name} at {worse[0]}, which is a bug"
                 raise Refusal([error("placement", message)])

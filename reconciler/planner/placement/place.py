@@ -6,11 +6,11 @@ import numpy as np
 
 from reconciler.model.layout import Mask
 from reconciler.model.site import Holding
-from reconciler.planner.holdings import less, overlap
+from reconciler.planner.inputs.holdings import less, overlap
 from reconciler.planner.placement.assign import Lessons, assign
-from reconciler.planner.placement.seating import Seating
-from reconciler.planner.placement.stamp import stamp_of, unchanged
-from reconciler.planner.power import Power, Situation, share_power
+from reconciler.planner.placement.result import Seating
+from reconciler.planner.placement.reuse import stamp_of, unchanged
+from reconciler.planner.power.sharing import Power, Situation, share_power
 
 # After this many rounds a group that is turned down for power is no longer offered other nodes.
 ROUNDS_WITH_OTHER_NODES = 6

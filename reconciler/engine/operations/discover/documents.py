@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from reconciler.config.write import document, dump_documents, power
+from reconciler.config.onboarding.write_yaml import document, dump_documents, power
 from reconciler.engine.operations.discover.models import Build, Range, build_of, model_names, overhead_of
 from reconciler.model.diagnostics import Diagnostic, Severity, info, warning
 from reconciler.model.names import fold

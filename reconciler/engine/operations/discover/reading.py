@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
 from reconciler.config.load import load_documents
-from reconciler.config.write import document
+from reconciler.config.onboarding.write_yaml import document
 from reconciler.drivers.protocol import Driver
 from reconciler.engine.control import Progress
 from reconciler.model.observed import NodeReading

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from reconciler.engine.fleet import Fleet
-from reconciler.model.checkup import Check, Status, Topic
 from reconciler.model.documents.drivers import RedfishDriver
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading, NodeReading
+from reconciler.model.reports.doctor import Check, Status, Topic
 from reconciler.model.site import Node, Site
 from reconciler.model.units import format_watts
-from reconciler.planner.identity import differences
+from reconciler.planner.inputs.chip_matching import differences
 
 # A pass works around a wrong model and lost caps, so to it they are warnings. Here they are what is being looked for.
 _MEANING: dict[str, tuple[Topic, Status]] = {
@@ -63,8 +63,8 @@ def _node_checks(site: Site, node: Node, reading: NodeReading | None) -> Iterato
 def _persistence(node: Node, reading: NodeReading) -> tuple[Status, str]:
     if not isinstance(node.driver, RedfishDriver):
         return "ok", "no GPU has persistence mode off; a reboot still clears the caps"
-    from reconciler.drivers.redfish.address import service_address
-    from reconciler.drivers.redfish.inventory import from_hint
+    from reconciler.drivers.redfish.http.address import service_address
+    from reconciler.drivers.redfish.read.inventory import from_hint
 
     inventory = from_hint(reading.hint, service_address(node.driver, node.name))
     if inventory and all(slot.persistence for slot in inventory.gpus):

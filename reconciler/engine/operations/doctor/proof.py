@@ -16,11 +16,11 @@ from reconciler.drivers.protocol import Driver
 from reconciler.engine.control import clock
 from reconciler.engine.engine import Engine
 from reconciler.engine.write.journal import WRITE_LIFETIME, lifetime
-from reconciler.model.checkup import Check, Status
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Chip, NodeReading, Write, WriteResult
+from reconciler.model.reports.doctor import Check, Status
 from reconciler.model.site import Node, Site
 from reconciler.model.units import milliseconds
 

@@ -1,0 +1,88 @@
+"""`reconciler apply`."""
+
+import sys
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import colour, emit, exit_code, progress, show_plan
+from reconciler.cli.running import confirm, reading, require_terminal, writing
+from reconciler.engine.control import clock
+from reconciler.engine.operations.apply import apply
+from reconciler.engine.operations.inspect import plan_online
+from reconciler.engine.passes.decide import saved_plan
+from reconciler.engine.passes.decide.checks import Intent, check_ledger
+from reconciler.engine.passes.decide.preview import would_adopt
+from reconciler.model.plan import Plan
+
+
+@click.command()
+@options.path
+@options.state
+@options.output()
+@options.yes
+@click.option("--dry-run", is_flag=True, help="Show the plan, and write nothing.")
+@click.option("--adopt", is_flag=True, help="Start a ledger from the present caps: on day one, or after losing it.")
+@options.rebalance
+@options.ref
+@click.option(
+    "--plan", "plan_file", type=click.Path(path_type=Path), metavar="FILE", help="Reach this saved outcome, or nothing."
+)
+@options.at
+@options.allow_large_change
+@options.allow_older
+@options.lock_timeout()
+def command(
+    path: Path,
+    state: str | None,
+    output: str,
+    yes: bool,
+    dry_run: bool,
+    adopt: bool,
+    rebalance: bool,
+    ref: str | None,
+    plan_file: Path | None,
+    at: datetime | None,
+    allow_large_change: bool,
+    allow_older: bool,
+    lock_timeout: float,
+) -> int:
+    """Bring the hardware into step with the config in PATH: lower, read back, and only then raise."""
+    site = options.load_site(path, ref, at)
+    expected = saved_plan.load(plan_file) if plan_file else None
+    intent = Intent(
+        at=at,
+        adopt=adopt,
+        rebalance=rebalance or bool(expected and expected.rebalance),
+        allow_large_change=allow_large_change,
+        is_older=options.older_than_applied(path, allowed=allow_older),
+        expected=expected,
+    )
+    with options.opened(state, path, None if dry_run else site) as store:
+        if dry_run:
+            ledger = store.load()
+            check_ledger(site, ledger, replace(intent, at=None, adopt=adopt or would_adopt(site, ledger)))
+            plan = reading(plan_online(site, store, at or clock(), intent, progress))
+            show_plan(plan, output)
+            return exit_code(plan)
+        check_ledger(site, store.load(), intent)
+        if not yes:
+            # The lock is not held while a person thinks, so what they agreed to is checked again under it.
+            require_terminal("apply")
+            plan = reading(plan_online(site, store, at or clock(), intent, progress))
+            _ask(plan)
+            intent = replace(intent, expected=saved_plan.outcome_of(plan, adopt=adopt, rebalance=intent.rebalance))
+        reached = writing(store, "apply", lock_timeout, lambda _: site, lambda engine: apply(engine, intent), at)
+    show_plan(reached, output, done=True)
+    return exit_code(reached)
+
+
+def _ask(plan: Plan) -> None:
+    if plan.has_changes:
+        from reconciler.render.text.plan import plan_text
+
+        emit(plan_text(plan, colour=colour(sys.stderr)) + "\n", sys.stderr)
+        confirm("Apply this plan?")

@@ -1,0 +1,58 @@
+"""`reconciler reset`."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import exit_code, progress, show_plan
+from reconciler.cli.running import confirm, reading, require_terminal, writing
+from reconciler.engine.control import clock
+from reconciler.engine.operations.inspect import observe
+from reconciler.engine.operations.reset import judge, reset, site_with
+from reconciler.model.names import expand, fold
+from reconciler.model.units import format_watts
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True, metavar="NODES... [PATH]")
+@options.state
+@options.output()
+@options.yes
+@click.option("--force", is_flag=True, help="Reset even if that puts a budget over its limit, or raises are paused.")
+@options.lock_timeout()
+def command(words: tuple[str, ...], state: str | None, output: str, yes: bool, force: bool, lock_timeout: float) -> int:
+    """Return NODES, such as 'node[001-004],node009', to their default caps, unless that would break a budget."""
+    nodes, path = _nodes_and_folder(words)
+    config = options.load_site(path)
+
+    with options.opened(state, path, config) as store:
+        ledger, now = store.load(), clock()
+        site = site_with(nodes, config, ledger)
+        if not yes:
+            # The lock is not held while a person thinks, so the budgets are judged again under it.
+            require_terminal("reset")
+            judged = judge(site, ledger, reading(observe(site, store, ledger, progress)), now, nodes, force=force)
+            more = format_watts(int((judged.highest - judged.before.caps)[judged.slots].sum()))
+            confirm(f"Reset {fold(nodes)}, raising their caps by {more} in all{', whatever the budgets' * force}?")
+        reached = writing(
+            store, "reset", lock_timeout, partial(site_with, nodes, config), partial(reset, nodes=nodes, force=force)
+        )
+    show_plan(reached, output, done=True)
+    return exit_code(reached)
+
+
+def _nodes_and_folder(words: tuple[str, ...]) -> tuple[list[str], Path]:
+    """The folder may come last or first."""
+    names, path = list(words), Path()
+    for end in (-1, 0):
+        # Path.is_dir would raise on a long list of names.
+        if len(words) > 1 and ("/" in words[end] or os.path.isdir(words[end])):  # noqa: PTH112
+            path = Path(names.pop(end))
+            break
+    try:
+        return sorted(set(expand(names))), path
+    except ValueError as problem:
+        raise click.BadParameter(f"{' '.join(names)!r}: {problem}", param_hint="NODES") from None

@@ -1,0 +1,127 @@
+"""`reconciler sim`."""
+
+import asyncio
+import json
+import re
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import emit
+from reconciler.drivers.credentials import CredentialError, credential_for
+from reconciler.model.diagnostics import refusal
+from reconciler.model.documents.bundle import PROFILES
+from reconciler.simulation.bmc import config_copy
+from reconciler.simulation.bmc.control import chosen
+from reconciler.simulation.bmc.options import Login, Options
+from reconciler.simulation.bmc.server import Simulator
+from reconciler.simulation.bmc.trace import read_trace
+
+_FAULT = re.compile(r"(?:(.+)=)?([a-z-]+)(?::([0-9]{1,9}))?(?:@([0-9]{1,9}(?:\.[0-9]+)?))?")
+_FAULT_FORM = "[NODES=]KIND[:COUNT][@VALUE]"
+
+
+@click.group()
+def command() -> None:
+    """Serve a config's nodes as simulated Redfish BMCs."""
+
+
+@command.command()
+@options.path
+@click.option("--port", type=click.IntRange(0, 65_535), default=0, help="The control port; BMCs take those after it.")
+@click.option("--latency", type=options.DURATION, default="0s", help="Wait this long before each reply.")
+@click.option("--fault", "faults", multiple=True, metavar=_FAULT_FORM, help="Make these nodes misbehave. Repeatable.")
+@click.option("--trace", type=click.Path(path_type=Path), help="A CSV file of one GPU's demand, played by them all.")
+@click.option("--speed", type=click.FloatRange(0, 1e6), default=1.0, help="Play the trace this many times as fast.")
+@click.option("--expand", is_flag=True, help="Offer $expand.")
+@click.option("--persistence", is_flag=True, help="Offer limits that outlive a reboot.")
+@click.option("--profiles", is_flag=True, help="Offer workload profiles.")
+@click.option("--credentials", metavar="NAME", help="Demand the user name and password that this name stands for.")
+@click.option("--write-config", type=click.Path(path_type=Path), metavar="DIR", help="Write a config that points here.")
+@click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text", help="The form of the result.")
+def serve(
+    path: Path,
+    port: int,
+    latency: float,
+    faults: Sequence[str],
+    trace: Path | None,
+    speed: float,
+    expand: bool,
+    persistence: bool,
+    profiles: bool,
+    credentials: str | None,
+    write_config: Path | None,
+    output: str,
+) -> int:
+    """Serve the nodes in PATH as Redfish BMCs on loopback, and a meter for each element, until stopped."""
+    site = options.load_site(path)
+    if write_config:
+        config_copy.check_destination(write_config, path)
+    behaviour = Options(
+        latency=latency,
+        login=_login(credentials) if credentials else None,
+        expand=expand,
+        persistence=persistence,
+        profiles=2 ** len(PROFILES) - 1 if profiles else None,
+        trace=read_trace(trace) if trace else None,
+        speed=speed if speed > 0 else 0,
+        log_size=0,
+    )
+    simulator = Simulator(site, behaviour, port)
+    for fault in faults:
+        _inject(simulator, fault)
+
+    def announce() -> None:
+        if write_config:
+            config_copy.write_config(write_config, site, simulator.urls, simulator.meter_urls, credentials)
+        emit(_json(simulator, write_config) if output == "json" else _text(simulator, write_config))
+
+    asyncio.run(_until_stopped(simulator, announce))
+    return 0
+
+
+async def _until_stopped(simulator: Simulator, announce: Callable[[], None]) -> None:
+    stopped = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    async with simulator:
+        announce()
+        await stopped.wait()
+
+
+def _login(name: str) -> Login:
+    try:
+        credential = credential_for(name, "127.0.0.1")
+    except CredentialError as problem:
+        raise refusal("usage", f"--credentials: {problem}") from None
+    return Login(credential.username, credential.password)
+
+
+def _inject(simulator: Simulator, fault: str) -> None:
+    if not (match := _FAULT.fullmatch(fault)):
+        raise refusal("usage", f"--fault is {fault!r}; expected {_FAULT_FORM}, such as node[001-004]=busy:3")
+    names, kind, count, value = match.groups()
+    try:
+        for bmc in chosen(simulator.bmcs, names or "*"):
+            bmc.inject(kind, int(count) if count else None, float(value) if value else None)
+    except ValueError as problem:
+        raise refusal("usage", f"--fault {fault!r}: {problem}") from None
+
+
+def _json(simulator: Simulator, config: Path | None) -> str:
+    served = {"control": simulator.control_url, "nodes": simulator.urls, "meters": simulator.meter_urls}
+    return json.dumps({"format": 1, **served, "config": config and str(config), "diagnostics": []}) + "\n"
+
+
+def _text(simulator: Simulator, config: Path | None) -> str:
+    rows = [(name, simulator.urls[name]) for name in simulator.bmcs]
+    rows += [(f"meter {name}", url) for name, url in simulator.meter_urls.items()]
+    rows.append(("control", simulator.control_url))
+    width = max(len(name) for name, _ in rows)
+    lines = [f"{name:{width}}  {url}" for name, url in rows]
+    if config:
+        lines.append(f"Rehearse with: reconciler apply {config} --adopt --state {config / '.reconciler'}")
+    return "\n".join([*lines, "The simulated BMCs are ready. Ctrl-C stops them.\n"])

@@ -1,0 +1,44 @@
+"""`reconciler status`."""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import colour, emit, exit_code, progress, show_plan
+from reconciler.cli.running import reading
+from reconciler.engine.control import clock
+from reconciler.engine.operations.inspect import status_offline, status_online
+
+
+@click.command()
+@options.path
+@options.state
+@options.output("html")
+@options.offline
+@options.ref
+@options.at
+def command(path: Path, state: str | None, output: str, offline: bool, ref: str | None, at: datetime | None) -> int:
+    """Show what the devices of the config in PATH report now. Changes nothing."""
+    now = at or clock()
+    site = options.load_site(path, ref, now)
+    with options.opened(state, path) as store:
+        report = (
+            status_offline(site, store.load(), now) if offline else reading(status_online(site, store, now, progress))
+        )
+        if output == "html":
+            from reconciler.render.html.status_page import status_page
+
+            emit(status_page(report, store.history(20)))
+        elif output == "markdown":
+            from reconciler.render.markdown.plan import status_markdown
+
+            emit(status_markdown(report))
+        elif output == "text":
+            from reconciler.render.text.plan import status_text
+
+            emit(status_text(report, colour=colour()))
+        else:
+            show_plan(report, output)
+    return exit_code(report)

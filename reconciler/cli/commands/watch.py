@@ -1,0 +1,138 @@
+"""`reconciler watch`."""
+
+import os
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import show_plan
+from reconciler.cli.running import until_signalled
+from reconciler.config.git.remote import Remote
+from reconciler.engine.watch.config.selector import Choice
+from reconciler.engine.watch.config.sources import Branch, Folder, Source
+from reconciler.engine.watch.reporting.log import Log
+from reconciler.engine.watch.service import WatchSettings, watch
+from reconciler.model.diagnostics import refusal
+
+SECRET = "RECONCILER_WEBHOOK_SECRET"
+
+
+def _address(value: object) -> tuple[str, int]:
+    host, _, port = str(value).rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise ValueError("expected PORT, or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+@click.command()
+@options.path
+@options.state
+@options.output()
+@click.option("--repo", metavar="URL", help="Follow this git remote. PATH is then the config's folder inside it.")
+@click.option("--branch", metavar="NAME", help="The branch to follow. Default: main.")
+@click.option(
+    "--interval", type=options.DURATION, default="30s", show_default=True, help="How often the fleet is read."
+)
+@click.option("--poll", type=options.DURATION, default="2s", show_default=True, help="How often the remote is fetched.")
+@click.option(
+    "--listen",
+    type=options.Parsed("[host:]port", _address),
+    help="Serve health, metrics and status; on loopback unless HOST is given.",
+)
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
+@click.option(
+    "--allowed-signers",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Take only commits signed by a key in this SSH allowed-signers file.",
+)
+@click.option(
+    "--webhook",
+    "webhooks",
+    metavar="URL",
+    multiple=True,
+    envvar="RECONCILER_WEBHOOK",
+    help=f"Post events here, signed with ${SECRET}.",
+)
+@click.option("--log-format", type=click.Choice(["text", "json"]), help="Default: json with --output json, else text.")
+@options.allow_older
+def command(
+    path: Path,
+    state: str | None,
+    output: str,
+    repo: str | None,
+    branch: str | None,
+    interval: float,
+    poll: float,
+    listen: tuple[str, int] | None,
+    dry_run: bool,
+    allowed_signers: Path | None,
+    webhooks: tuple[str, ...],
+    log_format: str | None,
+    allow_older: bool,
+) -> int:
+    """Keep the hardware in step with the config in PATH, or with a branch, until stopped."""
+    if min(interval, poll) <= 0:
+        raise click.UsageError("--interval and --poll must be above zero.")
+    if branch and not repo:
+        raise click.UsageError("--branch needs --repo.")
+    if repo and path.is_absolute():
+        raise click.UsageError("with --repo, PATH is the config's folder inside the repository, so it is relative.")
+    secret = _webhook_secret(webhooks)
+    with ExitStack() as stack:
+        source: Source
+        if repo:
+            mirror = Path(stack.enter_context(TemporaryDirectory(prefix="reconciler-", ignore_cleanup_errors=True)))
+            subfolder = "/".join(path.parts)
+            source = Branch(
+                Remote(repo, branch or "main", mirror / "mirror.git", subfolder), min(poll, interval), allowed_signers
+            )
+        else:
+            _check_signers_outside(path, allowed_signers)
+            source = Folder(path, poll, allowed_signers)
+        store = stack.enter_context(options.opened(state, path))
+        # A branch that was just fetched is the truth even where it was wound back; but anyone could wind it back to
+        # an old commit that is still validly signed.
+        choice = Choice(
+            source, allow_older=allow_older or bool(repo and not allowed_signers), state_named=bool(state) or dry_run
+        )
+        settings = WatchSettings(interval, dry_run, listen, webhooks, secret)
+        log = stack.enter_context(closing(Log((log_format or output) == "json")))
+        last = until_signalled(partial(watch, store, choice, log, settings), finish_step=True)
+        log.say("info", "stopped", "stopped")
+    if last and output != "text":
+        show_plan(last, output, done=not dry_run)
+    return 0
+
+
+def _webhook_secret(urls: tuple[str, ...]) -> str:
+    if not urls:
+        return ""
+    try:
+        valid = all(url.scheme in ("http", "https") and url.hostname and url.port != 0 for url in map(urlsplit, urls))
+    except ValueError:
+        valid = False
+    if not valid:
+        raise click.UsageError("--webhook takes an http or https URL.")
+    from reconciler.drivers.credentials import CredentialError, setting
+
+    try:
+        secret = setting(SECRET)
+    except CredentialError as problem:
+        raise refusal("usage", str(problem)) from None
+    if not secret:
+        raise refusal("usage", f"webhooks are signed, so set {SECRET} (or {SECRET}_FILE)")
+    return secret
+
+
+def _check_signers_outside(path: Path, signers: Path | None) -> None:
+    folder = Path(os.path.realpath(path))
+    top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
+    if signers and top in signers.resolve().parents:
+        raise refusal(
+            "usage", f"{signers} is inside the repository, where a commit could add its own key; keep it outside"
+        )

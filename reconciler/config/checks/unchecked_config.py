@@ -1,0 +1,58 @@
+"""The documents of a config by kind and name, before they are known to agree."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from reconciler.config.checks.findings import Findings, where
+from reconciler.config.reading.raw_document import UNKNOWN, Entry
+from reconciler.model.documents.envelope import KINDS, Document
+
+D = TypeVar("D", bound=Document)
+
+_KIND_OF: dict[type, str] = {model: kind for kind, model in KINDS.items()}
+
+
+@dataclass(frozen=True)
+class Draft:
+    entries: Mapping[str, Mapping[str, Entry]]
+    """By kind, then in order of name."""
+    extra: tuple[Entry, ...]
+    """Those whose name is taken or unknown. They are errors already, but what they name is still checked."""
+
+    def each(self, model: type[D]) -> Iterator[tuple[Entry, D]]:
+        for entry in (*self.entries[_KIND_OF[model]].values(), *self.extra):
+            if type(entry.document) is model:
+                yield entry, entry.document
+
+    def named(self, model: type[D]) -> dict[str, D]:
+        entries = self.entries[_KIND_OF[model]]
+        return {name: entry.document for name, entry in entries.items() if type(entry.document) is model}
+
+    def counts(self, entry: Entry) -> bool:
+        """False for a copy, which would clash with its original in every way."""
+        return self.entries[entry.kind].get(entry.name) is entry
+
+
+def draft_of(entries: Iterable[Entry], found: Findings) -> Draft:
+    by_kind: dict[str, dict[str, Entry]] = {kind: {} for kind in KINDS}
+    extra = []
+    for entry in entries:
+        named = by_kind[entry.kind]
+        if entry.name == UNKNOWN and (entry.document is None or entry.flawed("metadata", "name")):
+            extra.append(entry)
+        elif entry.name in named:
+            message = f"is a duplicate of {where(named[entry.name])}; expected each name once for each kind"
+            found.error(entry, ("metadata", "name"), "duplicate", message)
+            extra.append(entry)
+        elif entry.kind == "Site" and named:
+            found.error(
+                entry,
+                (),
+                "duplicate",
+                f"is a second Site, after {where(next(iter(named.values())))}; expected at most one",
+            )
+            extra.append(entry)
+        else:
+            named[entry.name] = entry
+    return Draft({kind: dict(sorted(named.items())) for kind, named in by_kind.items()}, tuple(extra))

@@ -1,0 +1,1 @@
+"""Read configs and their history from git repositories, local and remote."""

@@ -1,0 +1,1 @@
+"""Start a config repository: from the templates (`init`), or from another tool's inventory (`import`)."""

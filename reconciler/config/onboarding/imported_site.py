@@ -1,0 +1,119 @@
+"""What every importer builds: elements, nodes, and notes on what could not be carried over."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reconciler.config import catalogue
+from reconciler.config.onboarding.write_yaml import document, dump_documents, power
+from reconciler.config.reading.decode import decode
+from reconciler.config.reading.files import too_large
+from reconciler.config.size_limits import MAX_FILE_BYTES
+from reconciler.config.wording import show_value
+from reconciler.model.diagnostics import Diagnostic, Origin, info, refusal, warning
+from reconciler.model.names import MAX_NAME_LENGTH, fold
+
+FILL_IN = "FILL-IN"
+"""Written for what is not known. It is no power and no model, so `validate` fails until it is replaced."""
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    text: str
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def read_text(file: Path) -> str:
+    """A pipe will do. A file that is not UTF-8 or UTF-16 is taken as Windows saves it."""
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise too_large()
+    except OSError as problem:
+        raise refusal("unreadable", f"cannot read {file}: {problem.strerror}") from None
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise refusal("import", f"{file} is a workbook or an archive; save or unpack it as text, such as CSV")
+    return decode(content, str(file), fallback="cp1252")
+
+
+@dataclass(eq=False)
+class Inventory:
+    file: str
+    elements: list[dict[str, Any]] = field(default_factory=list)
+    nodes: list[dict[str, Any]] = field(default_factory=list)
+    _notes: dict[tuple[str, str], tuple[list[str], int | None]] = field(default_factory=dict)
+
+    def note(self, code: str, subject: str, message: str, line: int | None = None) -> None:
+        """Subjects with the same message are reported together."""
+        self._notes.setdefault((code, message), ([], line))[0].append(subject)
+
+    def name(self, written: str) -> str:
+        """Commas and brackets would read as a list or a range."""
+        name = re.sub(r"\s*[\[\],]+\s*", "-", " ".join(written.split()))
+        name = "".join(filter(str.isprintable, name))[:MAX_NAME_LENGTH].strip() or "-"
+        if name != " ".join(written.split()):
+            self.note("renamed", name, f"written as {show_value(written)}, which cannot be a name here")
+        return name
+
+    def add_element(self, name: str, parents: list[str], limit: float | None, hint: str = "", **more: Any) -> None:
+        if limit is None:
+            self.note("unknown-limit", name, f"the limit is not known{hint}; replace {FILL_IN} with it")
+        shown = power(limit) if limit else FILL_IN
+        self.elements.append({"name": name, "parents": sorted(parents) or None, "limit": shown, **more})
+
+    def add_node(
+        self, name: str, model: str, parents: list[str], bmc: str, credentials: str, labels: dict[str, str]
+    ) -> None:
+        if not parents:
+            self.note("no-parent", name, "fed by no element, so no limit covers it; give it parents")
+        entry = {"names": [name], "model": self._model(name, model), "parents": sorted(parents) or None}
+        self.nodes.append({**entry, "labels": labels or None, "driver": self._driver(name, bmc, credentials)})
+
+    def finish(self, name: str, survive_loss_of: list[str]) -> Imported:
+        spec = {
+            "policyBundle": "MaxP",
+            "elements": self.elements or None,
+            "surviveLossOf": survive_loss_of or None,
+            "nodes": self.nodes or None,
+        }
+        notes = [
+            warning(code, f"{fold(subjects)}: {message}", Origin(self.file, line))
+            for (code, message), (subjects, line) in self._notes.items()
+        ]
+        bundle = info("bundle", "policyBundle is MaxP, so GPUs in no group request their maximum")
+        return Imported(dump_documents([document("Topology", name, spec)]), (*notes, bundle))
+
+    def _model(self, node: str, written: str) -> str:
+        key = re.sub(r"nvidia|nvl\d+|tray|[\W_]", "", written.lower())
+        for name in catalogue.models():
+            if key in (name.replace("-", ""), f"dgx{name}"):
+                return name
+        name = re.sub(r"[\W_]+", "-", written.lower()).strip("-") or FILL_IN
+        advice = f"write a DeviceModel named {name}" if name != FILL_IN else f"replace {FILL_IN} with it"
+        self.note("unknown-model", node, f"the model ({show_value(written or None)}) is not a built-in one; {advice}")
+        return name
+
+    def _driver(self, node: str, address: str, credentials: str) -> str | dict[str, str]:
+        if not address:
+            self.note("no-bmc", node, "no BMC address, so the driver is none: never capped, counted at its maximum")
+            return "none"
+        scheme, _, rest = address.rpartition("://")
+        if "@" in rest:
+            self.note(
+                "secret", node, "the user and password in the BMC address were left out; `credentials` names them"
+            )
+            rest = rest.rpartition("@")[2]
+        if re.fullmatch(r"[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}", rest):
+            rest = f"[{rest}]"
+        if scheme.lower() == "http":
+            self.note("plain-http", node, "beyond loopback, plain http needs `insecure: true`; prefer https")
+        # With the name as a placeholder, nodes that are alike fold into one entry.
+        rest = re.sub(rf"(?<![\w:]){re.escape(node)}(?!\w)", "{node}", rest) if not node.isdecimal() else rest
+        credentials = re.sub(r"[^A-Za-z0-9_.-]+", "-", credentials).strip("_.-")[:64] or "bmc"
+        return {
+            "type": "redfish",
+            "url": f"{scheme.lower() or 'https'}://{rest.rstrip('/')}",
+            "credentials": credentials,
+        }

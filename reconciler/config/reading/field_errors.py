@@ -1,0 +1,149 @@
+"""Turn pydantic's errors into faults: the field that is wrong, and what an operator should be told."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+
+from reconciler.config.field_descriptions import descriptions
+from reconciler.config.reading.line_numbers import FieldPath
+from reconciler.config.wording import looks_secret, show_path, show_value
+from reconciler.model.names import did_you_mean
+
+_EXPECTED = {
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "int_from_float": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "finite_number": "a finite number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "string_unicode": "valid Unicode text",
+    "tuple_type": "a list",
+    "dict_type": "a mapping",
+}
+_PATTERNS = {
+    "credentials": "a short name such as bmc, which names RECONCILER_BMC_USERNAME and RECONCILER_BMC_PASSWORD",
+    "fingerprint": "a SHA-256 digest of 64 hex digits",
+    "pointer": "a JSON pointer such as /Reading",
+}
+
+
+class Fault(NamedTuple):
+    path: FieldPath
+    """To the value that is wrong."""
+    field: FieldPath
+    """To the innermost key of a model on that path, or to the list item that should be a model."""
+    owner: type[BaseModel]
+    """The model with that key."""
+    inner: type[BaseModel] | None
+    """The model that the value itself should be, if any."""
+    details: ErrorDetails
+
+    @property
+    def unknown(self) -> bool:
+        return self.details["type"] in ("extra_forbidden", "invalid_key")
+
+
+@cache
+def keys_of(model: type[BaseModel]) -> dict[str, Any]:
+    """Its keys as they are written, and their types."""
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+
+
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from models_in(argument)
+
+
+def locate(root: type[BaseModel], details: ErrorDetails) -> Fault:
+    path: FieldPath = ()
+    field, owner = path, root
+    choices, keyed = [root], False
+    for step in details["loc"]:
+        if len(choices) > 1:
+            # pydantic puts a union's tag among the keys.
+            choices = [model for model in choices if step in get_args(keys_of(model)["type"])]
+        elif step == "[key]":
+            break
+        elif keyed or not choices or (isinstance(step, int) and details["type"] != "invalid_key"):
+            path, keyed = (*path, step), False
+            field = path if choices else field
+        else:
+            path = field = (*path, step)
+            owner, annotation = choices[0], keys_of(choices[0]).get(str(step))
+            choices, keyed = list(models_in(annotation)), get_origin(annotation) is dict
+    return Fault(path, field, owner, choices[0] if len(choices) == 1 else None, details)
+
+
+def describe(fault: Fault) -> tuple[str, str]:
+    """Its code, and its message without the document's name."""
+    kind, value, where = fault.details["type"], fault.details["input"], show_path(fault.path)
+    key = str(fault.path[-1]) if fault.path else ""
+    if fault.unknown:
+        # Without a space after its colon, a key swallows its value, which may be a secret.
+        key = re.sub(r"([:=]).+", r"\1…", key)
+        return "unknown-key", f"unknown key {show_path((*fault.path[:-1], key))}{_unknown(key, fault.owner)}"
+    if kind == "missing":
+        return "missing-key", f"{where} is required{_about(key, fault.owner)}"
+    if kind == "union_tag_not_found":
+        return "missing-key", f"{where}.type is required; expected redfish, nvml, sim or none"
+    if kind == "value_error" and isinstance(value, dict) and (fault.inner or "listed twice" in fault.details["msg"]):
+        return "invalid-value", f"{where}: {_expected(fault, key)}"
+    if kind == "union_tag_invalid":
+        value = value.get("type") if isinstance(value, dict) else value
+    shown = "not valid" if key == "credentials" else show_value(value)
+    return "invalid-value", f"{where} is {shown}; {_expected(fault, key)}"
+
+
+@lru_cache(maxsize=256)
+def _unknown(key: str, owner: type[BaseModel]) -> str:
+    valid = keys_of(owner)
+    hint = did_you_mean(key, valid)
+    if "credentials" in valid and looks_secret(key) and "credentials" not in hint:
+        hint = " (no secret belongs in YAML: `credentials` names environment variables)"
+    elif ":" in key:
+        hint = " (put a space after the colon)"
+    elif key[:1].isdecimal():
+        hint = " (inside { }, a comma ends a value: write numbers with a point and no separators, and quote lists)"
+    return f"{hint}; expected one of {', '.join(valid)}"
+
+
+def _about(key: str, owner: type[BaseModel]) -> str:
+    about = descriptions(owner).get(str(key))
+    return f": {about[0].lower()}{about[1:].rstrip('.')}" if about else ""
+
+
+def _expected(fault: Fault, key: str) -> str:
+    kind, context = fault.details["type"], fault.details.get("ctx", {})
+    if kind == "value_error":
+        return str(context["error"])
+    if kind in ("literal_error", "union_tag_invalid"):
+        valid = (context.get("expected") or context["expected_tags"]).replace("'", "")
+        hint = did_you_mean(str(context.get("tag", fault.details["input"])), valid.replace(" or", ",").split(", "))
+        return f"expected {valid}{hint}"
+    if kind in ("greater_than_equal", "less_than_equal"):
+        side = f"at least {context['ge']}" if "ge" in context else f"at most {context['le']}"
+        return f"expected {_bounds(fault, key) or side}"
+    if kind == "string_pattern_mismatch":
+        return f"expected {_PATTERNS.get(key, 'text that matches ' + context['pattern'])}"
+    if kind in ("model_type", "model_attributes_type"):
+        return f"expected a mapping with the keys {', '.join(keys_of(fault.inner)) if fault.inner else 'type, …'}"
+    if kind in _EXPECTED:
+        bounds = _bounds(fault, key) if kind.startswith(("int", "float")) else ""
+        return f"expected {_EXPECTED[kind]}{bounds and ' from ' + bounds}"
+    return fault.details["msg"]
+
+
+def _bounds(fault: Fault, key: str) -> str:
+    rules = [rule for field in fault.owner.model_fields.values() if field.alias == key for rule in field.metadata]
+    bounds = [getattr(rule, side) for side in ("ge", "le") for rule in rules if hasattr(rule, side)]
+    return f"{bounds[0]} to {bounds[1]}" if len(bounds) == 2 else ""

@@ -1,0 +1,1 @@
+"""Talk HTTP to a Redfish service: connections, TLS, logins and retries."""

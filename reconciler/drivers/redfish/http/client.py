@@ -1,0 +1,235 @@
+"""The requests of one call to one service: authentication, redirects and a little patience."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import partial
+
+from reconciler.drivers.redfish.http.connection import Connection
+from reconciler.drivers.redfish.http.failure import CalledOff, Crowded, Failure, Lost, NoConnection, Silence, Unreadable
+from reconciler.drivers.redfish.http.json_values import Body, Reply
+from reconciler.drivers.redfish.http.login import JSON, Login
+from reconciler.drivers.redfish.http.pool import Connections
+from reconciler.drivers.redfish.http.traffic import SLOW
+
+_PATIENCE = 10.0
+"""The seconds that one call may spend waiting to try again."""
+_BACKOFF = (0.1, 0.3, 0.9)
+_MAX_DETOURS = 4
+_MOST_LANES = 4
+_NOT_NOW = (429, 503)
+
+
+class Visit:
+    """One lane of a call: its requests go one after another, on one connection."""
+
+    def __init__(
+        self,
+        connections: Connections,
+        connection: Connection,
+        login: Login,
+        may_write: Callable[[], bool],
+        *,
+        cut: bool,
+    ) -> None:
+        self.address = connection.address
+        self.timeout = connection.endpoint.timeout
+        self.connection = connection
+        self.traffic = connections.traffic
+        self.login = login
+        self.cut = cut
+        self.most_lanes = _MOST_LANES
+        self.side_by_side = False
+        """The call has other lanes, so a request that is turned away raises Crowded."""
+        self.task_began: float | None = None
+        """When the BMC began the task that this lane is following."""
+        self._connections = connections
+        self._may_write = may_write
+        self._called_off = False
+        self._patience = _PATIENCE
+        self._retrying = True
+        # Each request has its own timeout; this ends a walk of a service that answers each one just in time.
+        self._reading_left = max(4 * self.timeout, 60)
+
+    @property
+    def waiting_since(self) -> float | None:
+        request = self.connection.in_flight
+        return self.task_began or (request.sent_at if request else None)
+
+    def extra_lane(self) -> "Visit | None":
+        """Another lane of the same call, if the pool has room for it."""
+        if not (connection := self._connections.borrow_extra(cut=self.cut)):
+            return None
+        lane = Visit(self._connections, connection, self.login, self._still_may_write, cut=self.cut)
+        lane.side_by_side = True
+        return lane
+
+    def end(self) -> None:
+        if opening := self.login.opening_on(self.connection):
+            opening.add_done_callback(lambda _: self._connections.give_back(self.connection))
+        else:
+            self._connections.give_back(self.connection)
+
+    def check_not_called_off(self) -> None:
+        if self._called_off:
+            raise CalledOff
+
+    async def get(self, path: str, *, anonymous: bool = False) -> Body:
+        reply = await self.fetch(path, anonymous=anonymous)
+        if not reply.ok:
+            raise Unreadable(f"the service answered {reply.summary()}", reply.status)
+        if not isinstance(body := reply.json(), dict):
+            raise Unreadable("the reply is not a JSON object")
+        return body
+
+    async def fetch(self, path: str, *, anonymous: bool = False) -> Reply:
+        if self._reading_left <= 0:
+            raise Failure("timed out: the service answers too slowly")
+        started = time.monotonic()
+        reply = await self.request("GET", path, None, None, self.timeout, anonymous=anonymous)
+        self._reading_left -= time.monotonic() - started
+        return reply
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        extra: dict[str, str] | None,
+        data: bytes | None,
+        seconds: float,
+        *,
+        anonymous: bool = False,
+        sending: Callable[[], None] | None = None,
+    ) -> Reply:
+        """Sent again only after a reply which says that it was not carried out, or if it is a GET.
+
+        A change must give `sending`, which is called each time just before it goes out.
+        """
+        reading = method == "GET"
+        last_word = None if reading else partial(self._last_word, sending)
+        retries = detours = crowdings = 0
+        give_up_at = time.monotonic() + seconds
+        while True:
+            if self.traffic.one_at_a_time:
+                await self.traffic.wait_for_quiet(SLOW * 2 ** min(crowdings, 3), cut=self.cut)
+            headers = JSON if anonymous else await self.login.headers(self.connection)
+            was_busy, overlaps = self.traffic.busy, self.traffic.overlaps
+            attempt = self.login.begin_attempt(headers)
+            try:
+                if not reading and not self.connection.fit_to_write:
+                    self._check_may_write()
+                    await self.connection.open()
+                fields = headers | extra if extra else headers
+                reply = await self.connection.send(method, path, fields, data, seconds, last_word)
+            except (NoConnection, Lost) as problem:
+                lost_change = isinstance(problem, Lost) and not reading
+                if isinstance(problem, Silence):
+                    raise
+                if self.side_by_side:
+                    raise Crowded(lost=lost_change) from None
+                if lost_change or not self._crowded_out(was_busy, overlaps, give_up_at):
+                    raise
+                crowdings += 1
+                continue
+            finally:
+                if attempt is not None:
+                    self.login.end_attempt(attempt)
+            status = reply.status
+            if status < 300:
+                if not anonymous:
+                    self.login.accepted(headers)
+                return reply
+            if self.side_by_side and status in (409, 423):
+                raise Crowded
+            if self.side_by_side and reading and status in (500, 502, 504):
+                raise Crowded(remember=False)
+            if status in _NOT_NOW or reply.device_busy:
+                if self.side_by_side:
+                    raise Crowded
+                asked = retry_after(reply)
+                if self._crowded_out(was_busy or self.traffic.maybe_busy, overlaps, give_up_at - asked):
+                    await asyncio.sleep(asked)
+                    crowdings += 1
+                    continue
+            if status in _NOT_NOW or (reading and status in (500, 502, 504)):
+                if not await self._wait_to_retry(reply, retries):
+                    return reply
+                retries += 1
+                continue
+            detours += 1
+            if status == 401:
+                if not anonymous:
+                    await self.login.rejected(self.connection, headers)
+                if detours > _MAX_DETOURS:
+                    raise Failure("authentication failed (HTTP 401): new sessions are rejected")
+                anonymous = False
+            elif status in (307, 308) or (reading and status in (301, 302, 303)):
+                target = self.address.resolve(reply.headers.get("Location"))
+                if target is None or detours > _MAX_DETOURS:
+                    raise Failure("the service redirects to another host or in a circle; the redirect was not followed")
+                path = target
+            else:
+                return reply
+
+    async def pause(self, seconds: float) -> bool:
+        """Wait, unless this call has waited enough."""
+        if seconds > self._patience:
+            return False
+        self._patience -= seconds
+        await asyncio.sleep(seconds)
+        return True
+
+    def _last_word(self, sending: Callable[[], None] | None) -> None:
+        """Connecting can take long, so this comes after it, just before a change goes out."""
+        self._check_may_write()
+        if sending:
+            sending()
+
+    def _check_may_write(self) -> None:
+        if not self._still_may_write():
+            raise CalledOff
+
+    def _still_may_write(self) -> bool:
+        self._called_off = self._called_off or not self._may_write()
+        return not self._called_off
+
+    def _crowded_out(self, was_busy: bool, overlaps_before: int, give_up_at: float) -> bool:
+        """Whether another call's request may be why this one was turned away. That uses up no retry."""
+        overlapped = was_busy or self.traffic.busy or self.traffic.overlaps != overlaps_before
+        if not overlapped or time.monotonic() >= give_up_at:
+            return False
+        self.traffic.fall_back()
+        return True
+
+    async def _wait_to_retry(self, reply: Reply, retries: int) -> bool:
+        # Once one request has used up its retries, the rest get none.
+        self._retrying = self._retrying and retries < len(_BACKOFF)
+        asked = retry_after(reply)
+        if self._retrying and await self.pause(max(asked, _BACKOFF[retries])):
+            return True
+        if asked and reply.status in _NOT_NOW:
+            raise Failure(f"the service is busy ({reply.summary()}) and asks to be left alone for now")
+        return False
+
+
+def retry_after(reply: Reply) -> float:
+    header = reply.headers.get("Retry-After", "").strip()
+    if header.replace(".", "", 1).isdecimal():
+        return float(header)
+    until = http_date(header)
+    return max(0, (until - service_time(reply)).total_seconds()) if until else 0
+
+
+def service_time(reply: Reply) -> datetime:
+    """Now, by the service's own clock if it tells it: BMC clocks are often wrong."""
+    return http_date(reply.headers.get("Date", "")) or datetime.now(UTC)
+
+
+def http_date(header: str) -> datetime | None:
+    try:
+        moment = parsedate_to_datetime(header)
+    except (ValueError, OverflowError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,168 @@
+"""One keep-alive HTTP connection to a service.
+
+It speaks through aiohttp's client protocol and not its ClientSession, whose cookies, tracing and pooling are of no use
+here and cost more CPU than all the rest of a request. On a thousand BMCs that CPU is what a pass waits for.
+"""
+
+import asyncio
+import os
+import socket
+import ssl
+import time
+from collections.abc import Callable
+
+from aiohttp import ClientError, StreamReader
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError
+from aiohttp.streams import EofStream
+
+from reconciler import __version__
+from reconciler.drivers.redfish.http import tls
+from reconciler.drivers.redfish.http.address import Address
+from reconciler.drivers.redfish.http.failure import Failure, Lost, NoConnection, Silence
+from reconciler.drivers.redfish.http.json_values import Reply
+from reconciler.drivers.redfish.http.traffic import InFlight, Traffic
+from reconciler.model.documents.drivers import Endpoint
+
+_MAX_REPLY_BYTES = 4 << 20
+# A firewall may have forgotten a connection that was idle for longer, and a write into it would hang.
+_KEEP_ALIVE = 120
+
+
+class Connection:
+    """Opens on first use, and again when it has closed. It follows no redirect and no proxy setting."""
+
+    def __init__(self, address: Address, endpoint: Endpoint, traffic: Traffic) -> None:
+        self.address = address
+        self.endpoint = endpoint
+        self.in_flight: InFlight | None = None
+        self._traffic = traffic
+        self._preamble = f"Host: {address.origin.partition('//')[2]}\r\nUser-Agent: reconciler/{__version__}\r\n"
+        self._protocol: ResponseHandler | None = None
+        self._used_at = 0.0
+        self._drops = False
+        """The service dropped the last connection unannounced, and none has been used twice since."""
+        self._new = False
+
+    @property
+    def is_open(self) -> bool:
+        protocol = self._protocol
+        usable = protocol is not None and protocol.is_connected() and not protocol.should_close
+        return usable and time.monotonic() - self._used_at < _KEEP_ALIVE
+
+    @property
+    def fit_to_write(self) -> bool:
+        """A read can be sent again when a used connection turns out to be dead, but a write is then in doubt."""
+        return self.is_open and (self._new or not self._drops)
+
+    async def open(self) -> None:
+        self._drops = self._drops or (self._protocol is not None and not self._protocol.is_connected())
+        self.close()
+        loop, url = asyncio.get_running_loop(), self.address.url("/")
+        context = tls.context(self.endpoint) if url.scheme == "https" else None
+        try:
+            async with asyncio.timeout(self.endpoint.timeout):
+                transport, protocol = await loop.create_connection(
+                    lambda: ResponseHandler(loop), url.raw_host or "", url.port or 0, ssl=context
+                )
+        except TimeoutError:
+            raise NoConnection(f"cannot connect: timed out after {self.endpoint.timeout:g}s") from None
+        except (OSError, ValueError) as problem:
+            raise NoConnection(_why_not(problem)) from None
+        if not tls.matches_pin(transport, self.endpoint):
+            transport.abort()
+            raise Failure("the TLS certificate does not match `fingerprint`")
+        protocol.set_response_params(read_until_eof=True, auto_decompress=False)
+        self._protocol, self._used_at, self._new = protocol, time.monotonic(), True
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        data: bytes | None,
+        seconds: float,
+        last_word: Callable[[], None] | None = None,
+    ) -> Reply:
+        """`last_word` is called just before the request goes out, with nothing awaited between. It may raise."""
+        request = self._request(method, path, headers, data)
+        if self.is_open:
+            try:
+                self._drops = self._drops and self._new
+                return await self._exchange(request, seconds, last_word)
+            except Lost as problem:
+                self._drops = True
+                # Some BMCs reset a connection that is used again. A write may have landed all the same.
+                if isinstance(problem, Silence) or method not in ("GET", "DELETE"):
+                    raise
+        await self.open()
+        return await self._exchange(request, seconds, last_word)
+
+    def close(self) -> None:
+        protocol, self._protocol = self._protocol, None
+        if protocol is not None and protocol.transport:
+            protocol.transport.abort()
+
+    def _request(self, method: str, path: str, headers: dict[str, str], data: bytes | None) -> bytes:
+        # Paths, tokens and ETags are the service's own words, and must stay within their lines.
+        if path[:1] != "/" or " " in path or not "".join((path, *headers.values())).isprintable():
+            raise Failure("a link or header that the service gave is not valid")
+        fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        length = f"Content-Length: {len(data)}\r\n" if data else ""
+        return f"{method} {path} HTTP/1.1\r\n{self._preamble}{fields}{length}\r\n".encode() + (data or b"")
+
+    async def _exchange(self, request: bytes, seconds: float, last_word: Callable[[], None] | None) -> Reply:
+        protocol = self._protocol
+        if protocol is None or not protocol.transport:
+            raise NoConnection("the connection closed before anything was sent")
+        if last_word:
+            last_word()
+        self._used_at, self._new = 0.0, False
+        timeout = asyncio.timeout(seconds)
+        self.in_flight = in_flight = self._traffic.begin(timeout, seconds)
+        try:
+            async with timeout:
+                protocol.transport.write(request)
+                message, payload = await protocol.read()
+                while message.code < 200:
+                    message, payload = await protocol.read()
+                reply = Reply(message.code, message.headers, await _content(payload))
+            self._used_at = time.monotonic()
+            if reply.status not in (429, 503):
+                self._traffic.served(in_flight)
+            return reply
+        except asyncio.CancelledError:
+            self._traffic.abandoned(in_flight)
+            raise
+        except TimeoutError:
+            raise Silence(f"timed out: no answer within {seconds:g}s") from None
+        except (ClientError, EofStream, OSError):
+            raise Lost("the connection closed before the whole reply came") from None
+        except HttpProcessingError:
+            raise Lost("the reply is not HTTP") from None
+        finally:
+            self.in_flight = None
+            self._traffic.end(in_flight)
+            # After a failure or a cancellation, a late reply must not be taken for the next request's.
+            if not self._used_at or protocol.should_close:
+                self.close()
+
+
+async def _content(stream: StreamReader) -> bytes:
+    content = bytearray()
+    while not stream.at_eof():
+        content += await stream.readany()
+        if len(content) > _MAX_REPLY_BYTES:
+            raise Lost(f"the reply is over {_MAX_REPLY_BYTES >> 20} MiB")
+    return bytes(content)
+
+
+def _why_not(problem: OSError | ValueError) -> str:
+    if isinstance(problem, ssl.SSLCertVerificationError):
+        reason = problem.verify_message.partition(",")[0]  # What follows a comma names the host.
+        return f"the TLS certificate is not trusted ({reason}); set `caFile` or `fingerprint`"
+    if isinstance(problem, ssl.SSLError):
+        return f"cannot connect: the TLS handshake failed ({problem.reason})"
+    if isinstance(problem, socket.gaierror) or not isinstance(problem, OSError):
+        return "cannot connect: the host name does not resolve"
+    return f"cannot connect: {os.strerror(problem.errno).lower() if problem.errno else 'the host is unreachable'}"

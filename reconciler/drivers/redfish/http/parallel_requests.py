@@ -1,0 +1,154 @@
+"""Do a call's steps in order on its one connection, and on further connections once the service proves slow.
+
+A lane is a connection and the task that takes steps on it.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from reconciler.drivers.redfish.http.client import Visit
+from reconciler.drivers.redfish.http.failure import Crowded, Failure
+from reconciler.drivers.redfish.http.traffic import SLOW
+
+Item = TypeVar("Item")
+
+# A process that is short of CPU gains nothing by more connections, unless the service is very slow.
+_SLOW_WHEN_BUSY = 1.0
+_BUSY_CPU_SHARE = 0.3
+_RECHECK_PAUSE = 0.02
+
+
+async def for_each(visit: Visit, items: Iterable[Item], work: Callable[[Visit, Item], Awaitable[None]]) -> None:
+    """`work` may be started again for an item, if the service turned it away for being one of several."""
+    todo = deque(items)
+
+    async def step(lane: Visit) -> bool:
+        if not todo:
+            return False
+        item = todo.popleft()
+        try:
+            await work(lane, item)
+        except Crowded:
+            todo.appendleft(item)
+            raise
+        return True
+
+    if todo:
+        await Lanes(visit, step, todo.__len__).run()
+
+
+class Lanes:
+    """`step` takes one step on the lane it is given, or says that none is left. If it raises Crowded, it must keep
+    that step to be taken again. `steps_waiting` says how many an extra lane could take now.
+    """
+
+    def __init__(
+        self, visit: Visit, step: Callable[[Visit], Awaitable[bool]], steps_waiting: Callable[[], int]
+    ) -> None:
+        self._visit = visit
+        self._step = step
+        self._steps_waiting = steps_waiting
+        self._extras: set[asyncio.Task[None]] = set()
+        self._connecting: set[asyncio.Task[None]] = set()
+        self._connected = self._refused = self._crowded = False
+        self._problem: Exception | None = None
+
+    async def run(self) -> None:
+        """Raises the first problem of any lane, once every lane has ended the step that it was on."""
+        visit = self._visit
+        watch = _SlownessWatch(visit, self._open_extras)
+        try:
+            await self._take_steps(visit)
+            watch.stop()
+            for task in self._connecting:
+                task.cancel()
+            if self._extras:
+                await asyncio.wait(self._extras)
+        finally:
+            watch.stop()
+            for task in self._extras:
+                task.cancel()
+            had_extras, visit.side_by_side = visit.side_by_side, False
+        if self._refused and not self._connected:
+            visit.traffic.fall_back()
+        if self._problem:
+            raise self._problem
+        while had_extras and await self._step(visit):
+            pass
+
+    async def _take_steps(self, lane: Visit) -> None:
+        try:
+            while not (self._problem or self._crowded or (lane.side_by_side and lane.traffic.one_at_a_time)):
+                if not await self._step(lane):
+                    return
+        except Crowded as sign:
+            self._crowded = True
+            if sign.remember:
+                lane.traffic.fall_back()
+        except Exception as problem:
+            self._problem = self._problem or problem
+
+    def _open_extras(self) -> None:
+        visit = self._visit
+        if self._problem or self._crowded or self._refused or visit.traffic.one_at_a_time:
+            return
+        wanted = min(self._steps_waiting() - len(self._connecting), visit.most_lanes - 1 - len(self._extras))
+        for _ in range(wanted):
+            if not (lane := visit.extra_lane()):
+                return
+            visit.side_by_side = True
+            self._start(lane)
+
+    def _start(self, lane: Visit) -> None:
+        async def work() -> None:
+            # It takes no step until it is connected, so a connection that is refused or never accepted costs none.
+            try:
+                await lane.connection.open()
+            except Failure:
+                self._refused = True
+                return
+            finally:
+                self._connecting.discard(task)
+            self._connected = True
+            await self._take_steps(lane)
+
+        task = asyncio.create_task(work())
+        self._extras.add(task)
+        self._connecting.add(task)
+        task.add_done_callback(self._extras.discard)
+        task.add_done_callback(lambda _: lane.end())
+
+
+class _SlownessWatch:
+    """Calls `on_slow`, again and again, while a visit's request is slow because of the service and not this process."""
+
+    def __init__(self, visit: Visit, on_slow: Callable[[], None]) -> None:
+        self._visit = visit
+        self._on_slow = on_slow
+        self._began, self._cpu_before = time.monotonic(), time.thread_time()
+        self._look_again(SLOW)
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _look_again(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._look, time.monotonic() + seconds)
+
+    def _look(self, due: float) -> None:
+        began = self._visit.waiting_since
+        # Up to when this was due: a reply may have come, unseen, while the loop was running late.
+        waited = max(0, due - began) if began else 0
+        busy = time.thread_time() - self._cpu_before > _BUSY_CPU_SHARE * (time.monotonic() - self._began)
+        if (left := (_SLOW_WHEN_BUSY if busy else SLOW) - waited) <= 0:
+            self._timer = asyncio.get_running_loop().call_later(_RECHECK_PAUSE, self._confirm, began)
+        else:
+            self._look_again(max(left, _RECHECK_PAUSE))
+
+    def _confirm(self, began: float | None) -> None:
+        """By now the loop has handled every reply that had come when the request looked slow."""
+        if self._visit.waiting_since == began:
+            self._on_slow()
+        self._look_again(SLOW)

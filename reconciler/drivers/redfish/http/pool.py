@@ -1,0 +1,98 @@
+"""Share the process's open files among the connections."""
+
+import asyncio
+import contextlib
+import resource
+from collections import OrderedDict
+from typing import Literal
+
+from reconciler.drivers.call_limit import CallKind, Slots
+from reconciler.drivers.redfish.http.address import Address
+from reconciler.drivers.redfish.http.connection import Connection
+from reconciler.drivers.redfish.http.traffic import Traffic
+from reconciler.model.documents.drivers import Endpoint
+
+# With more at once, requests would spend their timeouts waiting for the processor.
+_MAX_AT_ONCE = 2048
+# Extra lanes go only to slow BMCs, whose requests leave the processor idle.
+_MAX_FOR_EXTRA_CUTS = 8192
+_FILES_WANTED = 1 << 20
+_FILES_FOR_OTHERS = 48
+
+
+def raise_file_limit() -> int:
+    """Raise the soft limit on open files to the hard one, and return the limit then in force."""
+    soft, hard = (_FILES_WANTED if n < 0 else n for n in resource.getrlimit(resource.RLIMIT_NOFILE))
+    with contextlib.suppress(ValueError, OSError):
+        wanted = max(soft, min(hard, _FILES_WANTED))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        return wanted
+    return soft
+
+
+class Pool:
+    """Bounds the connections in use, and closes the longest idle when no file is left for a new one."""
+
+    def __init__(self) -> None:
+        # A quarter is left to the other drivers, the state and the status page.
+        self._capacity = max(1, (raise_file_limit() - _FILES_FOR_OTHERS) * 3 // 4)
+        self.slots = Slots(self._capacity, _MAX_AT_ONCE)
+        self.idle: OrderedDict[Connection, None] = OrderedDict()
+
+    def make_room(self) -> bool:
+        """Whether a connection was closed. The loop frees its socket in its next round."""
+        if full := self.slots.in_use + len(self.idle) > self._capacity:
+            self.idle.popitem(last=False)[0].close()
+        return full
+
+
+class Connections:
+    """One service's connections: one for each call or lane under way, and one that is kept between calls."""
+
+    def __init__(self, address: Address, endpoint: Endpoint, pool: Pool) -> None:
+        self.traffic = Traffic()
+        self._address = address
+        self._endpoint = endpoint
+        self._pool = pool
+        self._kept: Connection | None = None
+        self._lent: dict[Connection, CallKind] = {}
+
+    async def borrow(self, *, cut: bool) -> Connection:
+        kind: Literal["cut", "ordinary"] = "cut" if cut else "ordinary"
+        await self._pool.slots.take(kind)
+        connection = self._lend(kind)
+        if self._pool.make_room():
+            try:
+                await asyncio.sleep(0)
+            except asyncio.CancelledError:
+                self.give_back(connection)
+                raise
+        return connection
+
+    def borrow_extra(self, *, cut: bool) -> Connection | None:
+        """A further connection for a call under way, if the pool has one to spare."""
+        if not self._pool.slots.take_extra(_MAX_FOR_EXTRA_CUTS if cut else _MAX_AT_ONCE):
+            return None
+        connection = self._lend("extra")
+        self._pool.make_room()
+        return connection
+
+    def give_back(self, connection: Connection) -> None:
+        """Only the last in use is kept open, since a BMC has room for few."""
+        kind = self._lent.pop(connection)
+        if self._lent:
+            connection.close()
+        else:
+            self._kept, self._pool.idle[connection] = connection, None
+        self._pool.slots.give_back(kind)
+
+    def close(self) -> None:
+        for connection in (*self._lent, *([self._kept] if self._kept else [])):
+            self._pool.idle.pop(connection, None)
+            connection.close()
+
+    def _lend(self, kind: CallKind) -> Connection:
+        connection, self._kept = self._kept or Connection(self._address, self._endpoint, self.traffic), None
+        self._pool.idle.pop(connection, None)
+        self._lent[connection] = kind
+        return connection

@@ -1,0 +1,87 @@
+"""What is kept of one BMC or meter from call to call."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from reconciler.drivers.redfish.http.address import Address
+from reconciler.drivers.redfish.http.client import Visit
+from reconciler.drivers.redfish.http.login import Login
+from reconciler.drivers.redfish.http.pool import Connections, Pool
+from reconciler.drivers.redfish.read.inventory import Inventory, from_hint, to_hint
+from reconciler.drivers.redfish.read.inventory_check import Survey
+from reconciler.model.documents.drivers import Endpoint
+
+
+class Service:
+    """Calls may overlap. Each has a connection of its own, and they share the login and the inventory."""
+
+    def __init__(self, address: Address, endpoint: Endpoint, pool: Pool) -> None:
+        self.endpoint = endpoint
+        self._address = address
+        self._connections = Connections(address, endpoint, pool)
+        self._login = Login(address, endpoint)
+        self._inventory: Inventory | None = None
+        self._calls = 0
+        self._no_calls = asyncio.Event()
+
+    def hint(self) -> str:
+        if not self._inventory:
+            return ""
+        self._inventory.by_session = self._login.by_session
+        self._inventory.one_at_a_time_until = self._connections.traffic.one_at_a_time_until
+        return to_hint(self._inventory, self._address)
+
+    @contextlib.asynccontextmanager
+    async def visit(self, may_write: Callable[[], bool] = lambda: False, *, cut: bool = False) -> AsyncIterator[Visit]:
+        """Wait for a place in the pool. No timeout runs meanwhile."""
+        self._login.prepare()
+        self._calls += 1
+        self._no_calls.clear()
+        try:
+            connection = await self._connections.borrow(cut=cut)
+            visit = Visit(self._connections, connection, self._login, may_write, cut=cut)
+            try:
+                yield visit
+            finally:
+                visit.end()
+        finally:
+            self._calls -= 1
+            if not self._calls:
+                self._no_calls.set()
+
+    @contextlib.asynccontextmanager
+    async def survey(
+        self, hint: str, may_write: Callable[[], bool] = lambda: False, *, cut: bool = False
+    ) -> AsyncIterator[Survey]:
+        async with self.visit(may_write, cut=cut) as visit:
+            if hint and not self._inventory and (inventory := from_hint(hint, self._address)):
+                self._recall(inventory)
+            yield Survey(visit, self._inventory, self._keep)
+
+    async def retire(self) -> None:
+        """Close once the calls under way have ended."""
+        if self._calls:
+            await self._no_calls.wait()
+        await self.close()
+
+    async def close(self) -> None:
+        try:
+            if self._login.in_session:
+                await self._login.finish_opening()
+                connection = await self._connections.borrow(cut=False)
+                try:
+                    await self._login.leave(connection)
+                finally:
+                    self._connections.give_back(connection)
+        finally:
+            self._connections.close()
+
+    def _keep(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+
+    def _recall(self, inventory: Inventory) -> None:
+        self._inventory, self._login.sessions_path = inventory, inventory.sessions_path
+        self._connections.traffic.one_at_a_time_until = inventory.one_at_a_time_until
+        if not inventory.by_session or inventory.fresh(self._address):
+            self._login.recall(by_session=inventory.by_session)

@@ -1,0 +1,1 @@
+"""Find a BMC's GPUs and CPUs, and read their caps and draw."""

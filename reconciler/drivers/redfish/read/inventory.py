@@ -1,0 +1,118 @@
+"""What discovery found on a BMC, and the hint that carries it from one command to the next."""
+
+import time
+import zlib
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from reconciler.drivers.redfish.http.address import Address
+
+IfMatch = Literal["star", "etag", "strong", "none"]
+IF_MATCH_STYLES: tuple[IfMatch, ...] = get_args(IfMatch)
+
+_MAX_AGE = 3600
+_FORMAT = "1"
+_USUAL_METRICS = "/EnvironmentMetrics"
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """The place of one GPU or CPU."""
+
+    path: str
+    uuid: str = ""
+    """Empty unless it is unique on this BMC."""
+    metrics: str = ""
+    profiles: str = ""
+    persistence: bool | None = None
+    """Whether a persistent limit is offered; None until the metrics have been read."""
+    absent: bool = False
+    """It holds the place of a GPU that is gone, so that those after it keep their indexes."""
+    hearsay: bool = False
+    """Its UUID is from a hint, and has not been checked since."""
+    read_as: str = ""
+    """The id of the GPU that it replaced, if it was read under that id."""
+    known_cap: int | None = None
+    """What this process last saw here, as far as it was sure of the GPU's identity."""
+    unseen_profiles: int = 0
+    """The profile bits that this process has asked to change, and has not yet seen changed."""
+
+    @property
+    def id(self) -> str:
+        return self.uuid or self.path
+
+
+@dataclass(slots=True)
+class Inventory:
+    gpus: list[Slot]
+    cpus: list[Slot]
+    collections: dict[str, int]
+    """The collections that hold them, and a digest of each one's members."""
+    product: str
+    expand: bool
+    """One request returns a collection's members with their metrics."""
+    whole: bool
+    """Nothing that might be a GPU failed to answer."""
+    sessions_path: str
+    found_at: int = field(default_factory=lambda: int(time.time()))
+    if_match: IfMatch = "star"
+    by_session: bool = False
+    one_at_a_time_until: int = 0
+    listed_at: float = 0
+    """When this process last saw the collections' members."""
+
+    def fresh(self, address: Address) -> bool:
+        # Spread out, so that a fleet found in one pass is not walked again in one pass.
+        age = _MAX_AGE * (1 - zlib.crc32(f"{address.origin}{address.prefix}".encode()) / 2**33)
+        return self.whole and -60 <= time.time() - self.found_at <= age
+
+
+_Row = tuple[str, str, str, str, bool | None, bool]
+_Packed = tuple[str, list[_Row], list[_Row], dict[str, int], str, bool, bool, str, int, IfMatch, bool]
+_PackedWithFallback = tuple[str, list[_Row], list[_Row], dict[str, int], str, bool, bool, str, int, IfMatch, bool, int]
+_PACKED: TypeAdapter[_Packed | _PackedWithFallback] = TypeAdapter(_Packed | _PackedWithFallback)
+
+
+def to_hint(inventory: Inventory, address: Address) -> str:
+    """A checksum, which also covers the address, and then JSON with each path cut to what is its own."""
+    i = inventory
+    paths = [slot.path for slot in (*i.gpus, *i.cpus)]
+    stem = paths[0].rpartition("/")[0] + "/"
+    stem = stem if all(path.startswith(stem) for path in paths) else ""
+    gpus, cpus = ([_row(slot, stem) for slot in slots] for slots in (i.gpus, i.cpus))
+    rest = i.collections, i.product, i.expand, i.whole, i.sessions_path, i.found_at, i.if_match, i.by_session
+    fallback = [i.one_at_a_time_until] if i.one_at_a_time_until > time.time() else []
+    payload = to_json((stem, gpus, cpus, *rest, *fallback)).decode()
+    return _checksum(payload, address) + payload
+
+
+def from_hint(hint: str, address: Address) -> Inventory | None:
+    """None for a hint that is damaged, of another format or for another address."""
+    if hint[:8] != _checksum(hint[8:], address):
+        return None
+    try:
+        stem, gpus, cpus, *rest = _PACKED.validate_json(hint[8:])
+    except ValidationError:
+        return None
+    return Inventory([_slot(row, stem) for row in gpus], [_slot(row, stem) for row in cpus], *rest)  # type: ignore[arg-type]
+
+
+def _checksum(payload: str, address: Address) -> str:
+    return f"{zlib.crc32(f'{_FORMAT} {address.origin}{address.prefix} {payload}'.encode(errors='replace')):08x}"
+
+
+def _row(slot: Slot, stem: str) -> _Row:
+    metrics = "+" if slot.metrics == slot.path + _USUAL_METRICS else slot.metrics
+    profiles = "+" + slot.profiles[len(slot.path) :] if slot.profiles.startswith(slot.path) else slot.profiles
+    return slot.path[len(stem) :], slot.uuid, metrics, profiles, slot.persistence, slot.absent
+
+
+def _slot(row: _Row, stem: str) -> Slot:
+    name, uuid, metrics, profiles, persistence, absent = row
+    path = stem + name
+    metrics = path + _USUAL_METRICS if metrics == "+" else metrics
+    profiles = path + profiles[1:] if profiles[:1] == "+" else profiles
+    return Slot(path, uuid, metrics, profiles, persistence, absent, hearsay=True)

@@ -1,0 +1,1 @@
+"""Write caps and workload profiles, and read them back."""

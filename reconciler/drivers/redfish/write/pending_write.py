@@ -1,0 +1,48 @@
+"""What is known of one write while its call is under way."""
+
+from dataclasses import dataclass
+
+from reconciler.drivers.protocol import WriteProgress
+from reconciler.drivers.redfish.write.sending import Answer
+from reconciler.model.observed import Outcome, Write, WriteResult
+
+
+@dataclass(eq=False)
+class Job:
+    """It stays true wherever the call is cut short."""
+
+    write: Write
+    progress: WriteProgress | None
+    outcome: Outcome = "refused"
+    detail: str = ""
+    cap: int | None = None
+    draw: float | None = None
+    target: int | None = None
+    sent: bool = False
+    answer: Answer | None = None
+    """To the last change of the cap, while that has not been read back."""
+    profiles_problem: str = ""
+    result: WriteResult | None = None
+    """Set once the outcome is final."""
+
+    def sending(self) -> None:
+        self.sent = True
+        if self.progress:
+            self.progress.sending(self.write)
+
+    def note(self, answer: Answer) -> None:
+        """A refusal says nothing of an earlier attempt, so an unconfirmed write stays so."""
+        self.detail = answer.detail
+        if answer.verdict != "refused":
+            self.outcome, self.answer = "unconfirmed", answer
+
+    def finish(self, cut_short: str = "") -> WriteResult:
+        """Make the outcome final and report it, unless that has been done."""
+        if self.result is None:
+            outcome, detail = self.outcome, self.detail or cut_short
+            if outcome == "confirmed":
+                outcome, detail = "unconfirmed" if self.profiles_problem else "confirmed", self.profiles_problem
+            self.result = WriteResult(self.write, outcome, self.cap, detail, self.draw)
+            if self.progress:
+                self.progress.finished(self.result)
+        return self.result

@@ -1,0 +1,52 @@
+"""Look at the devices without touching them: the plan and the status."""
+
+from dataclasses import replace
+from datetime import datetime
+from time import monotonic
+
+from reconciler.engine.control import Progress, no_progress
+from reconciler.engine.fleet import Fleet
+from reconciler.engine.passes.decide.checks import Intent
+from reconciler.engine.passes.decide.preview import plan_offline
+from reconciler.engine.passes.execute.kueue import survey_cluster, with_cluster
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import Observed
+from reconciler.model.plan import Plan
+from reconciler.model.site import Site
+from reconciler.planner.report.status import status
+from reconciler.planner.safety.verdict import Evidence, with_verdict
+from reconciler.state.protocol import Store
+
+
+async def observe(
+    site: Site, store: Store, ledger: Ledger, progress: Progress = no_progress, *, meters: bool = False
+) -> Observed:
+    async with Fleet(store, progress) as fleet:
+        return await fleet.observe(site, ledger, meters=meters)
+
+
+async def plan_online(
+    site: Site, store: Store, now: datetime, intent: Intent, progress: Progress = no_progress
+) -> Plan:
+    ledger = store.load()
+    observed = await observe(site, store, ledger, progress)
+    return with_cluster(plan_offline(site, ledger, now, intent, observed), await survey_cluster(site, now))
+
+
+async def status_online(site: Site, store: Store, now: datetime, progress: Progress = no_progress) -> Plan:
+    ledger, began = store.load(), monotonic()
+    observed = await observe(site, store, ledger, progress, meters=True)
+    report = await with_usage(status(site, ledger, observed, now))
+    read = any(not reading.error for reading in observed.nodes.values())
+    return with_verdict(report, Evidence((), monotonic() - began if read else None, observed.meters))
+
+
+def status_offline(site: Site, ledger: Ledger, now: datetime) -> Plan:
+    """By the ledger's word, which is no reading."""
+    unseen = [name for name, node in site.nodes.items() if node.contacted]
+    return with_verdict(status(site, ledger, Observed(), now), Evidence(unseen))
+
+
+async def with_usage(report: Plan) -> Plan:
+    survey = await survey_cluster(report.site, report.now)
+    return with_cluster(report, survey and replace(survey, writes=()))

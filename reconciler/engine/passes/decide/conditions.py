@@ -1,0 +1,39 @@
+"""What a plan was made for, in a form that is cheap to compare with the present."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.engine.write.journal import Journal
+from reconciler.model.layout import UNKNOWN
+from reconciler.model.ledger import Hold, Pause, PendingTarget
+from reconciler.model.units import milliseconds
+from reconciler.planner.budgets.limits_in_force import next_target_start, targets_in_force
+from reconciler.planner.budgets.matrix import Target
+
+
+class Conditions(NamedTuple):
+    """All that the clock and the inbox can change under a plan, but for jobs."""
+
+    limits: Mapping[str, Target]
+    next_start: datetime | None
+    """Of a load target."""
+    orders: tuple[Mapping[str, Hold], Pause | None, Mapping[str, PendingTarget]]
+    allocations: list[str]
+    """Those in force."""
+    past_grace: int
+    """How many chips have been unreadable for longer than `unreachableGrace`."""
+
+
+def conditions_now(journal: Journal) -> Conditions:
+    site, ledger, now, since = journal.site, journal.base, journal.now(), journal.table.unread_since
+    past_grace = (since != UNKNOWN) & (milliseconds(now) - since >= site.settings.unreachable_grace * 1000)
+    return Conditions(
+        targets_in_force(site, ledger, now),
+        next_target_start(site, ledger, now),
+        (ledger.holds_in_force(now), ledger.pause, ledger.pending_targets),
+        [name for name, allocation in site.allocations.items() if allocation.in_force(now)],
+        int(np.count_nonzero(past_grace)),
+    )

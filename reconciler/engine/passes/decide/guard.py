@@ -1,0 +1,100 @@
+"""Stop a config edit that takes away, or stops counting, a large share of a site's watts."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+
+from reconciler.config.load import load_stored
+from reconciler.model.diagnostics import Diagnostic, Refusal, error
+from reconciler.model.documents.envelope import key_of
+from reconciler.model.documents.settings import Guard
+from reconciler.model.layout import UNKNOWN, Layout, Mask
+from reconciler.model.ledger import CapTable, Ledger, PendingTarget
+from reconciler.model.site import Site
+from reconciler.model.units import format_watts
+from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.safety.reverts import is_revert
+
+TRAILER = "Allow-Large-Change"
+
+
+def is_guarded(ledger: Ledger, site: Site) -> bool:
+    """The guard is the one last applied, so that one commit cannot both lift it and pass it."""
+    if not ledger.documents or not _edited_kinds(ledger, site):
+        return False
+    return sum(ledger.caps.layout.gpus) >= _guard_of(ledger).min_gpus
+
+
+def large_change(
+    ledger: Ledger, site: Site, now: datetime, granted: CapTable, grants_under: Callable[[Site], CapTable]
+) -> Diagnostic | None:
+    """`granted` is what the site's plan grants, and `grants_under` works the same out for another site."""
+    if not is_guarded(ledger, site):
+        return None
+    layout, guard = ledger.caps.layout, _guard_of(ledger)
+    before = np.maximum(ledger.caps.grant, 0)
+    after = np.maximum(granted.on(layout).grant, 0)
+    uncounted = _uncounted(site, layout) & ("Topology" in _edited_kinds(ledger, site))
+    allowed = int(before.sum()) * guard.percent / 100
+    if np.where(uncounted, before, np.maximum(before - after, 0)).sum() <= allowed:
+        return None
+
+    # Load targets, expiries and failed devices take watts too. What they would take without the edit is not its doing.
+    try:
+        unedited = _with_targets_of(load_stored(ledger.documents, now=now), site)
+        uncounted &= ~_uncounted(unedited, layout)
+        before = np.minimum(before, np.maximum(grants_under(unedited).on(layout).grant, 0))
+    except Refusal:
+        pass
+    if is_revert(ledger, site, now) and not uncounted.any():
+        return None
+    taken = int(np.where(uncounted, before, np.maximum(before - after, 0)).sum())
+    if taken <= allowed:
+        return None
+    share = (
+        f"{format_watts(taken)}, {100 * taken / int(np.maximum(ledger.caps.grant, 0).sum()):.0f}% of the watts granted"
+    )
+    advice = f"pass --allow-large-change, or under watch give a commit the trailer `{TRAILER}: true`"
+    return error(
+        "large-change", f"this edit takes away or stops counting {share}, where {guard.percent}% is allowed; {advice}"
+    )
+
+
+def _guard_of(ledger: Ledger) -> Guard:
+    stored = (
+        json.loads(text)["spec"].get("guard", {}) for key, text in ledger.documents.items() if key.startswith("Site/")
+    )
+    return Guard.model_validate(next(stored, {}))
+
+
+def new_load_targets(ledger: Ledger, site: Site, now: datetime) -> dict[str, PendingTarget]:
+    """Those of the site's load targets that the config last applied lacks or has otherwise, and that have not ended."""
+    return {
+        name: PendingTarget(target.element, target.limit, target.begins, target.end)
+        for name, target in site.targets.items()
+        if ledger.documents.get(key := key_of("LoadTarget", name)) != site.documents[key]
+        and (target.end is None or now < target.end)
+    }
+
+
+def _edited_kinds(ledger: Ledger, site: Site) -> set[str]:
+    edited = ledger.documents.items() ^ site.documents.items() if ledger.documents is not site.documents else ()
+    return {key.partition("/")[0] for key, _ in edited} - {"LoadTarget"}
+
+
+def _uncounted(site: Site, layout: Layout) -> Mask:
+    """For each slot of a layout, whether its node is under no element of this site."""
+    graph = graph_of(site)
+    counted = np.append(np.diff(graph.starts)[graph.wiring] > 0, False)
+    return ~counted[np.array([site.layout.position.get(name, UNKNOWN) for name in layout.nodes], dtype=np.int64)][
+        layout.node_of
+    ]
+
+
+def _with_targets_of(old: Site, new: Site) -> Site:
+    return replace(
+        old, targets={name: target for name, target in new.targets.items() if target.element in old.elements}
+    )

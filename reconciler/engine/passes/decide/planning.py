@@ -1,0 +1,204 @@
+"""Keep a pass supplied with a plan for the present state of things, and with the cuts alone while there is none.
+
+The whole plan is made in a thread, since a placement search or the first reads may take long. It is thrown away if
+anything that it was made for changes meanwhile.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.config.load import load_applied
+from reconciler.engine.control import in_background
+from reconciler.engine.engine import Engine
+from reconciler.engine.passes.decide.checks import Intent, decide, may_cut_early, older_revision
+from reconciler.engine.passes.decide.conditions import Conditions, conditions_now
+from reconciler.engine.passes.decide.guard import new_load_targets
+from reconciler.engine.passes.record.reached import with_later_messages
+from reconciler.model.layout import UNKNOWN, Ints, Mask
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import Chip, Observed
+from reconciler.model.plan import Plan
+from reconciler.model.site import Site
+from reconciler.planner.adopt import adopt
+from reconciler.planner.options import Beginning
+from reconciler.planner.plan import plan
+from reconciler.planner.safety.cuts import plan_cuts
+
+# Most plans are ready sooner, and then no GPU is written twice.
+SECONDS_BEFORE_CUTTING_ALONE = 0.25
+# Writes that fail tend to fail together, so the others of their wave are given this long before planning again.
+SECONDS_FOR_MORE_FAILURES = 0.5
+MOST_REPAIRS_OF_A_NODE = 3
+
+
+class _Basis(NamedTuple):
+    conditions: Conditions
+    surprises: int
+    late: frozenset[Chip]
+
+
+class _Attempt(NamedTuple):
+    work: asyncio.Future[Plan]
+    basis: _Basis
+    ledger: Ledger
+    planned_around: Mask
+    """The raises in flight, which it had to count as landed."""
+    writes: int
+
+
+class Planning:
+    def __init__(self, engine: Engine, intent: Intent) -> None:
+        self._engine, self._journal, self._intent = engine, engine.journal, intent
+        self.plan: Plan | None = None
+        """The newest that was accepted."""
+        self.valid = False
+        """Whether that plan is safe to carry out further."""
+        self.planned_from = self._journal.base
+        self._stored_caps, self._adopted = self._journal.base.caps, False
+        self._basis = _Basis(conditions_now(self._journal), self._journal.surprises, frozenset())
+        self._attempt: _Attempt | None = None
+        self._planned_around = np.zeros(self._journal.site.layout.size, dtype=bool)
+        self._late_in_plan = frozenset[Chip]()
+        self._wanted_since, self._failed_writes = monotonic(), self._journal.failed_writes
+        self._cuts: tuple[_Basis, Ints | None] | None = None
+        self._cut_again_at = -inf
+        self._times_found_higher = Counter[str]()
+
+    @property
+    def conditions(self) -> Conditions:
+        return self._basis.conditions
+
+    @property
+    def final(self) -> bool:
+        """Whether no write that the plan had to work around has ended since, which would allow a better one."""
+        raise_ended = (self._planned_around & (self._journal.in_flight == UNKNOWN)).any()
+        return self.valid and not raise_ended and self._late_in_plan == self._basis.late
+
+    def still_valid(self) -> bool:
+        journal = self._journal
+        return self.valid and self._basis[:2] == (conditions_now(journal), journal.surprises)
+
+    def notice_changes(self, late: Collection[Chip]) -> None:
+        journal, before = self._journal, self._basis
+        self._basis = _Basis(conditions_now(journal), journal.surprises, frozenset(late))
+        tighter = self._basis.conditions != before.conditions or bool(journal.found_higher)
+        if tighter:
+            self._engine.writer.withdraw_raises()
+            self._give_up_on_rivals(journal.found_higher)
+            journal.found_higher.clear()
+        # A late lowering that has been answered leaves the plan safe, only no longer the best.
+        if tighter or self._basis.surprises != before.surprises or self._basis.late - before.late:
+            after_failure = not tighter and journal.failed_writes > self._failed_writes
+            wanted_since = monotonic() + SECONDS_FOR_MORE_FAILURES * after_failure
+            self._wanted_since = wanted_since if self.valid else min(wanted_since, self._wanted_since)
+            self.valid, self._failed_writes = False, journal.failed_writes
+
+    def advance(self, *, ready: bool) -> None:
+        """Take a plan that has been made, or start one. `ready`: the reads that a whole plan needs are in."""
+        if self._attempt and self._attempt.work.done():
+            attempt, self._attempt = self._attempt, None
+            if attempt.basis[:2] == self._basis[:2] and attempt.basis.late >= self._basis.late:
+                self._accept(attempt)
+        waiting_for_failures = not self.valid and monotonic() < self._wanted_since and self._engine.writer.busy
+        if ready and not self.final and not self._attempt and not waiting_for_failures:
+            self._start()
+
+    def caps_to_reach(self) -> Ints | None:
+        """The plan's, or while that takes its time the cuts that need not wait for it."""
+        if self.plan and self.valid:
+            return self.plan.caps
+        outdated_search = self._attempt is not None and self._attempt.basis.conditions != self._basis.conditions
+        if not outdated_search and monotonic() - self._wanted_since < SECONDS_BEFORE_CUTTING_ALONE:
+            return None
+        basis, began = self._basis, monotonic()
+        known = self._cuts[0] if self._cuts else None
+        if known != basis and (not known or known.conditions != basis.conditions or began >= self._cut_again_at):
+            self._cuts = basis, self._cuts_alone()
+            # While a large fleet's readings pour in, planning must leave them most of the processor.
+            self._cut_again_at = monotonic() + 3 * (monotonic() - began)
+        return self._cuts[1] if self._cuts else None
+
+    def close(self) -> None:
+        if self._attempt:
+            self._attempt.work.cancel()
+
+    def _give_up_on_rivals(self, found_higher: Collection[str]) -> None:
+        """A pass that fought whatever keeps raising a node's caps would never end."""
+        self._times_found_higher.update(found_higher)
+        for node in found_higher:
+            if self._times_found_higher[node] > MOST_REPAIRS_OF_A_NODE and node in self._journal.site.nodes:
+                chips = self._journal.site.layout.chips_of(node)
+                self._journal.stuck |= dict.fromkeys(chips, "its caps keep rising again")
+
+    def _start(self) -> None:
+        journal, intent = self._journal, self._intent
+        if intent.adopt and not self._adopted:
+            journal.base, self._adopted = adopt(journal.site, journal.ledger(), Observed(), journal.now()), True
+            self._stored_caps = journal.base.caps
+        site, ledger, observed, now = journal.site, self._ledger(), self._observed(), journal.now()
+        options = replace(intent.options, began=Beginning(self._stored_caps, journal.as_found()))
+        if self.plan:
+            work = in_background(lambda: plan(site, ledger, observed, now, options))
+        else:
+            applied = journal.onto(journal.base)
+            work = in_background(lambda: decide(site, ledger, observed, now, intent, options, applied))
+        work.add_done_callback(lambda _: self._engine.wakeup.set())
+        self._attempt = _Attempt(work, self._basis, journal.base, journal.raising, journal.writes)
+
+    def _accept(self, attempt: _Attempt) -> None:
+        made = attempt.work.result()
+        if not self.plan:
+            self._journal.accept_site()
+        # Under a budget that stays over, a plan keeps caps where it found them, and cuts may have moved them since.
+        outrun = not made.compliant and self._journal.writes != attempt.writes
+        self.plan, self.planned_from, self.valid = made, attempt.ledger, not outrun
+        self._planned_around, self._late_in_plan = attempt.planned_around, attempt.basis.late
+        self._cuts = None
+
+    def _ledger(self) -> Ledger:
+        ledger = self._journal.ledger()
+        return replace(ledger, pending_targets={}) if ledger.pending_targets is self._intent.dropped_targets else ledger
+
+    def _observed(self) -> Observed:
+        observed = self._journal.observed(self._intent.readings_since, self._basis.late)
+        return replace(observed, meters=self._intent.meters)
+
+    def _cuts_alone(self) -> Ints | None:
+        journal, site, now = self._journal, self._journal.site, self._journal.now()
+        if not (site.has_real_drivers or self._intent.measured) or not (self.plan or journal.base.documents):
+            return None
+        observed = Observed(stuck=dict(journal.stuck), late=self._basis.late)
+        if self.plan:
+            # From what the last plan granted, so that its raises are not taken back for nothing.
+            ledger = journal.onto(with_later_messages(self.plan.ledger, self.planned_from, journal.base))
+            return plan_cuts(site, ledger, observed, now, only_for_budgets=False).caps
+        if self._config_may_cut:
+            return plan_cuts(site, self._ledger(), observed, now, only_for_budgets=False).caps
+        applied, ledger = self._applied_site, journal.onto(journal.base)
+        if not self._intent.expected and not self._is_older:
+            ledger = replace(ledger, pending_targets={**ledger.pending_targets, **new_load_targets(ledger, site, now)})
+        caps = plan_cuts(applied, ledger, observed, now, only_for_budgets=True).caps
+        return np.append(caps, UNKNOWN)[site.layout.slots_in(applied.layout)]
+
+    @cached_property
+    def _config_may_cut(self) -> bool:
+        """Until its whole plan has passed every check, only a config's load targets are sure to be enforced."""
+        journal = self._journal
+        applied = journal.onto(journal.base)
+        return not self._is_older and may_cut_early(journal.site, self._ledger(), applied, journal.now(), self._intent)
+
+    @cached_property
+    def _is_older(self) -> bool:
+        return older_revision(self._journal.site, self._journal.base, self._intent) is not None
+
+    @cached_property
+    def _applied_site(self) -> Site:
+        return load_applied(self._journal.base)

@@ -1,0 +1,70 @@
+"""Plans that contact nothing: by the ledger's word, or against a base revision."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from reconciler.engine.passes.decide.checks import ADOPTING, Declined, Intent, decide, is_later_config
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.ledger import Hardware, Ledger
+from reconciler.model.observed import Observed
+from reconciler.model.plan import Plan
+from reconciler.model.site import Site
+from reconciler.planner.adopt import adopt
+from reconciler.planner.plan import plan
+
+
+def would_adopt(site: Site, ledger: Ledger) -> bool:
+    return ledger.empty and site.has_real_drivers
+
+
+def plan_offline(site: Site, ledger: Ledger, now: datetime, intent: Intent, observed: Observed | None = None) -> Plan:
+    """Contacts nothing. Where nothing was observed, the ledger's word is taken."""
+    adopting = would_adopt(site, ledger)
+    planned = _decide(site, ledger, observed or Observed(), now, replace(intent, adopt=intent.adopt or adopting))
+    return replace(planned, diagnostics=[ADOPTING, *planned.diagnostics]) if adopting else planned
+
+
+def _decide(site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent) -> Plan:
+    start = adopt(site, ledger, observed, now) if intent.adopt else ledger
+    start = replace(start, pending_targets={}) if start.pending_targets and is_later_config(site, ledger) else start
+    return decide(site, start, observed, now, intent, intent.options, ledger)
+
+
+def as_if_applied(site: Site, now: datetime) -> Ledger:
+    """The ledger after a simulated apply, in which every device answers and every write lands."""
+    applied, layout = plan_offline(site, Ledger(), now, Intent()), site.layout
+    # The ledger's word on a real node's caps is taken only once its chips are known.
+    hardware = {
+        name: Hardware(tuple(map(str, range(gpus + cpus))))
+        for name, gpus, cpus in zip(layout.nodes, layout.gpus, layout.cpus, strict=True)
+        if site.nodes[name].real
+    }
+    table = replace(applied.ledger.caps, confirmed=applied.caps)
+    return replace(applied.ledger, caps=table, hardware=hardware, revision=None)
+
+
+def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, intent: Intent) -> Plan:
+    """The plan from the base's ledger. What is already wrong there is only a warning here."""
+    known = plan(base, ledger, Observed(), now)
+    try:
+        return _forgive(_decide(site, ledger, Observed(), now, intent), known)
+    except Declined as declined:
+        declined.plan = _forgive(declined.plan, known)
+        raise
+
+
+def _forgive(planned: Plan, base: Plan) -> Plan:
+    had = {(diagnostic.code, diagnostic.subject) for diagnostic in base.diagnostics if diagnostic.severity == "error"}
+    excess = {budget.name: budget.load - budget.limit for budget in base.budgets if not budget.compliant}
+    worse = {b.name for b in planned.budgets if not b.compliant and b.load - b.limit > excess.get(b.name, -1)}
+
+    def forgiven(diagnostic: Diagnostic) -> Diagnostic:
+        if diagnostic.code == "not-compliant":
+            old = diagnostic.subject not in worse if diagnostic.subject else not worse
+        else:
+            old = (diagnostic.code, diagnostic.subject) in had
+        if diagnostic.severity != "error" or not old:
+            return diagnostic
+        return replace(diagnostic, severity="warning", message=f"{diagnostic.message} (as in the base revision)")
+
+    return replace(planned, diagnostics=[forgiven(diagnostic) for diagnostic in planned.diagnostics])

@@ -1,0 +1,122 @@
+"""Send the lowerings that a plan asks for, at once, reading first wherever the ledger's word could be too high."""
+
+from collections.abc import Mapping
+from math import inf
+from time import monotonic
+
+import numpy as np
+
+from reconciler.engine.engine import Engine
+from reconciler.model.layout import UNKNOWN, Ints, Mask
+from reconciler.model.observed import Chip
+from reconciler.planner.budgets.limits_in_force import targets_in_force
+from reconciler.planner.budgets.matrix import Target
+from reconciler.planner.inputs.inventory import inventory_of
+
+SECONDS_BEFORE_TAKING_FROM_OTHERS = 5
+# While answers keep coming, the rest are only queued behind them in this process, and their devices are not at fault.
+SECONDS_OF_QUIET = 0.5
+SECONDS_A_READING_STAYS_FRESH = 1
+
+
+class Lowering:
+    def __init__(self, engine: Engine, *, with_lock: bool) -> None:
+        self._engine, self._journal, self._with_lock = engine, engine.journal, with_lock
+        self._reading_since: dict[str, float] = {}
+        """The nodes that are being read so that they can be lowered."""
+        self._late: set[Chip] = set()
+        self._limits, self._limits_known_at = self._present_limits(), monotonic()
+
+    def wanted(self, caps: Ints) -> Mask:
+        journal = self._journal
+        lower: Mask = (caps != UNKNOWN) & (caps < journal.table.confirmed)
+        return lower & ~journal.mask_of(journal.stuck) if journal.stuck else lower
+
+    def under_way(self, caps: Ints) -> bool:
+        """Whether any lowering has yet to be confirmed, other than those that the plan has stopped waiting for."""
+        journal = self._journal
+        waited_for = (self.wanted(caps) & ~journal.raising) | journal.lowering
+        return bool((waited_for & ~journal.mask_of(self._late)).any())
+
+    @property
+    def reading(self) -> bool:
+        return bool(self._reading_since)
+
+    def late(self) -> set[Chip]:
+        """The chips whose lowering, or the read before it, has gone unanswered for too long."""
+        engine, journal, now = self._engine, self._journal, monotonic()
+        self._reading_since = {node: at for node, at in self._reading_since.items() if node in engine.reader.pending}
+        if self._late:
+            lowering, layout = journal.lowering, journal.site.layout
+            self._late = {c for c in self._late if c.node in self._reading_since or lowering[layout.slot(*c)]}
+        self._late.update(engine.writer.unanswered_cuts(SECONDS_BEFORE_TAKING_FROM_OTHERS, SECONDS_OF_QUIET))
+        if now - engine.reader.answered_at >= SECONDS_OF_QUIET:
+            for node, since in self._reading_since.items():
+                if now - since >= SECONDS_BEFORE_TAKING_FROM_OTHERS:
+                    self._late.update(journal.site.layout.chips_of(node))
+        self._late = {chip for chip in self._late if journal.site.layout.has(*chip)}
+        return self._late
+
+    def await_reading(self, nodes: list[str]) -> None:
+        self._engine.reader.ask(nodes)
+        self._reading_since = dict.fromkeys(nodes, monotonic()) | self._reading_since
+
+    def lower_to(self, caps: Ints) -> None:
+        engine, journal, layout = self._engine, self._journal, self._journal.site.layout
+        self._withdraw_what_differs(caps)
+        slots = np.flatnonzero(self.wanted(caps) & (journal.in_flight == UNKNOWN))
+        if not len(slots) or engine.stop.asked.is_set() or (self._with_lock and not engine.may_write()):
+            return
+        if (limits := self._present_limits()) != self._limits:
+            self._limits, self._limits_known_at = limits, monotonic()
+        doubt_until = engine.inbox.doubt_until if self._with_lock else inf
+        unread = [node for node in layout.nodes_of(slots) if not self._is_known(node, doubt_until)]
+        self.await_reading(unread)
+        if not len(slots := slots[~layout.mask_of(unread)[slots]]):
+            return
+        sent_at, in_doubt = monotonic(), doubt_until > monotonic()
+
+        def allowed() -> bool:
+            if engine.stop.at_once or engine.stalls.last_at > sent_at:
+                return False
+            return not self._with_lock or (engine.may_write() and (in_doubt or engine.inbox.doubt_until <= sent_at))
+
+        watts = np.minimum(caps[slots], self._enforced(slots)) if in_doubt else caps[slots]
+        engine.reader.give_way(layout.nodes_of(slots))
+        engine.writer.send(journal.writes_for(slots, watts), watts, allowed, "Lowering", cut=True)
+
+    def _withdraw_what_differs(self, caps: Ints) -> None:
+        journal = self._journal
+        differs = (journal.in_flight > caps) & (caps != UNKNOWN) & (journal.in_flight != journal.table.confirmed)
+        needless = journal.lowering & (caps >= journal.table.confirmed)
+        if (outdated := (differs | needless) & ~journal.mask_of(self._late)).any():
+            self._engine.writer.withdraw_from(set(journal.site.layout.nodes_of(outdated)))
+
+    def _is_known(self, node: str, doubt_until: float) -> bool:
+        """Whether its caps are surely no lower than the journal has them."""
+        engine, journal = self._engine, self._journal
+        if node in journal.site.simulated:
+            return True
+        if node in journal.unsure or node not in journal.hardware:
+            return False
+        began = journal.read_began(node)
+        if began >= max(doubt_until, engine.read_since):
+            return True
+        # In doubt, only a reading for this very cut will do: others may have been cutting since the limit was known.
+        fresh_since = max(self._limits_known_at, monotonic() - SECONDS_A_READING_STAYS_FRESH)
+        return journal.read_arrived(node) > fresh_since and began > engine.stalls.last_at
+
+    def _present_limits(self) -> tuple[int, Mapping[str, Target]]:
+        journal = self._journal
+        return id(journal.site), targets_in_force(journal.site, journal.base, journal.now())
+
+    def _enforced(self, slots: Ints) -> Ints:
+        """The limits in force. After another process's cut, a BMC may show the old request for a minute or more."""
+        journal, layout = self._journal, self._journal.site.layout
+        enforced = np.full(layout.size, np.iinfo(np.int64).max)
+        for node in set(layout.nodes_of(slots)) & journal.readings.keys() & journal.hardware.keys():
+            by_id = {chip.id: chip.enforced for chip in journal.readings[node].reading.gpus if chip.enforced}
+            for slot, chip_id in zip(layout.gpu_slots(node), journal.hardware[node].ids if by_id else (), strict=False):
+                enforced[slot] = by_id.get(chip_id, enforced[slot])
+        lowest: Ints = np.maximum(enforced, inventory_of(journal.site).minimum)[slots]
+        return lowest

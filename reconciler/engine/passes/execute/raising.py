@@ -1,0 +1,184 @@
+"""Make a plan's raises: wait for the lowerings to bite, look for nodes that have lost their caps, record, and send."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+from time import monotonic
+
+import numpy as np
+
+from reconciler.engine.control import in_background
+from reconciler.engine.engine import Engine
+from reconciler.engine.passes.execute.ramp import Ramp
+from reconciler.engine.write.writer import Wave
+from reconciler.model.layout import UNKNOWN, Ints, Mask
+from reconciler.model.plan import Plan
+from reconciler.planner.inputs.after_lowering import STILL_FALLING
+from reconciler.planner.safety.raise_check import RaiseCheck
+
+SECONDS_BETWEEN_DRAW_READINGS = 1
+SECONDS_FOR_A_LOOK = 2
+SECONDS_OF_QUIET = 0.25
+# Reading more nodes than this before every raise would take too long, so a recent reading of each will do.
+MOST_NODES_READ_AFRESH = 1024
+SECONDS_A_READING_WILL_DO = 30
+
+
+class Raising:
+    """Starts at once, as a task. `still_valid` says whether the plan is still the one for the present."""
+
+    def __init__(self, engine: Engine, plan: Plan, ramp: Ramp | None, still_valid: Callable[[], bool]) -> None:
+        self._engine, self._journal, self._ramp, self._still_valid = engine, engine.journal, ramp, still_valid
+        self.plan = plan
+        self.sent_at = inf
+        """When all that could be sent without waiting for a slow device had been."""
+        self.held_back_by: list[str] = []
+        """The nodes that did not answer, where that has kept raises back."""
+        self._looks: dict[str, asyncio.Task[bool]] = {}
+        self._task = asyncio.create_task(self._run())
+        self._task.add_done_callback(lambda _: engine.wakeup.set())
+
+    @property
+    def done(self) -> bool:
+        """Raises whatever ended it."""
+        return self._task.done() and self._task.result() is None
+
+    def cancel(self) -> None:
+        """Raises that were handed to the writer go on."""
+        self._engine.writer.release_reserved()
+        for task in (self._task, *self._looks.values()):
+            if not task.cancel() and not task.cancelled():
+                task.exception()
+
+    async def _run(self) -> None:
+        again = True
+        while again:
+            self.held_back_by, wave = [], None
+            overtaken = (
+                self._wanted() & (self._journal.in_flight != UNKNOWN) & (self._journal.in_flight < self.plan.caps)
+            )
+            if self._ramp:
+                self._ramp.caught_up()
+            if len(self._rising()):
+                await self._settle()
+                wave = await self._send(*await self._look_before_raising())
+            self.sent_at = min(self.sent_at, monotonic())
+            again = await self._worth_another_round(wave, overtaken)
+        for look in self._looks.values():
+            look.cancel()
+
+    def _wanted(self) -> Mask:
+        caps, confirmed = self.plan.caps, self._journal.table.confirmed
+        wanted: Mask = (caps > confirmed) & (confirmed != UNKNOWN) & ~self._journal.mask_of(self._journal.stuck)
+        return wanted
+
+    def _rising(self) -> Ints:
+        return np.flatnonzero(self._wanted() & (self._journal.in_flight == UNKNOWN))
+
+    async def _settle(self) -> None:
+        """Wait for `settle`, and until every lowered GPU that reports its draw has come down, or has had its time."""
+        engine, journal = self._engine, self._journal
+        await engine.wait_for_settle()
+        read_at = -inf
+        while (falling := self._still_falling()).any():
+            if monotonic() - read_at >= SECONDS_BETWEEN_DRAW_READINGS:
+                engine.reader.ask(journal.site.layout.nodes_of(falling))
+                read_at = monotonic()
+            await engine.wait()
+
+    def _still_falling(self) -> Mask:
+        table = self._journal.table
+        readable: Mask = (table.unread_since == UNKNOWN) & (self._journal.in_flight == UNKNOWN)
+        return readable & np.equal(table.draw_above_cap, STILL_FALLING)
+
+    async def _look_before_raising(self) -> tuple[Ints, Ints]:
+        """The slots that can be raised now, and the caps for all slots."""
+        engine, journal, layout = self._engine, self._journal, self._journal.site.layout
+        rising, caps = self._rising(), self.plan.caps
+        if not journal.site.has_real_drivers or not len(rising):
+            return rising, caps
+        site, ledger, now = self.plan.site, journal.onto(self.plan.ledger), journal.now()
+        check = await in_background(lambda: RaiseCheck(site, ledger, now))
+        at_risk = check.slots_to_check(rising, caps)
+        readable = at_risk & (journal.table.unread_since == UNKNOWN)
+        unchecked = self._start_looks(readable, check.rise_if_reset)
+        began = monotonic()
+        while self._unanswered() and (
+            monotonic() - began < SECONDS_FOR_A_LOOK or monotonic() - engine.reader.answered_at < SECONDS_OF_QUIET
+        ):
+            await engine.wait()
+        unchecked += self._unanswered()
+        # A node that answered in time is asked again before the next round. One that is slow would never be in time.
+        self._looks = {node: look for node, look in self._looks.items() if node in unchecked}
+        if not (silent := at_risk & (~readable | layout.mask_of(unchecked))).any():
+            return rising, caps
+        fitting = caps.copy()
+        fitting[rising] = check.caps_that_fit(rising, caps, silent)
+        if (fitting < caps).any():
+            self.held_back_by = layout.nodes_of(silent)
+        return rising[fitting[rising] > journal.table.confirmed[rising]], fitting
+
+    def _start_looks(self, slots: Mask, rise_if_reset: Ints) -> list[str]:
+        """Read the chip of each node that a reset would change most. Returns the nodes that have none to read."""
+        engine, journal, layout = self._engine, self._journal, self._journal.site.layout
+        if len(layout.nodes_of(slots)) > MOST_NODES_READ_AFRESH:
+            slots = slots & (journal.seen_at < monotonic() - SECONDS_A_READING_WILL_DO)
+        usable = np.flatnonzero(slots)
+        being_written = journal.in_flight[usable] != UNKNOWN
+        usable = usable[np.lexsort((-rise_if_reset[usable], layout.is_cpu[usable], being_written))]
+        positions, firsts = np.unique(layout.node_of[usable], return_index=True)
+        for position, slot in zip(positions.tolist(), usable[firsts].tolist(), strict=True):
+            if (node := layout.nodes[position]) not in self._looks and node in journal.hardware:
+                self._looks[node] = look = asyncio.create_task(engine.reader.cap_is_as_known(node, slot))
+                look.add_done_callback(self._looked)
+        return [node for node in layout.nodes_of(slots) if node not in self._looks]
+
+    def _looked(self, _look: asyncio.Task[bool]) -> None:
+        if not self._engine.reader.looks_under_way:
+            self._engine.wakeup.set()
+
+    def _unanswered(self) -> list[str]:
+        """A node that showed another cap is being read whole, and the plan is made again if that shows a change."""
+        reading = self._engine.reader.pending
+        return [
+            node for node, look in self._looks.items() if not look.done() or (not look.result() and node in reading)
+        ]
+
+    async def _send(self, slots: Ints, caps: Ints) -> Wave | None:
+        engine, journal = self._engine, self._journal
+        await self._until_valid()
+        if self._ramp:
+            slots, caps = self._ramp.pace(replace(self.plan, caps=caps), slots, journal.table.confirmed)
+        if not len(slots):
+            return None
+        # The record must have a place for every raise, also on a node that is new to the ledger.
+        journal.base = journal.ledger()
+        writes = journal.writes_for(slots, caps[slots])
+        await engine.record_raises(writes, caps[slots])
+        await self._until_valid()
+        return engine.send_raises(writes, caps[slots], "Raising", judged_at=journal.now())
+
+    async def _until_valid(self) -> None:
+        """Where the plan has just been overtaken, the pass cancels this task at its next look."""
+        engine = self._engine
+        while (
+            not self._still_valid() or engine.has_unseen_message or engine.stop.asked.is_set() or not engine.may_write()
+        ):
+            await engine.wait()
+
+    async def _worth_another_round(self, wave: Wave | None, overtaken: Mask) -> bool:
+        """Wait for that to be known. `overtaken` are the slots that an earlier, smaller raise was still writing."""
+        slow_nodes = bool(self.held_back_by and self._unanswered())
+        while True:
+            earlier_done = not (overtaken & (self._journal.in_flight != UNKNOWN)).any()
+            if (
+                (wave and wave.withdrawn)
+                or (slow_nodes and not self._unanswered())
+                or (overtaken.any() and earlier_done)
+            ):
+                await self._engine.wait()
+                return True
+            if (not wave or wave.done) and not slow_nodes and earlier_done:
+                return False
+            await self._engine.wait()

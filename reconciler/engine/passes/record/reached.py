@@ -1,0 +1,139 @@
+"""Report what a pass did, where that is not all that it planned."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.engine.passes.decide.checks import Intent
+from reconciler.engine.write.journal import Journal
+from reconciler.model.diagnostics import Diagnostic, warning
+from reconciler.model.layout import UNKNOWN, Ints
+from reconciler.model.ledger import Ledger
+from reconciler.model.names import fold
+from reconciler.model.observed import Chip
+from reconciler.model.plan import Action, Plan, Verb
+from reconciler.planner.options import Beginning
+from reconciler.planner.report.status import status
+
+_CHANGED_BY_MESSAGES = ("holds", "pause", "excursions", "pending_targets", "taken", "clocks")
+
+
+class Progress(NamedTuple):
+    journal: Journal
+    intent: Intent
+    held_back_by: Sequence[str] = ()
+    """The silent nodes that kept raises from being made."""
+
+
+def with_later_messages(planned: Ledger, planned_from: Ledger, latest: Ledger) -> Ledger:
+    """A plan's ledger, with what has come in since the plan was started."""
+    changed = (name for name in _CHANGED_BY_MESSAGES if getattr(latest, name) is not getattr(planned_from, name))
+    return replace(planned, **{name: getattr(latest, name) for name in changed})
+
+
+def finished(plan: Plan, progress: Progress) -> Plan:
+    """The last plan of a pass that came to its end. `rampUp` or a silent node may have kept some of its raises back."""
+    journal = progress.journal
+    _note_untouched(plan, journal)
+    reached = replace(plan, ledger=journal.onto(plan.ledger), results=dict(sorted(journal.results.items())))
+    if np.array_equal(np.where(plan.caps == UNKNOWN, UNKNOWN, journal.table.confirmed), plan.caps):
+        return reached
+    present = as_it_stands(progress, plan.ledger, plan.actions)
+    notices = []
+    if progress.held_back_by:
+        why = "it may have lost its caps, so raises that would not fit with it at its maximum are left for a later pass"
+        notices.append(warning("raises-held-back", f"{fold(progress.held_back_by)}: no answer; {why}"))
+    return replace(
+        reached,
+        caps=present.caps,
+        budgets=present.budgets,
+        actions=present.actions,
+        diagnostics=[*plan.diagnostics, *notices],
+    )
+
+
+def handed_over(plan: Plan, progress: Progress) -> Plan:
+    """The last plan of a pass that leaves its slow writes to the next."""
+    present = as_it_stands(progress, plan.ledger, plan.actions)
+    return replace(
+        present,
+        changes=plan.changes,
+        applied=plan.applied,
+        moves=plan.moves,
+        diagnostics=plan.diagnostics,
+    )
+
+
+def cut_short(plan: Plan | None, progress: Progress, reasons: list[Diagnostic]) -> Plan:
+    """The hardware as a pass left it that was stopped. Nothing was admitted, and the next pass goes on from here."""
+    journal = progress.journal
+    present = as_it_stands(progress, journal.ledger(), plan.actions if plan else ())
+    return replace(present, ledger=journal.onto(journal.base), diagnostics=[*reasons, *present.diagnostics])
+
+
+def as_it_stands(progress: Progress, ledger: Ledger, planned: Iterable[Action] = ()) -> Plan:
+    """The devices as the journal has them, with every change since the last pass that was recorded."""
+    journal, intent, _ = progress
+    observed = replace(journal.observed(intent.readings_since), meters=intent.meters)
+    began = Beginning(journal.base.caps, journal.as_found())
+    present = status(journal.site, journal.onto(ledger), observed, journal.now(), began)
+    actions = net_actions(present, journal.found.confirmed, planned)
+    return replace(present, actions=actions, results=dict(sorted(journal.results.items())))
+
+
+def net_actions(report: Plan, before: Ints, planned: Iterable[Action]) -> list[Action]:
+    """Every cap that differs from what it was, in the words of the last action planned for it.
+
+    Where actions were planned, the first of them says what the cap was.
+    """
+    layout, before = report.site.layout, before.copy()
+    words: dict[int, tuple[Verb, str | None, str]] = {}
+    for action in planned:
+        for index, was in zip(action.indexes, action.before, strict=True):
+            if layout.has(action.node, action.cpu, index):
+                slot = layout.slot(action.node, action.cpu, index)
+                before[slot] = before[slot] if slot in words else was
+                words[slot] = action.verb, action.group, action.reason
+    changed = np.flatnonzero((report.caps != before) & (report.caps != UNKNOWN) & (before != UNKNOWN)).tolist()
+    owners = _owners(report) if any(slot not in words for slot in changed) else {}
+    alike: dict[tuple[str, bool, Verb, str | None, str], list[int]] = defaultdict(list)
+    for slot in changed:
+        node, cpu = layout.nodes[layout.node_of[slot]], bool(layout.is_cpu[slot])
+        group = owners.get(Chip(node, cpu, int(layout.index_of[slot])))
+        lowered = report.caps[slot] < before[slot]
+        unplanned: tuple[Verb, str | None, str] = (
+            ("steal", group, "a budget was over its limit") if lowered else ("giveback", group, "power is free")
+        )
+        alike[node, cpu, *words.get(slot, unplanned)].append(slot)
+    return [
+        Action(verb, group, node, cpu, *(tuple(c[slots].tolist()) for c in (layout.index_of, before, report.caps)), why)  # type: ignore[arg-type, call-arg]
+        for (node, cpu, verb, group, why), slots in alike.items()
+    ]
+
+
+def _owners(report: Plan) -> dict[Chip, str]:
+    most_important_last = sorted(report.groups.items(), key=lambda item: -item[1].priority)
+    return {
+        Chip(node, False, index): name
+        for name, group in most_important_last
+        for node, indexes in group.gpus.items()
+        for index in indexes
+    }
+
+
+def _note_untouched(plan: Plan, journal: Journal) -> None:
+    """A first grant that the device already had confirms unwritten, and so does `none` in a group just admitted."""
+    site = plan.site
+    for action in plan.actions:
+        if action.before == action.after:
+            journal.results.setdefault(action.node, "confirmed")
+    for node in site.layout.nodes_of(plan.ledger.caps.unread_since != UNKNOWN):
+        journal.results.setdefault(node, "unreachable")
+    for change in plan.changes:
+        if change.kind == "ResourceGroup" and change.name in plan.groups:
+            for node in plan.groups[change.name].gpus:
+                if site.nodes[node].driver.type == "none" and not site.nodes[node].offline:
+                    journal.results.setdefault(node, "confirmed")

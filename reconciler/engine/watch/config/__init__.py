@@ -1,0 +1,1 @@
+"""Follow the config's source, and select the config to enforce."""

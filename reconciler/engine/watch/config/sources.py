@@ -1,0 +1,156 @@
+"""Follow a folder or a remote branch, and offer each config that appears there."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import Protocol
+
+from reconciler.config.git import revisions
+from reconciler.config.git.remote import Remote
+from reconciler.config.load import Cache, load_files, load_folder
+from reconciler.config.reading.files import Disk, Files, collect
+from reconciler.engine.control import in_background
+from reconciler.model.diagnostics import Diagnostic, Refusal, refusal
+from reconciler.model.site import Site
+
+FETCH_TIMEOUT = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    site: Site | None
+    """The newest valid config seen; the same object for as long as it does not change."""
+    problems: tuple[Diagnostic, ...]
+    """Why there is no newer one."""
+    seen_at: float
+    """On the monotonic clock: the source had `site` as its newest at some time after this."""
+
+
+class Source(Protocol):
+    @property
+    def repository(self) -> Path:
+        """Where to ask git about the commits offered."""
+
+    def offers(self) -> AsyncIterator[Offer]: ...
+
+
+def _same(one: Site, other: Site) -> bool:
+    return (one.documents, one.revision) == (other.documents, other.revision)
+
+
+@dataclass(eq=False)
+class Folder:
+    repository: Path
+    poll: float
+    signers: Path | None = None
+    _cache: Cache = field(default_factory=Cache)
+    _last: tuple[Files, Site] | None = None
+    _signed: Site | None = None
+
+    async def offers(self) -> AsyncIterator[Offer]:
+        site: Site | None = None
+        async for _ in self._changes():
+            seen_at = monotonic()
+            try:
+                found = await in_background(self._load)
+                # A checkout or a copy changes files one by one, so take a new config only once it holds still.
+                while site and not _same(found, site):
+                    await asyncio.sleep(0.1)
+                    last, found = found, await in_background(self._load)
+                    if _same(found, last):
+                        break
+            except Refusal as refused:
+                yield Offer(None, refused.diagnostics, seen_at)
+                continue
+            site = site if site and _same(site, found) else found
+            yield Offer(site, (), seen_at)
+
+    def _load(self) -> Site:
+        site, revision = self._read(), revisions.revision_of(self.repository)
+        if self.signers:
+            if revision is None or revision.dirty:
+                raise refusal(
+                    "unsigned", "only signed commits are taken, and the folder has changes that are not committed"
+                )
+            revisions.verify(self.repository, revision.commit, self.signers)
+            if not self._signed or self._signed.revision != revision:
+                self._signed = revisions.load_revision(self.repository, revision.commit)
+            return self._signed
+        return replace(site, revision=revision)
+
+    def _read(self) -> Site:
+        """Checking a large site at every poll would keep a core busy, so unchanged files are not checked again."""
+        if not os.path.isdir(self.repository):  # noqa: PTH112 - Path.is_dir raises where a parent may not be searched
+            return load_folder(self.repository)
+        files = collect(Disk(), os.path.realpath(self.repository))
+        if not self._last or self._last[0] != files:
+            self._last = files, load_files(files, f"the config folder {self.repository}", cache=self._cache)
+        return self._last[1]
+
+    async def _changes(self) -> AsyncIterator[object]:
+        """At once, at each change, and every `poll` seconds, which also covers a folder that is replaced whole."""
+        from watchfiles import awatch
+
+        def relevant(_change: object, path: str) -> bool:
+            return (
+                not any(part in (".git", ".reconciler") for part in Path(path).parts)
+                and "ledger." not in Path(path).name
+            )
+
+        yield None
+        while True:
+            with suppress(OSError, RuntimeError):
+                async for changes in awatch(
+                    self.repository,
+                    watch_filter=relevant,
+                    debounce=400,
+                    rust_timeout=int(self.poll * 1000),
+                    yield_on_timeout=True,
+                ):
+                    yield changes
+            await asyncio.sleep(self.poll)
+            yield None
+
+
+@dataclass(eq=False)
+class Branch:
+    remote: Remote
+    poll: float
+    signers: Path | None = None
+
+    @property
+    def repository(self) -> Path:
+        return self.remote.cache_dir
+
+    async def offers(self) -> AsyncIterator[Offer]:
+        head, offer, lasting = "", Offer(None, (), 0), True
+        while True:
+            seen_at = monotonic()
+            try:
+                fetched = await in_background(lambda: self.remote.fetch(FETCH_TIMEOUT))
+            except Refusal as refused:
+                yield replace(offer, problems=refused.diagnostics)
+            else:
+                if fetched != head or not lasting:
+                    head, (offer, lasting) = fetched, await in_background(partial(self._load, fetched))
+                yield (offer := replace(offer, seen_at=seen_at))
+            await asyncio.sleep(self.poll)
+
+    def _load(self, commit: str) -> tuple[Offer, bool]:
+        """Also whether that is the last word on this commit: the signers file may gain a key, and git may recover."""
+        verified = False
+        try:
+            if self.signers:
+                self.remote.verify(commit, self.signers)
+            verified = True
+            return Offer(self.remote.load(commit), (), 0), True
+        except Refusal as refused:
+            problems = (
+                replace(problem, message=f"commit {commit[:12]}: {problem.message}") for problem in refused.diagnostics
+            )
+            return Offer(None, tuple(problems), 0), verified and not isinstance(refused, revisions.GitFailed)

@@ -1,0 +1,1 @@
+"""What `watch` tells others: its log, the listener, webhooks and systemd's watchdog."""

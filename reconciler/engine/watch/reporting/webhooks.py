@@ -1,0 +1,102 @@
+"""Tell a receiver what each pass did, whichever process ran it, and what `watch` has seen between passes."""
+
+import asyncio
+import hmac
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import datetime
+from typing import Self
+
+import aiohttp
+
+from reconciler.engine.control import clock
+from reconciler.engine.watch.reporting.view import Event, View
+from reconciler.model.diagnostics import warning
+from reconciler.model.reports.history import PassRecord
+from reconciler.model.site import Revision
+from reconciler.model.units import format_time
+
+SIGNATURE = "X-Reconciler-Signature"
+MOST_QUEUED = 1000
+SECONDS_BETWEEN_TRIES = (1, 5, 25)
+
+
+def events_of(record: PassRecord, last: PassRecord | None) -> Iterator[Event]:
+    for step in record.steps:
+        if step.verb in ("steal", "giveback"):
+            yield {"event": step.verb, **{key: value for key, value in asdict(step).items() if key != "verb"}}
+    for move in record.moves:
+        if move.kind == "preempt":
+            yield {"event": "preemption", "group": move.group, "reason": move.reason}
+    for group in sorted(record.refused.keys() - (last.refused if last else ())):
+        yield {"event": "rejection", "group": group, "reason": record.refused[group]}
+    if (record.compliant, record.over) != ((last.compliant, last.over) if last else (True, ())):
+        yield {"event": "compliance", "compliant": record.compliant, "budgets": list(record.over)}
+    for element in sorted(set(record.excursions) ^ set(last.excursions if last else ())):
+        yield {"event": "excursion", "element": element, "active": element in record.excursions}
+
+
+class Webhooks:
+    """Telling never waits for a receiver."""
+
+    def __init__(self, urls: Sequence[str], secret: str, view: View) -> None:
+        self._urls, self._secret, self._view = urls, secret, view
+        self._queues: list[asyncio.Queue[bytes]] = [asyncio.Queue(MOST_QUEUED) for _ in urls]
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10))
+        self._senders = [asyncio.create_task(self._deliver(number)) for number in range(len(self._urls))]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(queue.join() for queue in self._queues)), 1)
+        for sender in self._senders:
+            sender.cancel()
+        await asyncio.wait(self._senders)
+        await self._session.close()
+
+    def tell_pass(self, record: PassRecord, last: PassRecord | None) -> None:
+        if events := list(events_of(record, last)):
+            self._enqueue(record.number, record.at, record.revision, events)
+
+    def tell_events(self, events: list[Event]) -> None:
+        self._enqueue(None, clock(), self._view.plan.site.revision if self._view.plan else None, events)
+
+    def _enqueue(self, number: int | None, at: datetime, revision: Revision | None, events: list[Event]) -> None:
+        commit = revision.commit if revision else None
+        body = {"format": 1, "pass": number, "at": format_time(at), "revision": commit, "events": events}
+        for queue in self._queues:
+            if queue.full():
+                queue.get_nowait()
+                queue.task_done()
+            queue.put_nowait(json.dumps(body).encode())
+
+    async def _deliver(self, number: int) -> None:
+        while True:
+            body = await self._queues[number].get()
+            if problem := await _post(self._session, self._urls[number], body, self._secret):
+                # The URL itself may be a secret.
+                self._view.log.problems([warning("webhook", f"webhook {number + 1} was not delivered: {problem}")])
+            self._queues[number].task_done()
+
+
+async def _post(session: aiohttp.ClientSession, url: str, body: bytes, secret: str) -> str | None:
+    """What went wrong at the last try, if they all failed."""
+    headers = {
+        "Content-Type": "application/json",
+        SIGNATURE: f"sha256={hmac.new(secret.encode(), body, 'sha256').hexdigest()}",
+    }
+    problem = None
+    for pause in (0, *SECONDS_BETWEEN_TRIES):
+        await asyncio.sleep(pause)
+        try:
+            async with session.post(url, data=body, headers=headers, allow_redirects=False) as reply:
+                if reply.status < 300:
+                    return None
+                problem = f"it answered {reply.status}"
+        except (aiohttp.ClientError, TimeoutError, ValueError) as failure:
+            problem = type(failure).__name__
+    return problem

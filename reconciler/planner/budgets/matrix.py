@@ -1,0 +1,197 @@
+"""Everything that limits power, as one thing: a weighted sum of caps that must stay under a limit.
+
+Each budget is scaled so that its weights are whole numbers, and so every comparison with a limit is exact. Slots
+that are next to each other and count alike in every budget form a cell, and weights are kept for cells.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reconciler.model.layout import Floats, Ints, Layout, Mask, spans
+from reconciler.model.plan import BudgetKind
+from reconciler.planner.budgets.power_graph import Exact, Graph, Row, whole
+
+Scaled = NDArray[Any]
+"""Whole numbers in a budget's own scale: int64, or Python ints on a site whose fractions would overflow that."""
+
+
+class Target(NamedTuple):
+    """A limit in force that is lower than an element's rating."""
+
+    name: str
+    limit: float
+    description: str
+
+
+class Sum(NamedTuple):
+    """A budget that is a plain sum of some caps: an aggregate policy, or a pool."""
+
+    name: str
+    kind: BudgetKind
+    slots: Ints
+    limit: float
+    base: Exact = 0
+    in_force: bool = True
+    """False until the request that it comes with is admitted."""
+
+
+class Reach(NamedTuple):
+    """The entries of some slots, which are in order."""
+
+    firsts: Ints
+    """Where, among the slots, each of their cells starts."""
+    cell_of: Ints
+    """For each slot, its place among those cells."""
+    owners: Ints
+    """For each entry, likewise."""
+    rows: Ints
+    weights: Scaled
+
+
+@dataclass(eq=False)
+class Budgets:
+    rows: list[Row]
+    sums: Sequence[Sum]
+    """These are the last of the rows."""
+    targets: Mapping[int, Target]
+    room: Scaled
+    """What each budget's weighted caps may add up to."""
+    ceiling: Scaled
+    """The same, but out of reach for a budget that is not in force."""
+    _unreachable: int
+    _cell_of: Ints
+    _starts: Ints
+    _rows: Ints
+    _weights: Scaled
+    _everything: Reach | None = None
+
+    def reach(self, slots: Ints | None = None) -> Reach:
+        if slots is None:
+            self._everything = self._everything or self.reach(np.arange(len(self._cell_of)))
+            return self._everything
+        cell_of = self._cell_of[slots]
+        first = np.ones(len(slots), dtype=bool)
+        np.not_equal(cell_of[1:], cell_of[:-1], out=first[1:])
+        cells = cell_of[first]
+        counts = self._starts[cells + 1] - self._starts[cells]
+        entries = spans(self._starts[cells], counts)
+        owners = np.repeat(np.arange(len(cells)), counts)
+        return Reach(np.flatnonzero(first), np.cumsum(first) - 1, owners, self._rows[entries], self._weights[entries])
+
+    def weigh(self, watts: Ints | Floats, reach: Reach | None = None) -> Scaled:
+        """What these watts, one for each slot, add to each budget."""
+        reach = reach or self.reach()
+        total = np.zeros(len(self.rows), dtype=np.result_type(self.room.dtype, watts.dtype))
+        if len(watts):
+            np.add.at(total, reach.rows, reach.weights * np.add.reduceat(watts, reach.firsts)[reach.owners])
+        return total
+
+    def over(self, used: Scaled) -> Mask:
+        return np.greater(used, self.ceiling).astype(bool)
+
+    def under(self, budgets: Mask, reach: Reach | None = None) -> Mask:
+        """The slots that count in any of these budgets."""
+        reach = reach or self.reach()
+        cells = np.zeros(len(reach.firsts), dtype=bool)
+        cells[reach.owners[budgets[reach.rows]]] = True
+        return cells[reach.cell_of]
+
+    def above(self, reach: Reach) -> Mask:
+        """The budgets that any of these slots count in."""
+        budgets = np.zeros(len(self.rows), dtype=bool)
+        budgets[reach.rows] = True
+        return budgets
+
+    def headroom(self, used: Scaled, reach: Reach) -> Scaled:
+        """For each slot, how many watts it alone could rise."""
+        least = np.full(len(reach.firsts), self._unreachable, dtype=self.room.dtype)
+        np.minimum.at(least, reach.owners, (self.ceiling - used)[reach.rows] // reach.weights)
+        return least[reach.cell_of]
+
+    def tightest(self, used: Scaled, reach: Reach) -> Ints:
+        """For each slot, the budget that leaves it the least headroom, or -1 where it is under none."""
+        spare = (self.ceiling - used)[reach.rows] // reach.weights
+        binding = np.equal(spare, self.headroom(used, reach)[reach.firsts][reach.owners]).astype(bool)
+        first = np.full(len(reach.firsts), len(self.rows))
+        np.minimum.at(first, reach.owners[binding], reach.rows[binding])
+        return np.where(first < len(self.rows), first, -1)[reach.cell_of]
+
+    def enforce(self, rows: Sequence[int], in_force: bool) -> None:
+        for row in rows:
+            self.ceiling[row] = self.room[row] if in_force else self._unreachable
+
+    def in_force(self, row: int) -> bool:
+        return bool(self.ceiling[row] == self.room[row])
+
+    def sum_at(self, row: int) -> Sum | None:
+        place = row - (len(self.rows) - len(self.sums))
+        return self.sums[place] if place >= 0 else None
+
+    def limit(self, row: int) -> float:
+        return self.targets[row].limit if row in self.targets else self.rows[row].rating
+
+    def loads(self, used: Scaled) -> Floats:
+        """In watts, for showing. Whether a budget is over is never decided from these."""
+        return np.array(
+            [(row.base + watts) / row.scale for row, watts in zip(self.rows, used.tolist(), strict=True)], float
+        )
+
+    def excess(self, row: int, used: Scaled) -> float:
+        return float((self.rows[row].base + int(used[row])) / self.rows[row].scale - self.limit(row))
+
+
+def budgets_for(
+    graph: Graph, layout: Layout, targets: Mapping[str, Target], sums: Sequence[Sum], extra: Ints, most_watts: int
+) -> Budgets:
+    """`extra` is what each node draws beyond its model; all caps together never pass `most_watts`."""
+    boundary = np.zeros(layout.size + 1, dtype=bool)
+    boundary[layout.starts] = True
+    for budget in sums:
+        if budget.kind == "pool":
+            boundary[np.setxor1d(budget.slots, budget.slots + 1)] = True
+    cell_of = np.cumsum(boundary[:-1]) - 1
+    node_of_cell = layout.node_of[boundary[:-1]]
+
+    rows = graph.rows + [Row(s.name, "", 1, s.base, int((whole(s.limit) - s.base) // 1), s.limit) for s in sums]
+    in_force = {graph.row_of[element]: target for element, target in targets.items()}
+    room = [row.room for row in rows]
+    for row, target in in_force.items():
+        room[row] = rows[row].room_under(whole(target.limit))
+    unreachable = 2 * (max(graph.entry_weights, default=1) * (most_watts + 1) + max(map(abs, room), default=0))
+    dtype = np.int64 if unreachable < 2**61 else object
+
+    wiring = graph.wiring[node_of_cell]
+    counts = graph.starts[wiring + 1] - graph.starts[wiring]
+    entries = spans(graph.starts[wiring], counts)
+    entry_rows, weights = graph.entry_rows[entries], np.array(graph.entry_weights, dtype=dtype)[entries]
+    if sums:
+        members = [np.unique(cell_of[budget.slots]) for budget in sums]
+        cells = np.concatenate([np.repeat(np.arange(len(wiring)), counts), *members])
+        order = np.argsort(cells, kind="stable")
+        added = np.repeat(np.arange(len(graph.rows), len(rows)), [len(found) for found in members])
+        entry_rows = np.concatenate((entry_rows, added))[order]
+        weights = np.concatenate((weights, np.ones(len(added), dtype=dtype)))[order]
+        counts = np.bincount(cells, minlength=len(wiring))
+
+    starts = np.concatenate(([0], np.cumsum(counts)))
+    limits = np.array(room, dtype=dtype)
+    budgets = Budgets(rows, sums, in_force, limits, limits.copy(), unreachable, cell_of, starts, entry_rows, weights)
+    if extra.any():
+        _count_extra(budgets, layout, extra)
+    budgets.enforce([len(graph.rows) + place for place, budget in enumerate(sums) if not budget.in_force], False)
+    return budgets
+
+
+def _count_extra(budgets: Budgets, layout: Layout, extra: Ints) -> None:
+    nodes = np.flatnonzero(extra * np.diff(layout.starts))
+    added = budgets.weigh(extra[nodes], budgets.reach(layout.starts[nodes]))
+    for row in np.flatnonzero(added).tolist():
+        if (budget := budgets.sum_at(row)) is None or budget.kind != "pool":
+            old, watts = budgets.rows[row], int(added[row])
+            budgets.rows[row] = old._replace(base=old.base + watts, room=old.room - watts)
+            budgets.room[row] -= watts
+            budgets.ceiling[row] -= watts

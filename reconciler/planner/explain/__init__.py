@@ -1,0 +1,1 @@
+"""Say why a node, a group or an element has the power that it has."""

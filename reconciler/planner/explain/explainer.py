@@ -1,0 +1,247 @@
+"""Say why a node, a group or an element has the power it has."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import numpy as np
+
+from reconciler.model.layout import UNKNOWN, Ints, Mask
+from reconciler.model.ledger import Ledger
+from reconciler.model.names import fold
+from reconciler.model.observed import Observed
+from reconciler.model.plan import BudgetReport, GroupReport, Plan
+from reconciler.model.policy import own_limits
+from reconciler.model.reports.explanation import CapStory, Explanation, Source, Standing
+from reconciler.model.site import Site
+from reconciler.model.units import format_watts
+from reconciler.planner.explain.policy_sources import sources_of
+from reconciler.planner.explain.subjects import element_facts, find, node_facts
+from reconciler.planner.options import Options
+from reconciler.planner.placement.place import place_and_power
+from reconciler.planner.plan import situation_of
+from reconciler.planner.power.claims import ungrouped_policies
+from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.report.actions import limit_words, owners
+from reconciler.planner.report.assemble import describe
+
+
+def explain(site: Site, ledger: Ledger, observed: Observed, now: datetime, subject: str) -> Explanation:
+    """Of the state that `apply` would reach."""
+    situation = situation_of(site, ledger, observed, now, Options())
+    kind, name = find(situation.site, subject)
+    seating, power = place_and_power(situation)
+    claims, size = power.claims, site.layout.size
+    holders = np.bincount(claims.slot[claims.held], minlength=size)
+    teller = _Teller(situation, observed, power, describe(situation, seating, power), owners(claims, size), holders)
+    return {"node": teller.node, "group": teller.group, "element": teller.element}[kind](name)
+
+
+@dataclass(frozen=True, eq=False)
+class _Teller:
+    situation: Situation
+    observed: Observed
+    power: Power
+    plan: Plan
+    owner: Ints
+    holders: Ints
+    """For each slot, how many groups hold it."""
+
+    def node(self, name: str) -> Explanation:
+        site, layout = self.situation.site, self.situation.devices.layout
+        slots = layout.slots_of(np.array([layout.position[name]]))
+        facts = (*node_facts(site, name), *self._pending({name}))
+        if site.nodes[name].offline:
+            return Explanation("node", name, (*facts, "It is offline, and draws nothing."))
+        return Explanation("node", name, facts, tuple(self._stories(slots)), self._above(slots))
+
+    def group(self, name: str) -> Explanation:
+        claims, report, layout = self.power.claims, self.plan.groups[name], self.situation.devices.layout
+        number = next((number for number, group in enumerate(claims.groups) if group.name == name), UNKNOWN)
+        mine = claims.group_of == number
+        facts = [_standing_words(report)] if report.reason or report.status == "inactive" else []
+        if (mine & claims.held & ~claims.eligible).any():
+            facts.append("It is not lowered for a budget or for another group: its policy does not make it eligible.")
+        if offline := [node for node in report.gpus if self.situation.site.nodes[node].offline]:
+            facts.append(f"Offline, and drawing nothing: {fold(offline)}.")
+        facts += self._pending(set(report.gpus))
+        # What it shares with a more important group is told here by its own policy.
+        held, owner = claims.slot[mine & claims.held], self.owner.copy()
+        owner[held] = number
+        stories = tuple(replace(self, owner=owner)._stories(held[~self.situation.devices.inventory.offline[held]]))
+        # A group that was refused holds nothing, but the budgets above its members are why.
+        members = self.situation.site.groups[name].members
+        named = [layout.gpu_slots(node)[index] for node, indexes in members.items() for index in indexes]
+        slots = np.union1d(claims.slot[mine], np.array(named, dtype=np.int64))
+        budgets = () if report.status == "inactive" else self._above(slots)
+        return Explanation("group", name, tuple(facts), stories, budgets, group=report)
+
+    def element(self, name: str) -> Explanation:
+        budgets = self.power.grants.budgets
+        row = next(at for at, found in enumerate(budgets.rows) if found.name == name)
+        facts = list(element_facts(self.situation.site, name))
+        if row in budgets.targets:
+            facts.append(f"For now, {limit_words(budgets, row)}.")
+        own = [
+            budget for budget in self.plan.budgets if budget.name == name or budget.name.startswith(f"{name} without ")
+        ]
+        under = budgets.under(np.arange(len(budgets.rows)) == row)
+        layout = self.situation.devices.layout
+        facts += self._pending({layout.nodes[node] for node in np.unique(layout.node_of[under]).tolist()})
+        return Explanation(
+            "element", name, tuple(facts), budgets=_tightest_first(own), standings=self._standings(under)
+        )
+
+    def _pending(self, nodes: set[str]) -> list[str]:
+        changing = {action.node for action in self.plan.actions if action.before != action.after} & nodes
+        return [
+            f"This is how it will be after `reconciler apply`, which has caps to change on {fold(changing)}."
+        ] * bool(changing)
+
+    def _above(self, slots: Ints) -> tuple[BudgetReport, ...]:
+        budgets = self.power.grants.budgets
+        names = {budgets.rows[row].name for row in np.unique(budgets.reach(slots).rows).tolist()}
+        return _tightest_first([budget for budget in self.plan.budgets if budget.name in names])
+
+    def _standings(self, slots: Mask) -> tuple[Standing, ...]:
+        grants, groups = self.power.grants, self.power.claims.groups
+        slots = slots & ~grants.devices.layout.is_cpu
+        whose = np.where(self.owner == UNKNOWN, len(groups), self.owner)[slots]
+        requested, granted, rigid = (
+            np.bincount(whose, values[slots], len(groups) + 1).astype(int).tolist()
+            for values in (grants.ladder.request, grants.caps, ~grants.eligible)
+        )
+        named: list[tuple[str | None, int | None]] = [
+            *((group.name, group.spec.priority) for group in groups),
+            (None, None),
+        ]
+        return tuple(
+            Standing(named[n][0], named[n][1], requested[n], granted[n], not rigid[n])
+            for n in np.unique(whose).tolist()
+        )
+
+    def _stories(self, slots: Ints) -> Iterator[CapStory]:
+        grants, devices, layout = self.power.grants, self.situation.devices, self.situation.devices.layout
+        throttled = (grants.caps < grants.ladder.request)[slots] & ~devices.fixed[slots]
+        if self.situation.ledger.pause or devices.dead.any():
+            throttled &= (grants.caps < grants.most)[slots]
+        binding = np.where(throttled, grants.budgets.tightest(grants.used, grants.budgets.reach(slots)), UNKNOWN)
+        groups = self.power.claims.groups
+        on_node: dict[tuple[int, tuple[object, ...]], list[int]] = defaultdict(list)
+        columns = (layout.is_cpu, self.owner, devices.reading, grants.caps, grants.ladder.request, grants.ladder.floor)
+        for slot, row in zip(slots.tolist(), binding.tolist(), strict=True):
+            node, owner = int(layout.node_of[slot]), int(self.owner[slot])
+            facts = (
+                *(int(column[slot]) for column in columns),
+                devices.inventory.kind_of[node],
+                None if owner == UNKNOWN else groups[owner].spec.gpu_limits.get(layout.nodes[node]),
+                self._why(slot, row),
+                row,
+            )
+            on_node[node, facts].append(slot)
+        alike: dict[tuple[tuple[object, ...], tuple[int, ...]], list[int]] = defaultdict(list)
+        for (_, key), found in on_node.items():
+            alike[key, tuple(layout.index_of[found].tolist())].append(found[0])
+        row_of = dict(zip(slots.tolist(), binding.tolist(), strict=True))
+        for (_, indexes), firsts in alike.items():
+            yield self._story(firsts, indexes, row_of[firsts[0]])
+
+    def _story(self, firsts: list[int], indexes: tuple[int, ...], row: int) -> CapStory:
+        grants, devices, slot = self.power.grants, self.situation.devices, firsts[0]
+        budgets, layout, owner = grants.budgets, devices.layout, int(self.owner[slot])
+        group = None if owner == UNKNOWN else self.power.claims.groups[owner]
+        binding, ahead = None, tuple[Standing, ...]()
+        if row != UNKNOWN:
+            binding = next(budget for budget in self.plan.budgets if budget.name == budgets.rows[row].name)
+            mine = group.spec.priority if group else float("inf")
+            others = self._standings(budgets.under(np.arange(len(budgets.rows)) == row))
+            ahead = tuple(
+                other
+                for other in others
+                if other.priority is not None
+                and other.group != (group and group.name)
+                and (other.priority < mine or not other.eligible)
+            )
+        return CapStory(
+            nodes=tuple(layout.nodes[node] for node in layout.node_of[firsts].tolist()),
+            cpu=bool(layout.is_cpu[slot]),
+            indexes=indexes,
+            group=group.name if group else None,
+            present=None if devices.reading[slot] == UNKNOWN else int(devices.reading[slot]),
+            grant=int(grants.caps[slot]),
+            request=int(grants.ladder.request[slot]),
+            floor=int(grants.ladder.floor[slot]),
+            sources=self._sources(slot),
+            why=self._why(slot, row),
+            binding=binding,
+            ahead=ahead,
+        )
+
+    def _sources(self, slot: int) -> tuple[Source, ...]:
+        claims, devices, owner = self.power.claims, self.situation.devices, int(self.owner[slot])
+        site, position = self.situation.site, int(devices.layout.node_of[slot])
+        node, cpu = site.nodes[devices.layout.nodes[position]], bool(devices.layout.is_cpu[slot])
+        if owner == UNKNOWN:
+            policy = ungrouped_policies(site, devices)[devices.inventory.kind_of[position]]
+            return tuple(sources_of(site, node, policy, None, None, cpu=cpu))
+        place = np.flatnonzero((claims.group_of == owner) & (claims.slot == slot))[0]
+        policy, group = claims.policies[claims.policy_of[place]], claims.groups[owner]
+        sources = tuple(sources_of(site, node, policy, group, claims.bundles[owner], cpu=cpu))
+        if (
+            node.name in group.spec.gpu_limits
+            and not cpu
+            and group.spec.shared_gpu_enable
+            and owner not in self.power.verdicts
+        ):
+            held = claims.wanted[owner][node.name]
+            written = dict(zip(held, own_limits(group.spec.gpu_limits[node.name], held), strict=True))
+            if (request := int(claims.request[place])) < written[int(devices.layout.index_of[slot])]:
+                sources += (Source("clamped to", format_watts(request), f"pool:{group.name}"),)
+        return sources
+
+    def _why(self, slot: int, row: int) -> str:
+        if self.situation.devices.fixed[slot]:
+            return self._why_fixed(slot)
+        shared = f" {self.holders[slot]} groups share it, so it takes their highest request and best priority."
+        return self._why_granted(slot, row) + shared * bool(self.holders[slot] > 1)
+
+    def _why_fixed(self, slot: int) -> str:
+        devices = self.situation.devices
+        if devices.inventory.uncappable[slot]:
+            return "Its driver cannot cap it, so it counts at its hardware maximum."
+        reading = self.observed.nodes.get(devices.layout.nodes[devices.layout.node_of[slot]])
+        cause = f" ({reading.error})" if reading and reading.error else ""
+        if devices.counted[slot] == devices.uncapped[slot]:
+            return f"It cannot be read{cause}, so it counts at its hardware maximum."
+        return f"It cannot be read{cause}, so until unreachableGrace ends it counts at the cap that it may still have."
+
+    def _why_granted(self, slot: int, row: int) -> str:
+        grants, owner = self.power.grants, int(self.owner[slot])
+        if grants.caps[slot] < grants.ladder.request[slot]:
+            level = "its floor" if grants.caps[slot] < grants.ladder.floor[slot] else "its request"
+            if self.situation.devices.dead[slot]:
+                return f"It is below {level}, and is not raised while every element that feeds it is offline."
+            if row == UNKNOWN:
+                return f"It is below {level}, and raises are paused."
+            return f"It is below {level} because {limit_words(grants.budgets, row)}."
+        if owner == UNKNOWN:
+            return "It is in no group, and has all that it requests."
+        if owner in self.power.verdicts:
+            return "It has the request that it was admitted with; the change to its group was refused."
+        if owner in self.power.claims.steered:
+            return "Its request follows measured demand."
+        return "It has all that it requests."
+
+
+def _standing_words(report: GroupReport) -> str:
+    if report.status == "inactive":
+        return "It is inactive, so it holds and requests nothing."
+    if report.status == "active":
+        return f"It keeps what it had, as its change cannot be made: {report.reason}."
+    return f"It is {report.status}: {report.reason}."
+
+
+def _tightest_first(budgets: list[BudgetReport]) -> tuple[BudgetReport, ...]:
+    shown = (budget for budget in budgets if not budget.implied)
+    return tuple(sorted(shown, key=lambda budget: budget.limit - budget.load))

@@ -1,0 +1,71 @@
+"""Find what `explain` was asked about, and say what the config alone knows of it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from reconciler.model.diagnostics import refusal
+from reconciler.model.documents.device import Chips
+from reconciler.model.names import did_you_mean, expand
+from reconciler.model.site import Site
+from reconciler.model.units import format_watts
+from reconciler.planner.budgets.power_graph import dead_elements
+
+Kind = Literal["node", "group", "element"]
+
+
+def find(site: Site, subject: str) -> tuple[Kind, str]:
+    """`group/x` tells a group from a node of the same name. A budget's name stands for its element or group."""
+    known: dict[str, tuple[Kind, str]] = {}
+    for name in site.elements:
+        known |= {f"{name} without {lost}": ("element", name) for lost in site.survive_loss_of}
+    for name in site.groups:
+        known |= {f"{budget}:{name}": ("group", name) for budget in ("aggregate", "pool")}
+    names: dict[Kind, list[str]] = {
+        "element": list(site.elements),
+        "group": list(site.groups),
+        "node": list(site.nodes),
+    }
+    for kind, found in names.items():
+        known |= {spelling: (kind, name) for name in found for spelling in (f"{kind}/{name}", name)}
+    if subject in known:
+        return known[subject]
+    with suppress(ValueError):
+        if len(listed := expand([subject])) > 1 and listed[0] in known:
+            raise refusal("usage", f"explain takes one name, such as {listed[0]}, and not the list {subject}")
+    hint = did_you_mean(subject, (name for found in names.values() for name in found))
+    raise refusal("dangling-name", f"no node, group or element is named {subject or 'that'}{hint}")
+
+
+def node_facts(site: Site, name: str) -> Iterator[str]:
+    node = site.nodes[name]
+    model = site.models[node.model]
+    chips = _chips(model.gpus, "GPU") + (f", {_chips(model.cpus, 'CPU')}" if model.cpus else "")
+    yield f"Model {node.model}: {chips}, and {format_watts(model.overhead + model.memory)} besides."
+    yield f"Fed by {', '.join(node.parents)}." if node.parents else "Under no element."
+    if node.parents and dead_elements(site).issuperset(node.parents):
+        counted = "counts until it has been silent for unreachableGrace" if node.real else "no budget counts it"
+        yield f"Everything that feeds it is out of service, so it is never raised, and {counted}."
+    yield "Simulated." if name in site.simulated else f"Driver: {node.driver.type}."
+    if name in site.groups:
+        yield f"A group has this name too: explain group/{name}."
+
+
+def element_facts(site: Site, name: str) -> Iterator[str]:
+    element = site.elements[name]
+    derated = f", derated to {element.derate * 100:g}%" if element.derate < 1 else ""
+    yield f"Rated {format_watts(element.limit)}{derated}."
+    if element.parents:
+        yield f"Fed by {', '.join(element.parents)}."
+    if element.efficiency < 1:
+        yield f"Its children's load is divided by an efficiency of {element.efficiency * 100:g}%."
+    if element.static_load:
+        yield f"It carries a static load of {format_watts(element.static_load)}."
+    if element.offline:
+        yield "It is offline, and treated as lost."
+    elif name in dead_elements(site):
+        yield "Everything that feeds it is out of service, so it draws nothing."
+
+
+def _chips(chips: Chips, noun: str) -> str:
+    return f"{chips.count} {noun}{'s' * (chips.count != 1)} of {chips.min:,} to {format_watts(chips.max)}"

@@ -1,0 +1,136 @@
+"""Match the chips that a node reports to the slots of its DeviceModel, and say where the two differ."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.model.diagnostics import Severity
+from reconciler.model.documents.device import DeviceModelSpec
+from reconciler.model.layout import Mask
+from reconciler.model.ledger import Hardware
+from reconciler.model.names import fold_numbers
+from reconciler.model.observed import ChipReading, NodeReading
+from reconciler.model.site import Node, Site
+from reconciler.planner.inputs.inventory import Inventory
+
+_ABSENT = ChipReading("", None)
+
+
+class Finding(NamedTuple):
+    node: str
+    severity: Severity
+    code: str
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Identity:
+    chips: dict[int, tuple[ChipReading, ...]]
+    """By node position, one reading for each slot."""
+    hardware: Mapping[str, Hardware]
+    strangers: Mask
+    """Slots of real nodes whose chip is not known to be the one that the ledger last read."""
+    findings: list[Finding]
+
+
+def identify(
+    site: Site, inventory: Inventory, known: Mapping[str, Hardware], readings: Mapping[str, NodeReading]
+) -> Identity:
+    layout = inventory.layout
+    hardware = {
+        name: found
+        for name, found in known.items()
+        if (position := layout.position.get(name)) is not None
+        and site.nodes[name].real
+        and len(found.ids) == layout.gpus[position] + layout.cpus[position]
+    }
+    strangers = inventory.real & ~np.array([name in hardware for name in layout.nodes], dtype=bool)[layout.node_of]
+    chips: dict[int, tuple[ChipReading, ...]] = {}
+    findings: list[Finding] = []
+    for name, reading in readings.items():
+        node, position = site.nodes[name], layout.position[name]
+        if node.driver.type == "sim":
+            chips[position] = reading.gpus + reading.cpus
+            continue
+        model, count = site.models[node.model], layout.gpus[position]
+        last = hardware.get(name, Hardware(("",) * (count + model.cpu_count)))
+        chips[position] = found = _seat(reading.gpus, last.ids[:count]) + _seat(reading.cpus, last.ids[count:])
+        if reading.error:
+            findings.append(Finding(name, "error", "unreachable", f"cannot be read: {reading.error}"))
+            continue
+        hardware[name] = _hardware(model, reading, found, last)
+        for place, (chip, last_id) in enumerate(zip(found, last.ids, strict=True)):
+            if chip.cap is None and _displaced(chip, last_id, found, last):
+                strangers[layout.starts[position] + place] = True
+        findings += (Finding(name, *finding) for finding in differences(node, model, reading))
+    return Identity(chips, known if hardware == known else hardware, strangers, findings)
+
+
+def _displaced(chip: ChipReading, last_id: str, found: tuple[ChipReading, ...], last: Hardware) -> bool:
+    """Whether this chip came from another slot, or the one that was in its slot went to another."""
+    came = bool(chip.id) and chip.id in last.ids
+    went = bool(last_id) and any(other.id == last_id for other in found)
+    return chip.id != last_id and (came or went)
+
+
+def _seat(chips: tuple[ChipReading, ...], ids: tuple[str, ...]) -> tuple[ChipReading, ...]:
+    if len(chips) >= len(ids):
+        return chips[: len(ids)]
+    # When a GPU drops off the bus the ones after it are renumbered, but they keep their slots here.
+    by_id = {chip.id: chip for chip in chips}
+    if len(by_id) == len(chips) and all(chip_id and chip_id in ids for chip_id in by_id):
+        return tuple(by_id.get(chip_id, _ABSENT) for chip_id in ids)
+    return chips + (_ABSENT,) * (len(ids) - len(chips))
+
+
+def _hardware(model: DeviceModelSpec, reading: NodeReading, found: tuple[ChipReading, ...], last: Hardware) -> Hardware:
+    declared = [(model.gpus.min, model.gpus.max)] * model.gpus.count
+    if model.cpus:
+        declared += [(model.cpus.min, model.cpus.max)] * model.cpus.count
+    ranges = []
+    for chip, (least, most) in zip(found, last.ranges or declared, strict=True):
+        most = chip.maximum or max(most, chip.cap or 0)
+        ranges.append((min(chip.minimum or least, most), most))
+    return Hardware(
+        ids=tuple(
+            last_id if chip.cap is None and last_id else chip.id for chip, last_id in zip(found, last.ids, strict=True)
+        ),
+        ranges=() if ranges == declared else tuple(ranges),
+        extra_watts=sum(
+            max(chip.maximum or 0, chip.cap or 0, model.gpus.max) for chip in reading.gpus[model.gpus.count :]
+        ),
+        hint=reading.hint,
+    )
+
+
+def differences(node: Node, model: DeviceModelSpec, reading: NodeReading) -> Iterator[tuple[Severity, str, str]]:
+    """Everything about a node that answered which is not as its model says, or not as it should be."""
+    kinds = [("GPU", model.gpus, reading.gpus)]
+    if model.cpus and node.driver.type != "nvml":
+        kinds.append(("CPU", model.cpus, reading.cpus))  # type: ignore[arg-type]
+    for kind, declared, chips in kinds:
+        if len(chips) != declared.count:
+            fewer = len(chips) < declared.count
+            text = f"has {len(chips)} {kind}s, but model {node.model} says {declared.count}"
+            if not fewer and kind == "GPU":
+                text += "; the others are not capped, and count at their maximum"
+            yield "error" if fewer else "warning", "model-mismatch", text
+        alike: dict[tuple[Severity, str, str], list[int]] = defaultdict(list)
+        for index, chip in enumerate(chips[: declared.count]):
+            least, most = chip.minimum or declared.min, chip.maximum or declared.max
+            if chip.cap is None:
+                alike["error", "unreachable", f"cannot be read: {chip.problem or 'it shows no limit'}"].append(index)
+            elif chip.enforced is not None and chip.enforced < chip.cap:
+                text = f"is held at {chip.enforced} W from elsewhere, below its cap of {chip.cap} W"
+                alike["warning", "limited-elsewhere", text].append(index)
+            if (least, most) != (declared.min, declared.max):
+                says = f"model {node.model} says {declared.min} to {declared.max} W"
+                text = f"takes {least} to {most} W, but {says}; budgets take the worse of the two"
+                alike["warning", "model-mismatch", text].append(index)
+        for (severity, code, text), indexes in alike.items():
+            yield severity, code, f"{kind} {fold_numbers(indexes)} {text}"
+    for note in reading.notes:
+        yield "warning", note.code, note.message

@@ -1,0 +1,233 @@
+"""Join the readings with the ledger: what each GPU and CPU has now, and what it must be counted at."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import numpy as np
+
+from reconciler.model.diagnostics import Diagnostic, Severity
+from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
+from reconciler.model.ledger import CapTable, Hardware, Ledger
+from reconciler.model.names import fold
+from reconciler.model.observed import ChipReading, NodeReading, Observed
+from reconciler.model.site import Site
+from reconciler.model.units import format_duration, milliseconds
+from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.inputs.after_lowering import with_draw, without_lag
+from reconciler.planner.inputs.chip_matching import Finding, identify
+from reconciler.planner.inputs.inventory import Inventory, inventory_of
+
+_NOT_OBEYED = "a lowered GPU still draws more than its cap, so it counts at its draw"
+
+
+@dataclass(frozen=True, eq=False)
+class Devices:
+    inventory: Inventory
+    before: CapTable
+    """The ledger's table, on this site's layout."""
+    table: CapTable
+    """The same, brought up to date with the readings."""
+    hardware: Mapping[str, Hardware]
+    minimum: Ints
+    maximum: Ints
+    """The range that both the model and the device allow."""
+    uncapped: Ints
+    """The higher of the model's and the device's maximum; nothing for a node known to draw nothing."""
+    extra: Ints
+    """For each node, what it counts at beyond its model and its caps: GPUs that the model lacks, and draw above a cap.
+
+    For a dead node that has fallen silent it is negative, and cancels the node's overhead.
+    """
+    reading: Ints
+    counted: Ints
+    """What budgets must take the hardware to have now."""
+    unread: Mask
+    stuck: Mask
+    late: Mask
+    fixed: Mask
+    """Not ours to move in this plan: unread, stuck, late, uncappable or offline."""
+    disobeying: Mask
+    """Drawing above its cap long after it was lowered, so that lowering it further would free nothing."""
+    dead: Mask
+    """Fed only through offline elements, and so never raised."""
+    draw: Floats
+    """NaN where unknown."""
+    profiles: Ints
+    supported_profiles: Ints
+    """Both UNKNOWN where they were not read."""
+    diagnostics: list[Diagnostic]
+
+    @property
+    def layout(self) -> Layout:
+        return self.inventory.layout
+
+
+def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, recorded: bool = False) -> Devices:
+    """`recorded`: the ledger already has these readings, and whatever has been written since."""
+    inventory, graph = inventory_of(site), graph_of(site)
+    layout, clock = inventory.layout, milliseconds(now)
+    before = ledger.caps.on(layout)
+    passive = inventory.offline | inventory.uncappable
+    readings = observed.nodes if recorded else without_lag(observed.nodes, before, ledger.hardware, now)
+    identity = identify(site, inventory, ledger.hardware, readings)
+    minimum, maximum, uncapped, extra = _ranges(inventory, identity.hardware)
+    draw = _draw(layout, identity.chips, uncapped)
+
+    asked = layout.mask_of(readings) & ~passive
+    # A cap confirmed on a simulated GPU, or on the one that sat in this slot before, says nothing of this one.
+    table = replace(
+        before,
+        confirmed=np.where(passive | identity.strangers, UNKNOWN, before.confirmed),
+        unconfirmed=np.where(passive, UNKNOWN, before.unconfirmed),
+        unread_since=np.where(passive, UNKNOWN, before.unread_since),
+        draw_above_cap=np.where(passive | identity.strangers, UNKNOWN, before.draw_above_cap),
+    )
+    if readings and not recorded:
+        table = _with_readings(table, asked, _column(layout, identity.chips, "cap"), inventory.real, clock)
+        table = with_draw(table, asked & (table.unread_since == UNKNOWN), draw, site.settings.settle, clock)
+    table = replace(table, lands_by=np.where(table.unconfirmed == UNKNOWN, UNKNOWN, table.lands_by))
+
+    unread = table.unread_since != UNKNOWN
+    overdue = unread & (clock - table.unread_since >= site.settings.unreachable_grace * 1000)
+    dead = graph.dead[layout.node_of]
+    unpowered = _unpowered(layout, dead & inventory.real, overdue | passive, readings)
+    uncapped = uncapped * ~unpowered
+    last_known = np.where(table.confirmed == UNKNOWN, uncapped, table.confirmed)
+    counted = np.maximum(np.where(overdue, uncapped, last_known), table.unconfirmed) * ~unpowered
+    excess = np.maximum(table.draw_above_cap - counted, 0) * ~overdue
+    extra += np.bincount(layout.node_of, excess, len(layout.nodes)).astype(np.int64)
+    for position in np.unique(layout.node_of[unpowered]).tolist():
+        extra[position] = -int(graph.node_base[position])
+    stuck, late = layout.mask_of_chips(observed.stuck), layout.mask_of_chips(observed.late)
+
+    findings = identity.findings + _failed_writes(observed)
+    findings += _unread(site, layout, unread & ~unpowered, asked, overdue | (table.confirmed == UNKNOWN))
+    findings += _dead(layout, dead_nodes_that_answer(site, table), unpowered)
+    findings += (Finding(node, "warning", "cap-not-obeyed", _NOT_OBEYED) for node in layout.nodes_of(excess > 0))
+    real = {
+        position: chips for position, chips in identity.chips.items() if layout.nodes[position] not in site.simulated
+    }
+    return Devices(
+        inventory=inventory,
+        before=before,
+        table=table,
+        hardware=identity.hardware,
+        minimum=minimum,
+        maximum=maximum,
+        uncapped=uncapped,
+        extra=extra,
+        reading=np.where(unread | passive, UNKNOWN, last_known),
+        counted=counted,
+        unread=unread,
+        stuck=stuck,
+        late=late,
+        fixed=unread | stuck | late | passive,
+        disobeying=excess > 0,
+        dead=dead,
+        draw=draw,
+        profiles=_column(layout, real, "profiles"),
+        supported_profiles=_column(layout, real, "supported_profiles"),
+        diagnostics=_folded(findings),
+    )
+
+
+def dead_nodes_that_answer(site: Site, table: CapTable) -> list[str]:
+    dead = graph_of(site).dead[site.layout.node_of] & inventory_of(site).real
+    return site.layout.nodes_of(dead & (table.unread_since == UNKNOWN) & (table.confirmed != UNKNOWN))
+
+
+def _with_readings(table: CapTable, asked: Mask, caps: Ints, real: Mask, clock: int) -> CapTable:
+    read = asked & (caps != UNKNOWN)
+    first_failure = asked & ~read & (table.unread_since == UNKNOWN)
+    landed = read & ((caps == table.unconfirmed) | (clock >= table.lands_by))
+    return replace(
+        table,
+        confirmed=np.where(read, caps, table.confirmed),
+        unconfirmed=np.where(landed, UNKNOWN, table.unconfirmed),
+        unread_since=np.where(read, UNKNOWN, np.where(first_failure, clock, table.unread_since)),
+        # Whoever lowered it may have done so a moment ago: a pass that was killed, or a process without the lock.
+        lowered_at=np.where(read & real & (caps < table.confirmed), clock, table.lowered_at),
+    )
+
+
+def _unpowered(layout: Layout, dead: Mask, given_up: Mask, readings: Mapping[str, NodeReading]) -> Mask:
+    """The slots of dead nodes that have not answered for `unreachableGrace`, and so count as drawing nothing."""
+    if not dead.any():
+        return dead
+    answering = [name for name, reading in readings.items() if not reading.error]
+    return dead & ~layout.mask_of([*answering, *layout.nodes_of(dead & ~given_up)])
+
+
+def _ranges(inventory: Inventory, hardware: Mapping[str, Hardware]) -> tuple[Ints, Ints, Ints, Ints]:
+    layout = inventory.layout
+    lowest, highest = inventory.minimum.copy(), inventory.maximum.copy()
+    extra = np.zeros(len(layout.nodes), dtype=np.int64)
+    for name, found in hardware.items():
+        if found.ranges or found.extra_watts:
+            position = layout.position[name]
+            extra[position] = found.extra_watts
+            slots = slice(layout.starts[position], layout.starts[position] + len(found.ranges))
+            lowest[slots], highest[slots] = np.array(found.ranges, dtype=np.int64).reshape(-1, 2).T
+    minimum = np.clip(inventory.minimum, lowest, highest)
+    maximum = np.clip(inventory.maximum, lowest, highest)
+    return minimum, maximum, np.maximum(inventory.maximum, highest) * ~inventory.offline, extra
+
+
+def _values(chips: Mapping[int, tuple[ChipReading, ...]], name: str) -> list[float | None]:
+    at = ChipReading._fields.index(name)
+    return [chip[at] for found in chips.values() for chip in found]  # type: ignore[misc]
+
+
+def _column(layout: Layout, chips: Mapping[int, tuple[ChipReading, ...]], name: str) -> Ints:
+    column = np.full(layout.size, UNKNOWN)
+    # Profile masks are 256 bits wide on the wire, but only the lowest have names.
+    values = [UNKNOWN if value is None else int(value) % 2**62 for value in _values(chips, name)]
+    column[layout.slots_of(np.array(list(chips), dtype=np.int64))] = values
+    return column
+
+
+def _draw(layout: Layout, chips: Mapping[int, tuple[ChipReading, ...]], uncapped: Ints) -> Floats:
+    draw = np.full(layout.size, np.nan)
+    values = _values(chips, "draw")
+    if any(values):
+        draw[layout.slots_of(np.array(list(chips), dtype=np.int64))] = np.array(values, dtype=float)
+    # A powered chip never draws nothing, and no average comes near twice its maximum.
+    return np.where((draw > 0) & (draw < 2 * uncapped), draw, np.nan)
+
+
+def _failed_writes(observed: Observed) -> list[Finding]:
+    return [
+        Finding(chip.node, "error", "write-failed", f"a write failed: {why}") for chip, why in observed.stuck.items()
+    ]
+
+
+def _unread(site: Site, layout: Layout, unread: Mask, asked: Mask, at_maximum: Mask) -> list[Finding]:
+    grace = format_duration(site.settings.unreachable_grace)
+    cases: list[tuple[Mask, Severity, str]] = [
+        (unread & ~asked, "warning", "could not be read at the last attempt"),
+        (unread & at_maximum, "info", "what cannot be read is counted at its hardware maximum"),
+        (unread & ~at_maximum, "info", f"what cannot be read is counted at its last confirmed cap for up to {grace}"),
+    ]
+    return [
+        Finding(node, severity, "unreachable", text)
+        for slots, severity, text in cases
+        for node in layout.nodes_of(slots)
+    ]
+
+
+def _dead(layout: Layout, answering: list[str], unpowered: Mask) -> list[Finding]:
+    answers = "it answers although every element that feeds it is offline, so it still counts and is never raised"
+    silent = "its elements are offline and it has not answered for unreachableGrace, so it counts as drawing nothing"
+    return [
+        *(Finding(node, "warning", "dead-node-answers", answers) for node in answering),
+        *(Finding(node, "info", "unreachable", silent) for node in layout.nodes_of(unpowered)),
+    ]
+
+
+def _folded(findings: list[Finding]) -> list[Diagnostic]:
+    nodes: dict[tuple[Severity, str, str], list[str]] = defaultdict(list)
+    for finding in findings:
+        nodes[finding.severity, finding.code, finding.text].append(finding.node)
+    return [Diagnostic(severity, code, f"{fold(names)}: {text}") for (severity, code, text), names in nodes.items()]

@@ -1,0 +1,62 @@
+"""Carry the ledger's group records over to today's groups: renames, and the bundle that each runs under."""
+
+from collections.abc import Mapping
+
+from reconciler.model.diagnostics import Diagnostic, error
+from reconciler.model.documents.envelope import key_of
+from reconciler.model.ledger import GroupRecord, Ledger
+from reconciler.model.policy import compose, over_own_share
+from reconciler.model.site import NO_BUNDLE, Group, Site
+from reconciler.planner.inputs.inventory import inventory_of
+
+
+def records_for(site: Site, ledger: Ledger) -> dict[str, GroupRecord]:
+    """Every record, under its group's present name. Those of deleted groups are there too."""
+    records = dict(ledger.groups)
+    for name, group in site.groups.items():
+        if group.renamed_from in records and name not in records and group.renamed_from not in site.groups:
+            records[name] = records.pop(group.renamed_from)
+    return records
+
+
+def bundle_of(site: Site, group: Group, record: GroupRecord | None) -> str | None:
+    name = group.spec.policy_bundle
+    if name is None:
+        name = record.bundle if record and record.inherited else site.settings.global_policy_bundle
+    return None if name == NO_BUNDLE else name
+
+
+def inherited_bundle_errors(site: Site, records: Mapping[str, GroupRecord]) -> list[Diagnostic]:
+    """Check the groups that name no bundle. The config alone cannot, as only the ledger knows which they took."""
+    errors = []
+    checked: set[tuple[str, str, str | None]] = set()
+    for name, group in site.groups.items():
+        if group.spec.policy_bundle is not None or not group.spec.active:
+            continue
+        bundle, origin = bundle_of(site, group, records.get(name)), site.origins.get(key_of("ResourceGroup", name))
+        if bundle is not None and bundle not in site.bundles:
+            message = (
+                f"ResourceGroup {name} names no policyBundle and has run under {bundle} since it was first applied, "
+                f"but that bundle is gone; restore {bundle}, or set spec.policyBundle"
+            )
+            errors.append(error("dangling-name", message, origin))
+            continue
+        for model, topology in sorted(_kinds_of_node(site, group)):
+            if (model, topology, bundle) not in checked:
+                checked.add((model, topology, bundle))
+                for problem in compose(site, model, topology, bundle).problems:
+                    where = f"ResourceGroup {name} takes bundle {problem.bundle}, whose {'.'.join(problem.path)}"
+                    errors.append(error("out-of-range", f"{where} {problem.message}", origin))
+        for node, limits in () if group.spec.shared_gpu_enable else group.spec.gpu_limits.items():
+            model, topology = site.nodes[node].model, site.nodes[node].topology
+            policy = compose(site, model, topology, bundle)
+            if why := over_own_share(limits, group.members[node], policy, site.models[model].gpus.count):
+                errors.append(error("out-of-range", f"ResourceGroup {name}: spec.gpuLimits.{node} {why}", origin))
+    return errors
+
+
+def _kinds_of_node(site: Site, group: Group) -> set[tuple[str, str]]:
+    placement = group.spec.placement
+    if placement is None:
+        return {(site.nodes[node].model, site.nodes[node].topology) for node in group.members}
+    return {kind for kind in inventory_of(site).kinds if site.models[kind[0]].flavor == placement.flavor}

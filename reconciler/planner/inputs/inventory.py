@@ -1,0 +1,55 @@
+"""What the config says of each node, as arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reconciler.model.layout import Ints, Layout, Mask
+from reconciler.model.site import Site
+from reconciler.planner.inputs.memo import by_documents
+
+
+@dataclass(frozen=True, eq=False)
+class Inventory:
+    layout: Layout
+    kinds: list[tuple[str, str]]
+    """The distinct pairs of model and topology, which is all that a policy needs to know of a node."""
+    kind_of: list[int]
+    """For each node."""
+    minimum: Ints
+    maximum: Ints
+    offline: Mask
+    uncappable: Mask
+    """Never contacted, and counted at hardware maximum: `driver: none`, and CPUs behind NVML."""
+    real: Mask
+
+    def spread(self, gpu: list[int], cpu: list[int]) -> Ints:
+        """One value for each slot, from a GPU's and a CPU's for each kind of node."""
+        return _spread(self.layout, self.kind_of, gpu, cpu)
+
+
+def _spread(layout: Layout, kind_of: list[int], gpu: list[int], cpu: list[int]) -> Ints:
+    kind = np.array(kind_of, dtype=np.int64)[layout.node_of]
+    return np.where(layout.is_cpu, np.array(cpu, dtype=np.int64)[kind], np.array(gpu, dtype=np.int64)[kind])
+
+
+@by_documents("Topology", "DeviceModel")
+def inventory_of(site: Site) -> Inventory:
+    layout, nodes = site.layout, site.nodes.values()
+    kinds: dict[tuple[str, str], int] = {}
+    kind_of = [kinds.setdefault((node.model, node.topology), len(kinds)) for node in nodes]
+    gpus = [site.models[model].gpus for model, _ in kinds]
+    cpus = [site.models[model].cpus or site.models[model].gpus for model, _ in kinds]
+    offline = np.array([node.offline for node in nodes], dtype=bool)[layout.node_of]
+    drivers = np.array([node.driver.type for node in nodes], dtype=str)
+    none, nvml, redfish = ((drivers == name)[layout.node_of] for name in ("none", "nvml", "redfish"))
+    return Inventory(
+        layout=layout,
+        kinds=list(kinds),
+        kind_of=kind_of,
+        minimum=_spread(layout, kind_of, [chips.min for chips in gpus], [chips.min for chips in cpus]),
+        maximum=_spread(layout, kind_of, [chips.max for chips in gpus], [chips.max for chips in cpus]),
+        offline=offline,
+        uncappable=(none | nvml & layout.is_cpu) & ~offline,
+        real=nvml | redfish,
+    )

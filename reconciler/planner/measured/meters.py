@@ -1,0 +1,38 @@
+"""Which meter readings can be believed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from reconciler.model.observed import MeterReading
+from reconciler.model.site import Site
+from reconciler.planner.budgets.matrix import budgets_for
+from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.inputs.devices import Devices
+
+# A reading this many times both the element's rating and all that its nodes could draw is a fault of the meter.
+ABSURD = 3
+# So is one under this share of what its GPUs say that they draw, plus its overheads: kilowatts read as watts, perhaps.
+TOO_LITTLE = 0.01
+
+
+def believable(site: Site, devices: Devices, meters: Mapping[str, MeterReading]) -> dict[str, MeterReading]:
+    """The readings, with those that cannot be true made unknown."""
+    if not meters:
+        return {}
+    graph = graph_of(site)
+    budgets = budgets_for(
+        graph, devices.layout, {}, (), devices.extra, int(devices.uncapped.sum() + devices.extra.sum())
+    )
+    uncapped = budgets.loads(budgets.weigh(devices.uncapped))
+    least = TOO_LITTLE * budgets.loads(budgets.weigh(np.nan_to_num(devices.draw)))
+    believed = {}
+    for element in sorted(meters.keys() & site.elements.keys()):
+        reading, row = meters[element], graph.row_of[element]
+        most = ABSURD * max(site.elements[element].limit, uncapped[row])
+        watts, previous = (
+            value if value and least[row] < value <= most else None for value in (reading.watts, reading.previous)
+        )
+        problem = reading.problem or (None if watts else f"its reading of {reading.watts} W cannot be true")
+        believed[element] = MeterReading(watts, problem, previous)
+    return believed

@@ -1,0 +1,1 @@
+"""Serve the requests for GPUs in order, reclaiming borrowed GPUs where needed."""

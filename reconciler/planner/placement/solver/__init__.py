@@ -1,0 +1,1 @@
+"""Rearrange groups with a mixed-integer solver, where greedy placement is not enough."""

@@ -1,0 +1,267 @@
+"""Placement as a mixed-integer program over counts of replicas in bins."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.model.layout import UNKNOWN, Ints
+from reconciler.planner.inputs.holdings import overlap
+from reconciler.planner.placement.solver.integer_program import Program, Terms
+from reconciler.planner.placement.solver.node_bins import Bins, deal
+from reconciler.planner.placement.state.diversity_counter import Mix
+from reconciler.planner.placement.state.gpu_requests import Want
+from reconciler.planner.placement.state.placement_state import Arrangement, Board
+from reconciler.planner.placement.state.power_headroom import Room
+
+
+class _Use(NamedTuple):
+    """What one unit of a variable takes."""
+
+    variable: int
+    most: int
+    want: Want
+    bin: int
+    indexes: tuple[int, ...]
+
+
+class Model:
+    """The board is without the groups that may change. The program starts from where they are `now`."""
+
+    def __init__(
+        self,
+        board: Board,
+        bins: Bins,
+        had: Arrangement,
+        now: Arrangement,
+        undecided: Collection[Want],
+        running: Arrangement,
+    ) -> None:
+        self._board, self._bins, self._had, self._now = board, bins, had, now
+        self.program = Program()
+        self.constraints: Terms = []
+        self.unmended = 0
+        """What the items in `constraints` are violated by with none of these groups on the board."""
+        self.goals: Terms = []
+        self._moves: Terms = []
+        self._optional: Terms = []
+        self._dropped: Terms = []
+        self._spare: list[tuple[int, int]] = []
+        self._uses: list[_Use] = []
+        self._kept: dict[tuple[Want, int], int] = {}
+        self._added: dict[tuple[Want, int], int] = {}
+        self._taken: dict[Want, int] = {}
+        self._present: dict[tuple[int, ...], int] = {}
+        for want in had:
+            if want.resource:
+                self._add_replicas(want, want in undecided, want.replicas(board.stock, running.get(want, {})))
+            else:
+                self._add_members(want)
+        self._limit_gpus()
+        self._limit_power()
+        for mix in board.mixes:
+            self._count(mix)
+
+    def objectives(self) -> list[Terms]:
+        """After the constraints and the required replicas: goals, moves, optional replicas, and spare power."""
+        finite = [spare for _, spare in self._spare if spare < 10**13]
+        most = max(finite, default=0) + 1
+        spare: Terms = [(variable, max(most - watts, 0)) for variable, watts in self._spare]
+        if len({cost for _, cost in spare}) < 2:
+            spare = []
+        scale = max((cost for _, cost in spare), default=0) / 10_000
+        if scale > 1:
+            spare = [(variable, round(cost / scale)) for variable, cost in spare]
+        return [self.goals, self._moves, self._optional, self._dropped, spare]
+
+    def put_on_board(self, values: Sequence[float]) -> None:
+        board = self._board
+        for want, variable in self._taken.items():
+            board.arrange({want: want.group.members if values[variable] else self._had[want]})
+        kept, added = (
+            {key: int(values[v]) for key, v in found.items() if values[v]} for found in (self._kept, self._added)
+        )
+        deal(self._bins, kept, added, self._had, board)
+
+    def _replicas_in(self, want: Want, arrangement: Arrangement) -> dict[int, tuple[int, tuple[int, ...]]]:
+        """For each bin: how many replicas, and the GPUs of one."""
+        found: dict[int, tuple[int, tuple[int, ...]]] = {}
+        for name, indexes in arrangement[want].items():
+            node = self._board.stock.layout.position[name]
+            number, size = self._bins.of_node[node], int(want.sizes[node])
+            found[number] = found.get(number, (0, ()))[0] + len(indexes) // size, indexes[:size]
+        return found
+
+    def _add_replicas(self, want: Want, undecided: bool, running: int) -> None:
+        board, program = self._board, self.program
+        had, now = self._replicas_in(want, self._had), self._replicas_in(want, self._now)
+        required = self._replicas_in(want, {want: overlap(want.required, self._had[want])})
+        required = required if sum(count for count, _ in required.values()) <= want.least else {}
+        uprooted: Terms = []
+        kept: Terms = []
+        added: Terms = []
+        for number in self._bins.offered[want]:
+            nodes = self._bins.nodes[number]
+            node, (before, indexes), present = nodes[0], had.get(number, (0, ())), now.get(number, (0, ()))[0]
+            fits = min(len(nodes) * int(board.free[want.resource or ""][node] // want.sizes[node]), want.most)
+            if before:
+                self._kept[want, number] = variable = program.variable(before, min(before, present))
+                self._uses.append(_Use(variable, before, want, number, indexes))
+                kept.append((variable, 1))
+                if running > want.least and (count := required.get(number, (0, ()))[0]):
+                    gone = program.variable(count * want.movable, max(count - present, 0), whole=False)
+                    program.require([(variable, 1), (gone, 1)], least=count)
+                    uprooted.append((gone, 1))
+            if fits > before and want.open[node]:
+                self._added[want, number] = variable = program.variable(fits - before, max(present - before, 0))
+                self._uses.append(_Use(variable, fits - before, want, number, board.with_replicas(want, node)))
+                self._spare.append((variable, int(board.spare[node])))
+                added.append((variable, 1))
+
+        total, settled = kept + added, min(running, want.least)
+        if undecided:
+            taken = program.variable(1, program.value(total) >= want.least)
+            program.require([*total, (taken, settled - want.least)], least=settled)
+            program.require([*total, (taken, settled - want.most)], most=settled)
+        else:
+            program.require(total, least=want.least, most=want.most)
+        if not want.movable and settled:
+            program.require(kept, least=settled)
+        if want.most > want.least:
+            extra = program.variable(want.most, max(program.value(total) - want.least, 0), whole=False)
+            program.require([*total, (extra, -1)], most=want.least)
+            self._optional.append((extra, 1))
+        if running and (want.movable or running > want.least):
+            self._add_moves(want, kept, added, uprooted, running)
+
+    def _add_moves(self, want: Want, kept: Terms, added: Terms, uprooted: Terms, running: int) -> None:
+        """A move is a replica that goes while another comes: the lesser of the two counts.
+
+        A required replica that goes has moved as well, where an optional one takes over from it.
+        """
+        program = self.program
+        gone, come = max(running - program.value(kept), 0), program.value(added)
+        dropped = program.variable(running, gone, whole=False)
+        program.require([*kept, (dropped, 1)], least=running)
+        if running <= want.least:
+            self._moves.append((dropped, 1))
+            return
+        self._dropped.append((dropped, 1))
+        moves = program.variable(running, max(min(gone, come), program.value(uprooted)), whole=False)
+        grows = program.variable(1, come >= gone)
+        program.require([*uprooted, (moves, -1)], most=0)
+        program.require([(dropped, 1), (moves, -1), (grows, running)], most=running)
+        program.require([*added, (moves, -1), (grows, -want.most)], most=0)
+        self._moves.append((moves, 1))
+
+    def _add_members(self, want: Want) -> None:
+        position, had = self._board.stock.layout.position, self._had[want]
+        self._taken[want] = taken = self.program.variable(1, self._now[want] == want.group.members)
+        stays = self.program.variable(1, 1)
+        self.program.require([(stays, 1)], least=1)
+        for name, indexes in want.group.members.items():
+            number, new = self._bins.of_node[position[name]], tuple(sorted(set(indexes) - set(had.get(name, ()))))
+            self._uses += [_Use(v, 1, want, number, held) for v, held in ((taken, new), (stays, had.get(name))) if held]
+            for (other, where), kept in self._kept.items():
+                if where == number and set(new) & set(self._had[other][name]):
+                    most = len(self._had[other][name]) // int(other.sizes[position[name]])
+                    self.program.require([(kept, 1), (taken, most)], most=most)
+
+    def _limit_gpus(self) -> None:
+        board = self._board
+        taking: dict[tuple[int, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        for use in self._uses:
+            for resource, count in board.stock.takes(self._bins.nodes[use.bin][0], use.want.resource).items():
+                taking[use.bin, resource][use.variable] += count * len(use.indexes)
+        for (number, resource), terms in taking.items():
+            nodes = self._bins.nodes[number]
+            free, unit = len(nodes) * int(board.free[resource][nodes[0]]), min(terms.values())
+            unit = unit if all(size % unit == 0 for size in terms.values()) else 1
+            self.program.require([(variable, size / unit) for variable, size in terms.items()], most=free // unit)
+
+    def _limit_power(self) -> None:
+        board, program = self._board, self.program
+        for _, terms, spare in self._binding(board.room):
+            program.require(terms, most=spare)
+        # A group that may not reprovision has less to draw on, under the budgets where it gains a replica.
+        arriving: dict[int, list[int]] = defaultdict(list)
+        for (want, number), variable in self._added.items():
+            if not want.group.spec.allow_reprovision:
+                for row, _ in board.wiring.above(self._bins.nodes[number][0]):
+                    arriving[row].append(variable)
+        most = {use.variable: use.most for use in self._uses}
+        for row, terms, spare in self._binding(board.near) if arriving else ():
+            if row in arriving:
+                arrives = program.variable(1, any(program.start[variable] for variable in arriving[row]))
+                for variable in arriving[row]:
+                    program.require([(variable, 1), (arrives, -most[variable])], most=0)
+                beyond = sum(max(watts, 0) * most[variable] for variable, watts in terms)
+                program.require([*terms, (arrives, beyond)], most=spare + beyond)
+
+    def _binding(self, room: Room) -> Iterator[tuple[int, Terms, float]]:
+        """The budgets that could bind, each with its load and its spare watts.
+
+        Replicas that share a GPU or a CPU are each charged for all of it.
+        """
+        board, units = self._board, np.sum(list(self._board.free.values()), axis=0).tolist()
+        loads: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        worst: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        rises: dict[object, int] = {}
+        for use in self._uses:
+            nodes, want = self._bins.nodes[use.bin], use.want
+            node, spec = nodes[0], want.group.spec
+            keeps = board.stock.layout.nodes[node] in want.had
+            key = node, use.indexes, want if keeps else (want.bundle, spec.strict, spec.shared_gpu_minimum)
+            if key not in rises:
+                rises[key] = room.rise(node, board.holders[node] | {want: use.indexes})
+            fits = len(nodes) * units[node] / len(use.indexes)
+            for row, weight in board.wiring.above(node):
+                loads[row][use.variable] += rises[key] * weight
+                worst[row][use.bin] = max(worst[row][use.bin], rises[key] * weight * fits)
+        for row, terms in loads.items():
+            spare = max(room.spare[row], self.program.value(terms.items()) if room is board.room else 0, 0)
+            if sum(worst[row].values()) > spare:
+                scale = board.wiring.budgets.rows[row].scale
+                board.power_mattered = True
+                yield row, [(variable, watts / scale) for variable, watts in terms.items()], spare / scale
+
+    def _count(self, mix: Mix) -> None:
+        program = self.program
+        arriving: dict[int, dict[str, dict[int, _Use]]] = defaultdict(lambda: defaultdict(dict))
+        for use in self._uses:
+            partition, item = (
+                mix.partition(use.want),
+                int(mix.items_for(use.want.resource)[self._bins.nodes[use.bin][0]]),
+            )
+            if partition is not None and item != UNKNOWN and item not in mix.nodes_in.get(partition, ()):
+                arriving[item][partition][use.variable] = use
+        under: Ints = mix.limits - mix.distinct
+        for item, partitions in arriving.items():
+            gap = int(under[item])
+            if len(partitions) <= gap if mix.at_most else gap <= 0:
+                continue
+            present: Terms = [(self._presence(list(uses.values()), mix.at_most), 1) for uses in partitions.values()]
+            sign = 1 if mix.at_most else -1
+            most = int(mix.allowed[item]) if mix.binding else len(partitions) + abs(gap)
+            violation = program.variable(most, max(sign * (program.value(present) - gap), 0))
+            program.require([*((variable, sign) for variable, _ in present), (violation, -1)], most=sign * gap)
+            self.unmended += mix.binding * max(-sign * gap, 0)
+            (self.constraints if mix.binding else self.goals).append((violation, 1 if mix.binding else mix.rule.weight))
+
+    def _presence(self, uses: list[_Use], at_most: bool) -> int:
+        """A variable that is 1 where a partition group is in an item, as far as its rule would want it otherwise."""
+        program = self.program
+        if len(uses) == 1 and uses[0].most == 1:
+            return uses[0].variable
+        # Rules that share it give a relaxation tight enough to prove an answer best.
+        key = tuple(use.variable for use in uses)
+        if key not in self._present:
+            self._present[key] = program.variable(1, any(program.start[use.variable] for use in uses))
+        present = self._present[key]
+        if at_most:
+            for use in uses:
+                program.require([(use.variable, 1), (present, -use.most)], most=0)
+        else:
+            program.require([*((use.variable, -1) for use in uses), (present, 1)], most=0)
+        return present

@@ -1,0 +1,1 @@
+"""What placement works on: the requests, the free GPUs, the rules' counts and the spare power."""

@@ -1,0 +1,120 @@
+"""What each group asks for, and how much of what it holds it may keep."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from reconciler.model.layout import Ints, Mask
+from reconciler.model.ledger import GroupRecord
+from reconciler.model.site import Group, Holding
+from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.inputs.group_records import bundle_of
+from reconciler.planner.inputs.holdings import less, overlap
+from reconciler.planner.placement.state.capacity import Stock, Type, stock_of
+from reconciler.planner.power.sharing import Situation
+
+
+@dataclass(eq=False)
+class Want:
+    group: Group
+    bundle: str | None
+    since: int
+    had: Holding
+    """What it holds that still suits it."""
+    needs: Counter[Type]
+    """What it uses once it has all that it requires."""
+    resource: str | None = None
+    """None for a group with members, which has none of what follows."""
+    least: int = 0
+    most: int = 0
+    sizes: Ints = None  # type: ignore[assignment]
+    """For each node, the units in one replica."""
+    open: Mask = None  # type: ignore[assignment]
+    """The nodes that a new replica may go to. A reclaim narrows them to those that fit the guarantee."""
+    movable: bool = False
+    smallest: int = 0
+    """The units in a replica on the smallest node that suits it."""
+    required: Holding = field(default_factory=dict)
+    """The part of `had` that is not optional replicas."""
+
+    @property
+    def name(self) -> str:
+        return self.group.name
+
+    @property
+    def tenant(self) -> str | None:
+        return self.group.spec.tenant
+
+    def replicas(self, stock: Stock, holding: Holding) -> int:
+        return sum(len(held) // int(self.sizes[stock.layout.position[node]]) for node, held in holding.items())
+
+    def first(self, stock: Stock, holding: Holding, count: int) -> Holding:
+        """So many of the replicas of a holding: the required ones first, then those it had, then new ones."""
+        if self.replicas(stock, holding) <= count:
+            return dict(holding)
+        kept: Holding = {}
+        for among in (self.required, self.had, holding):
+            for node, held in less(overlap(holding, among), kept).items():
+                size = int(self.sizes[stock.layout.position[node]])
+                if here := min(count, len(held) // size):
+                    kept[node], count = tuple(sorted(kept.get(node, ()) + held[: here * size])), count - here
+        return dict(sorted(kept.items()))
+
+    def satisfied_by(self, stock: Stock, holding: Holding) -> bool:
+        return holding == self.group.members if self.resource is None else self.replicas(stock, holding) >= self.least
+
+
+def wants_of(situation: Situation, banned: Mapping[str, Mask]) -> dict[str, Want]:
+    """`banned` are the nodes where the power step has already turned a group down."""
+    site, devices = situation.site, situation.devices
+    stock, layout = stock_of(site), devices.layout
+    usable = graph_of(site).drawing.copy()
+    usable[layout.node_of[devices.unread | devices.stuck]] = False
+    usable[[layout.position[node] for group in site.groups.values() if group.job for node in group.members]] = False
+    online = np.array([not node.offline for node in stock.nodes], dtype=bool)
+
+    @cache
+    def shape(
+        flavor: str, resource: str, size: int | None, selector: frozenset[tuple[str, str]]
+    ) -> tuple[Ints, Mask, Mask]:
+        units = stock.units[resource]
+        sizes = np.maximum(units, 1) if size is None else np.full(len(units), size)
+        suits = stock.having(None, flavor) & (units >= sizes) & online
+        for key, value in selector:
+            suits = suits & stock.having(key, value)
+        return sizes, suits, suits & usable
+
+    wants = {}
+    for name, group in site.groups.items():
+        if not group.spec.active or group.job:
+            continue
+        record, placement = situation.records.get(name, GroupRecord("inactive", {})), group.spec.placement
+        bundle = bundle_of(site, group, situation.records.get(name))
+        if placement is None:
+            had = overlap(record.gpus, group.members) if not record.resource.startswith("nvidia.com/mig-") else {}
+            wants[name] = Want(group, bundle, record.since, had, stock.use(group.members, None))
+            continue
+        resource, (least, most) = placement.resource, (placement.replicas.min, placement.replicas.max)
+        sizes, suits, free = shape(
+            placement.flavor, resource, placement.per_replica, frozenset(placement.selector.items())
+        )
+        had = {}
+        for node, indexes in record.gpus.items() if record.resource == resource else ():
+            at = layout.position.get(node)
+            if at is not None and suits[at] and indexes[-1] < layout.gpus[at] and len(indexes) >= sizes[at]:
+                had[node] = indexes[: len(indexes) // sizes[at] * sizes[at]]
+        held = sorted(
+            int(sizes[layout.position[n]]) for n, i in had.items() for _ in range(len(i) // sizes[layout.position[n]])
+        )
+        smallest = int(sizes[suits].min()) if suits.any() else placement.per_replica or 1
+        units = sum(held[:least]) + max(least - len(held), 0) * smallest
+        free = free & ~banned[name] if name in banned else free
+        needs = Counter({(resource, placement.flavor): units})
+        wants[name] = Want(
+            group, bundle, record.since, had, needs, resource, least, most, sizes, free, placement.movable, smallest
+        )
+        wants[name].required = had if record.required is None else overlap(had, record.required)
+    return wants

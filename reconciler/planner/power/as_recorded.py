@@ -1,0 +1,34 @@
+"""The groups as the ledger has them, whatever the config now asks."""
+
+from reconciler.model.ledger import GroupRecord
+from reconciler.model.site import Holding
+from reconciler.planner.inputs.group_records import bundle_of
+from reconciler.planner.power.sharing import Power, Situation, start
+
+
+def standing(situation: Situation) -> tuple[Power, dict[str, GroupRecord]]:
+    records = standing_records(situation)
+    wanted = {name: record.gpus for name, record in records.items() if record.status == "active"}
+    return start(situation, wanted, records), records
+
+
+def standing_records(situation: Situation) -> dict[str, GroupRecord]:
+    """A record for each of today's groups, without the GPUs that have left the topology."""
+    site, layout = situation.site, situation.devices.layout
+
+    def present(holding: Holding) -> Holding:
+        fits = (
+            node
+            for node, held in holding.items()
+            if node in site.nodes and held[-1] < layout.gpus[layout.position[node]]
+        )
+        return {node: holding[node] for node in fits}
+
+    records = {}
+    for name, group in site.groups.items():
+        record = situation.records.get(name)
+        if record is None:
+            bundle, active = bundle_of(site, group, None), group.spec.active
+            record = GroupRecord("waiting" if active else "inactive", {}, bundle, reason="not applied yet" * active)
+        records[name] = record._replace(gpus=present(record.gpus))
+    return records

@@ -1,0 +1,224 @@
+"""What each group asks of each GPU and CPU that it holds or wants, as arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import chain
+
+import numpy as np
+
+from reconciler.model.layout import Floats, Ints, Layout, Mask, spans
+from reconciler.model.ledger import GroupRecord
+from reconciler.model.policy import Policy, compose, own_limits
+from reconciler.model.site import Group, Holding, Site
+from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.inputs.group_records import bundle_of
+from reconciler.planner.inputs.holdings import overlap
+
+
+@dataclass(eq=False)
+class Claims:
+    """One claim for each pair of group and slot, ordered by group and then slot. Admission updates them."""
+
+    groups: list[Group]
+    """In the order that requests are admitted."""
+    bundles: list[str | None]
+    wanted: list[Holding]
+    starts: Ints
+    group_of: Ints
+    slot: Ints
+    policies: list[Policy]
+    policy_of: Ints
+    target: Ints
+    """The bundle's request, before `gpuLimits` and steering."""
+    request: Ints
+    floor: Ints
+    share: Floats
+    """What it brings to its group's pool."""
+    band: Ints
+    eligible: Mask
+    keep: Ints
+    """`sharedGpuMinimum`."""
+    held: Mask
+    shared: Mask
+    """Another group claims the same slot."""
+    listed: Mask
+    """Named in `gpuLimits`."""
+    updating: Mask
+    """Its request is part of a shared-GPU update that has yet to be admitted."""
+    updates: dict[int, str]
+    """The groups that have such an update, and the stamp of what it is worked out from."""
+    limits: dict[int, tuple[Holding, str]]
+    """Shared `gpuLimits` as admitted, with their stamps."""
+    steered: dict[int, str]
+    """The groups whose requests are steered ones, with their stamps."""
+
+    def of(self, group: int) -> slice:
+        return slice(int(self.starts[group]), int(self.starts[group + 1]))
+
+    def stamp(self, group: int, *more: object) -> str:
+        """A digest of a group's members, bundle and `gpuLimits`."""
+        basis = (self.wanted[group], self.groups[group].spec.gpu_limits, self.bundles[group], more)
+        return blake2b(repr(basis).encode() + self.share[self.of(group)].tobytes(), digest_size=8).hexdigest()
+
+    def from_policy(self, values: list[int] | list[bool]) -> Ints:
+        return np.array(values, dtype=np.int64)[self.policy_of]
+
+    def from_group(self, values: list[int] | list[bool]) -> Ints:
+        return np.array(values, dtype=np.int64)[self.group_of]
+
+
+def steerable(claims: Claims, devices: Devices) -> Mask:
+    """Claims on GPUs of a group with steering on, a shared pool and `dpmEnable`, other than its `gpuLimits`."""
+    by_policy = claims.from_policy([policy.steering for policy in claims.policies])
+    by_group = claims.from_group([group.spec.shared_gpu_enable and group.spec.dpm_enable for group in claims.groups])
+    found: Mask = (by_policy & by_group > 0) & ~claims.listed & ~devices.layout.is_cpu[claims.slot]
+    return found
+
+
+def steering_stamp(claims: Claims, devices: Devices, group: int) -> str:
+    mine, spec = claims.of(group), claims.groups[group].spec
+    steering = [claims.policies[policy].steering for policy in dict.fromkeys(claims.policy_of[mine].tolist())]
+    bounds = claims.target[mine].tobytes(), claims.floor[mine].tobytes(), spec.shared_gpu_minimum
+    # A fixed GPU takes its share out of the pool, and no steal could bring an ineligible group back under that.
+    fixed = (devices.fixed[claims.slot[mine]] & ~claims.eligible[mine]).tobytes()
+    return claims.stamp(
+        group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds, fixed, claims.shared[mine].tobytes()
+    )
+
+
+def _keep_steered(claims: Claims, devices: Devices, records: Mapping[str, GroupRecord]) -> None:
+    """Steered requests stand until anything that they were steered within changes; then the bundle's return."""
+    for number, group in enumerate(claims.groups):
+        stamp = records[group.name].steering_stamp if group.name in records else ""
+        if stamp and stamp == steering_stamp(claims, devices, number):
+            claims.steered[number] = stamp
+    if claims.steered:
+        steered = steerable(claims, devices) & claims.held & ~claims.shared
+        steered &= np.isin(claims.group_of, list(claims.steered))
+        standing = within_range(devices, claims.slot, np.maximum(devices.table.request[claims.slot], claims.floor))
+        claims.request = np.where(steered, standing, claims.request)
+
+
+def ungrouped_policies(site: Site, devices: Devices) -> list[Policy]:
+    """For each kind of node."""
+    return [compose(site, model, topology, None, grouped=False) for model, topology in devices.inventory.kinds]
+
+
+def claims_for(
+    site: Site, devices: Devices, wanted: Mapping[str, Holding], records: Mapping[str, GroupRecord]
+) -> Claims:
+    layout, inventory = devices.layout, devices.inventory
+    groups = sorted((site.groups[name] for name in wanted), key=lambda group: (group.spec.priority, group.name))
+    bundles = [bundle_of(site, group, records.get(group.name)) for group in groups]
+    holdings = [wanted[group.name] for group in groups]
+    pairs = _pairs(layout, holdings)
+    group_of, slot = np.divmod(pairs, max(layout.size, 1))
+    node_of, claimed = layout.node_of[slot], len(slot)
+    held = [records[group.name].gpus if group.name in records else {} for group in groups]
+    unchanged = [had == holding for had, holding in zip(held, holdings, strict=True)]
+    partly = [
+        {} if same else overlap(had, holding) for same, had, holding in zip(unchanged, held, holdings, strict=True)
+    ]
+    is_held = np.array(unchanged, dtype=bool)[group_of]
+    is_held[np.searchsorted(pairs, _pairs(layout, partly))] = True
+
+    numbers = {bundle: number for number, bundle in enumerate(dict.fromkeys(bundles))}
+    bundle_of_claim = np.array([numbers[bundle] for bundle in bundles], dtype=np.int64)[group_of]
+    mixes = bundle_of_claim * len(inventory.kinds) + np.array(inventory.kind_of, dtype=np.int64)[node_of]
+    in_use = np.bincount(mixes) > 0
+    policy_of, names = (np.cumsum(in_use) - 1)[mixes], list(numbers)
+    policies = [
+        compose(site, *inventory.kinds[kind], names[number])
+        for number, kind in (divmod(mix, len(inventory.kinds)) for mix in np.flatnonzero(in_use).tolist())
+    ]
+    is_cpu = layout.is_cpu[slot]
+
+    columns = [
+        (p.gpu_request, p.gpu_floor, p.cpu_request, p.cpu_floor, p.gpu_total, p.dpm, p.aggregate) for p in policies
+    ]
+    gpu, gpu_floor, cpu, cpu_floor, total, dpm, aggregate = (c[policy_of] for c in _columns(columns, 7))
+    specs = [group.spec for group in groups]
+    columns_of_groups = [(s.priority, s.workload, (s.shared_gpu_enable and s.shared_gpu_minimum) or 0) for s in specs]
+    band, workload, keep = (column[group_of] for column in _columns(columns_of_groups, 3))
+    target = np.where(is_cpu, cpu, gpu)
+    claims = Claims(
+        groups=groups,
+        bundles=bundles,
+        wanted=holdings,
+        starts=np.searchsorted(group_of, np.arange(len(groups) + 1)),
+        group_of=group_of,
+        slot=slot,
+        policies=policies,
+        policy_of=policy_of,
+        target=target,
+        request=target.copy(),
+        floor=np.where(is_cpu, cpu_floor, gpu_floor),
+        share=total / np.maximum(layout.gpu_counts[node_of], 1) * ~is_cpu,
+        band=band,
+        eligible=(dpm & (workload | aggregate)).astype(bool),
+        keep=keep * ~is_cpu,
+        held=is_held,
+        shared=np.bincount(slot)[slot] > 1,
+        listed=np.zeros(claimed, dtype=bool),
+        updating=np.zeros(claimed, dtype=bool),
+        updates={},
+        limits={},
+        steered={},
+    )
+    for number, group in enumerate(groups):
+        if group.spec.gpu_limits:
+            _apply_gpu_limits(claims, number, devices, records.get(group.name))
+    claims.target, claims.request = (within_range(devices, slot, watts) for watts in (claims.target, claims.request))
+    claims.floor = within_range(devices, slot, claims.floor)
+    claims.share = np.maximum(claims.share, claims.target * ~is_cpu)
+    _keep_steered(claims, devices, records)
+    return claims
+
+
+def _pairs(layout: Layout, holdings: Sequence[Holding]) -> Ints:
+    """Each pair of a holding's number and a slot that it takes, once and in order. It takes its nodes' CPUs too."""
+    nodes = np.fromiter(map(layout.position.__getitem__, chain.from_iterable(holdings)), np.int64)
+    indexes = list(chain.from_iterable(holding.values() for holding in holdings))
+    first = (
+        np.repeat(np.arange(len(holdings)), [len(holding) for holding in holdings]) * layout.size + layout.starts[nodes]
+    )
+    gpus = np.repeat(first, list(map(len, indexes))) + np.fromiter(chain.from_iterable(indexes), np.int64)
+    pairs = np.sort(np.concatenate((gpus, spans(first + layout.gpu_counts[nodes], layout.cpu_counts[nodes]))))
+    return pairs[np.diff(pairs, prepend=-1) > 0]
+
+
+def _columns(rows: Sequence[tuple[int, ...]], width: int) -> Ints:
+    return np.ascontiguousarray(np.array(rows, dtype=np.int64).reshape(-1, width).T)
+
+
+def within_range(devices: Devices, slots: Ints | slice, watts: Ints) -> Ints:
+    """An offline node asks for nothing, so that its return is a request like any other."""
+    least = devices.minimum[slots]
+    return np.where(devices.inventory.offline[slots], least, np.clip(watts, least, devices.maximum[slots]))
+
+
+def places_of(claims: Claims, number: int, devices: Devices, node: str) -> Ints:
+    """A group's claims on one node's GPUs."""
+    mine, gpus = claims.of(number), devices.layout.gpu_slots(node)
+    first, last = np.searchsorted(claims.slot[mine], (gpus.start, gpus.stop))
+    return np.arange(mine.start + first, mine.start + last)
+
+
+def _apply_gpu_limits(claims: Claims, number: int, devices: Devices, record: GroupRecord | None) -> None:
+    spec, wanted = claims.groups[number].spec, claims.wanted[number]
+    limits = {node: own_limits(watts, wanted[node]) for node, watts in spec.gpu_limits.items() if node in wanted}
+    if spec.shared_gpu_enable:
+        stamp = claims.stamp(number)
+        if record and record.limits is not None:
+            claims.limits[number] = record.limits, record.limits_stamp
+        if record and record.limits is not None and record.limits_stamp == stamp:
+            limits = record.limits
+        else:
+            claims.updates[number] = stamp
+            for node in (limits.keys() | ((record and record.limits) or {}).keys()) & wanted.keys():
+                claims.updating[places_of(claims, number, devices, node)] = True
+    for node, watts in limits.items():
+        places = places_of(claims, number, devices, node)
+        claims.request[places] = watts
+        claims.listed[places] = True

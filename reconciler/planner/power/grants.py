@@ -1,0 +1,172 @@
+"""The caps while a plan is being made, and the three steps that need no request: let go, meet the limits, give back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reconciler.model.documents.fields import MAX_PRIORITY
+from reconciler.model.layout import UNKNOWN, Ints, Mask
+from reconciler.model.site import Site
+from reconciler.planner.budgets.matrix import Budgets, Scaled
+from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.power.claims import Claims, ungrouped_policies, within_range
+from reconciler.planner.power.fill import Ladder, fill
+
+UNGROUPED = MAX_PRIORITY + 1
+
+
+@dataclass(eq=False)
+class Grants:
+    """For each slot: its cap so far, and its standing request with all that comes with it."""
+
+    devices: Devices
+    budgets: Budgets
+    ladder: Ladder
+    caps: Ints
+    used: Scaled
+    eligible: Mask
+    keep: Ints
+    least: Ints
+    most: Ints
+    """No bound of any fill leaves this range. For a fixed slot it is one value."""
+    began: Ints
+    """What the hardware had when the pass began."""
+    requested: Mask
+    """Part of a request that this plan admitted."""
+    pinned: Mask
+    """Set by a shared-GPU update that this plan accepted."""
+    steered: Mask
+    """Moved by this plan to follow measured demand."""
+    stolen_for: Ints
+    """Which of the `causes` last lowered it, or UNKNOWN."""
+    causes: list[list[str]]
+    """The groups admitted by each fill."""
+
+    @property
+    def grouped(self) -> Mask:
+        return self.ladder.band < UNGROUPED
+
+    def bounded(self, watts: Ints, slots: Ints | slice = slice(None)) -> Ints:
+        return np.minimum(np.maximum(watts, self.least[slots]), self.most[slots])
+
+    def set(self, caps: Ints) -> None:
+        if not np.array_equal(caps, self.caps):
+            self.caps, self.used = caps, self.budgets.weigh(caps)
+
+    def set_some(self, slots: Ints, caps: Ints) -> None:
+        self.used = self.used + self.budgets.weigh(caps - self.caps[slots], self.budgets.reach(slots))
+        self.caps[slots] = caps
+
+    def over(self) -> Mask:
+        return self.budgets.over(self.used)
+
+    def down_to(self, level: Ints, slots: Ints | slice = slice(None)) -> Ints:
+        """How low each slot may be taken toward a level: never under `sharedGpuMinimum`, and never upward."""
+        bound = np.maximum(level[slots], np.minimum(self.keep[slots], self.ladder.request[slots]))
+        return self.bounded(np.minimum(bound, self.caps[slots]), slots)
+
+    def as_victims(self, victims: Mask) -> Ints:
+        """How low each slot may be taken for a request. Nothing under a budget that is still over is a victim."""
+        over = self.over()
+        victims = victims & ~self.budgets.under(over) if over.any() else victims
+        return np.where(victims, self.down_to(self.ladder.floor), self.caps)
+
+    def lowest(self) -> Ints:
+        """How low each slot may be taken to meet a limit."""
+        level = np.where(self.devices.layout.is_cpu, self.ladder.floor, self.ladder.minimum)
+        return np.where(self.eligible, self.down_to(level), self.caps)
+
+    def up_to(self, level: Ints) -> Ints:
+        """The caps after a fill between the present ones and a level."""
+        return fill(self.budgets, self.ladder, self.caps, self.bounded(np.maximum(level, self.caps)), self.used)
+
+
+def _highest(size: int, slots: Ints, values: Ints, otherwise: Ints | int, among: Mask) -> Ints:
+    highest = np.full(size, np.iinfo(np.int64).min)
+    np.maximum.at(highest, slots, values)
+    return np.where(among, highest, otherwise)
+
+
+def let_go(
+    site: Site,
+    devices: Devices,
+    claims: Claims,
+    budgets: Budgets,
+    *,
+    began: Ints,
+    least: Ints,
+    paused: bool,
+    afresh: bool,
+) -> Grants:
+    """Start from the ledger's grants, each no higher than its standing request."""
+    table, size, everything = devices.table, devices.layout.size, slice(None)
+    policies = ungrouped_policies(site, devices)
+    idle = devices.inventory.spread([p.gpu_request for p in policies], [p.cpu_request for p in policies])
+    idle_floor = devices.inventory.spread([p.gpu_floor for p in policies], [p.cpu_floor for p in policies])
+
+    held = claims.held
+    slots = claims.slot[held]
+    grouped = np.zeros(size, dtype=bool)
+    grouped[slots] = True
+    # A shared-GPU update waits for admission, also where it lowers a request.
+    asked = np.where(claims.updating[held], table.request[slots], claims.request[held])
+    request = _highest(size, slots, np.minimum(asked, table.request[slots]), idle, grouped)
+    floor = _highest(size, slots, np.minimum(claims.floor[held], table.floor[slots]), idle_floor, grouped)
+    request = within_range(devices, everything, request)
+    floor = np.minimum(within_range(devices, everything, floor), request)
+    band = -_highest(size, slots, -claims.band[held], -UNGROUPED, grouped)
+    eligible = np.ones(size, dtype=bool)
+    eligible[slots[~claims.eligible[held]]] = False
+
+    start = np.where(devices.layout.is_cpu, floor, devices.minimum)
+    caps = start if afresh else np.where(table.grant == UNKNOWN, start, table.grant)
+    # A dead node is never raised. Where it still counts, no watts are set aside for that either.
+    no_raise = devices.dead & devices.inventory.real | paused
+    most = np.where(no_raise, np.maximum(devices.reading, devices.minimum), devices.maximum)
+    least = np.maximum(least, np.where(devices.disobeying, devices.counted, UNKNOWN))
+    least = np.where(devices.fixed, devices.counted, np.maximum(devices.minimum, least))
+    most = np.where(devices.fixed, least, np.maximum(most, least))
+    caps = np.clip(np.minimum(caps, request), least, most)
+    return Grants(
+        devices=devices,
+        budgets=budgets,
+        ladder=Ladder(devices.minimum, floor, request, band, site.settings.step),
+        caps=caps,
+        used=budgets.weigh(caps),
+        eligible=eligible,
+        keep=_highest(size, slots, claims.keep[held], 0, grouped),
+        least=least,
+        most=most,
+        began=began,
+        requested=np.zeros(size, dtype=bool),
+        pinned=np.zeros(size, dtype=bool),
+        steered=np.zeros(size, dtype=bool),
+        stolen_for=np.full(size, UNKNOWN),
+        causes=[],
+    )
+
+
+def meet_limits(grants: Grants) -> None:
+    _lift_cpus(grants)
+    if grants.over().any():
+        # Under a budget that will stay over, drift downward cannot be repaired: that would be a raise.
+        hopeless = grants.budgets.under(grants.budgets.over(grants.budgets.weigh(grants.lowest())))
+        drifted = hopeless & ~grants.pinned & (grants.began != UNKNOWN)
+        grants.set(np.where(drifted, grants.bounded(np.minimum(grants.caps, grants.began)), grants.caps))
+        _lift_cpus(grants)
+        grants.set(fill(grants.budgets, grants.ladder, grants.lowest(), grants.caps))
+    grants.set(grants.up_to(grants.ladder.floor))
+
+
+def _lift_cpus(grants: Grants) -> None:
+    """A CPU is never left below its floor while an eligible GPU could make room for it."""
+    floor = grants.bounded(grants.ladder.floor)
+    short = grants.devices.layout.is_cpu & (grants.caps < floor)
+    if short.any():
+        lowest = np.where(short, grants.caps, grants.lowest())
+        lifted = fill(grants.budgets, grants.ladder, lowest, np.where(short, floor, lowest))
+        grants.set(np.where(short, lifted, grants.caps))
+
+
+def give_back(grants: Grants) -> None:
+    grants.set(grants.up_to(grants.ladder.request))

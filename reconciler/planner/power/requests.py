@@ -1,0 +1,108 @@
+"""What groups are asking for beyond what they were admitted with, and what stops a request before power does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reconciler.model.layout import Ints, Mask, spans
+from reconciler.model.names import fold
+from reconciler.model.site import Site
+from reconciler.model.units import exact
+from reconciler.planner.power.claims import Claims
+from reconciler.planner.power.grants import UNGROUPED, Grants
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The requests of one or more groups, merged by slot."""
+
+    groups: Sequence[int]
+    places: Ints
+    """All those groups' claims."""
+    slots: Ints
+    """The requesting slots; what follows has a value for each."""
+    request: Ints
+    floor: Ints
+    band: Ints
+    eligible: Mask
+    keep: Ints
+    lower: Ints
+    upper: Ints
+    others: Ints
+    """The groups' other members."""
+
+
+def asking(claims: Claims, grants: Grants, places: Ints | slice = slice(None)) -> Mask:
+    """Claims that are new, or whose target or floor is above the standing one. A fixed slot asks once it is not."""
+    slots, request = claims.slot[places], claims.request[places]
+    raised = (request > grants.ladder.request[slots]) | (
+        np.minimum(claims.floor[places], request) > grants.ladder.floor[slots]
+    )
+    silent = grants.devices.unread[slots] | claims.updating[places]
+    found: Mask = ~claims.held[places] | raised & ~silent
+    return found
+
+
+def requesters(claims: Claims, grants: Grants) -> list[int]:
+    """By priority and then name."""
+    return sorted({*np.unique(claims.group_of[asking(claims, grants)]).tolist(), *claims.updates})
+
+
+def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints) -> Request:
+    """`low` is how far each slot could be lowered as a victim, which still binds one that another group shares."""
+    numbers = np.array(groups, dtype=np.int64)
+    places = spans(claims.starts[numbers], claims.starts[numbers + 1] - claims.starts[numbers])
+    wanted = asking(claims, grants, places)
+    asked = places[wanted]
+    slots, slot_of = np.unique(claims.slot[asked], return_inverse=True)
+    ladder, devices = grants.ladder, grants.devices
+    grouped = ladder.band[slots] != UNGROUPED
+
+    def highest(values: Ints, standing: Ints, start: int = 0) -> Ints:
+        merged = np.where(grouped, standing, start)
+        np.maximum.at(merged, slot_of, values)
+        return merged
+
+    request = highest(claims.request[asked], ladder.request[slots])
+    floor = highest(np.minimum(claims.floor[asked], claims.request[asked]), ladder.floor[slots])
+    keep = highest(claims.keep[asked], grants.keep[slots])
+    strict = np.array([claims.groups[group].spec.strict for group in groups])
+    strict = np.repeat(strict, claims.starts[numbers + 1] - claims.starts[numbers])[wanted]
+    lower = highest(np.where(strict, claims.request[asked], 0), np.zeros_like(slots))
+    lower = np.maximum(lower, np.maximum(floor, np.minimum(keep, request)))
+    joined = grouped & (highest(~claims.held[asked] * 1, np.zeros_like(slots)) > 0)
+    lower = np.where(joined, np.maximum(lower, low[slots]), lower)
+    # What cannot be written now gets no more than it had, and asks again when it can.
+    failed = devices.unread[slots] | devices.stuck[slots]
+    return Request(
+        groups=groups,
+        places=places,
+        slots=slots,
+        request=np.where(failed, np.minimum(request, ladder.request[slots]), request),
+        floor=np.where(failed, np.minimum(floor, ladder.floor[slots]), floor),
+        band=-highest(-claims.band[asked], -ladder.band[slots], -UNGROUPED),
+        eligible=highest(~claims.eligible[asked] * 1, ~grants.eligible[slots] * 1) == 0,
+        keep=keep,
+        lower=grants.bounded(lower, slots),
+        upper=grants.bounded(request, slots),
+        others=np.setdiff1d(claims.slot[places[~wanted]], slots) if not wanted.all() else slots[:0],
+    )
+
+
+def too_few_confirm(site: Site, claims: Claims, grants: Grants, group: int) -> str | None:
+    """Why a group falls short of its `activation`, if it does."""
+    devices, slots = grants.devices, claims.slot[claims.of(group)]
+    failed = np.unique(devices.layout.node_of[slots[devices.unread[slots] | devices.stuck[slots]]])
+    counted = sum(not site.nodes[node].offline for node in claims.wanted[group])
+    activation = claims.groups[group].spec.activation
+    needed = activation.at_least_nodes
+    if needed is None:
+        needed = -(-exact(activation.at_least_percent or 0) * counted // 100)
+    if counted - len(failed) >= needed:
+        return None
+    names = fold(devices.layout.nodes[node] for node in failed.tolist())
+    reason = (
+        f"only {counted - len(failed)} of its {counted} online nodes can confirm, and its activation needs {needed}"
+    )
+    return f"{reason} ({names} failed)" if names else reason

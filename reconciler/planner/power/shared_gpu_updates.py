@@ -1,0 +1,68 @@
+"""Shared-GPU updates: clamp `gpuLimits` to the group's pool, and check them against the topology."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reconciler.model.layout import Ints
+from reconciler.model.site import Holding
+from reconciler.model.units import format_watts
+from reconciler.planner.budgets.group_budgets import pool_limit, pooled
+from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.power.claims import Claims, places_of
+from reconciler.planner.power.grants import Grants
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    requests: Ints
+    """For each of the group's claims."""
+    slots: Ints
+    """GPUs that the group already holds, which go straight to their new caps."""
+    caps: Ints
+    slot_requests: Ints
+    slot_floors: Ints
+
+
+def clamped(claims: Claims, devices: Devices, group: int, present: Ints) -> Ints | None:
+    """The group's requests with every increase over `present` scaled to fit its pool; None if no fraction fits."""
+    mine = claims.of(group)
+    written, inside = claims.request[mine], pooled(claims, devices, mine)
+    increase = np.maximum(written - present, 0) * (claims.listed[mine] & inside)
+    spare = int(pool_limit(claims.share[mine][inside].sum())) - int(np.minimum(written, present)[inside].sum())
+    if int(increase.sum()) <= spare:
+        return written.copy()
+    if spare < 0:
+        return None
+    scaled: Ints = written - increase + increase * spare // increase.sum()
+    return scaled
+
+
+def update_for(claims: Claims, grants: Grants, group: int) -> Update | str:
+    """A group's pending update, or why it is rejected."""
+    mine, budgets = claims.of(group), grants.budgets
+    slots, held = claims.slot[mine], claims.held[mine]
+    requests = clamped(claims, grants.devices, group, np.where(held, grants.caps[slots], claims.target[mine]))
+    if requests is None:
+        return f"its gpuLimits exceed pool:{claims.groups[group].name} even with no increase at all"
+    moved = held & claims.updating[mine]
+    if np.array_equal(requests[moved], grants.ladder.request[slots[moved]]):
+        moved[:] = False
+    slots, asked = slots[moved], requests[moved]
+    caps = grants.bounded(np.where(claims.listed[mine][moved], asked, np.minimum(asked, grants.caps[slots])), slots)
+
+    reach = budgets.reach(slots)
+    added = budgets.weigh(caps - grants.caps[slots], reach)
+    for row in np.flatnonzero(budgets.over(grants.used + added) & (added > 0)).tolist():
+        budget = budgets.sum_at(row)
+        if budget is None or budget.kind != "pool":
+            where = budget.name if budget else f"device:{budgets.rows[row].name}"
+            excess = format_watts(budgets.excess(row, grants.used + added))
+            return f"shared-GPU update violates topology constraint at {where} (it would be {excess} over)"
+    return Update(requests, slots, caps, asked, np.minimum(claims.floor[mine][moved], asked))
+
+
+def limits_of(claims: Claims, devices: Devices, group: int) -> Holding:
+    """The requests of the nodes that a group's `gpuLimits` list."""
+    listed = claims.groups[group].spec.gpu_limits.keys() & claims.wanted[group].keys()
+    return {node: tuple(claims.request[places_of(claims, group, devices, node)].tolist()) for node in sorted(listed)}

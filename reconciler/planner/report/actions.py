@@ -1,0 +1,145 @@
+"""Name each net change of cap: its verb, whose it is, and why."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+
+import numpy as np
+
+from reconciler.model.layout import UNKNOWN, Ints, Mask
+from reconciler.model.ledger import GroupRecord
+from reconciler.model.plan import Action, Verb
+from reconciler.model.units import format_watts
+from reconciler.planner.budgets.matrix import Budgets
+from reconciler.planner.power.claims import Claims
+from reconciler.planner.power.sharing import Power, Situation
+
+
+class _Why(IntEnum):
+    """In order of precedence."""
+
+    LEFT = 0
+    ACTIVATED = 1
+    UPDATED = 2
+    REQUESTED = 3
+    FIRST = 4
+    STEERED = 5
+    CATCHING_UP = 6
+    DRIFT = 7
+    STOLEN = 8
+    POLICY = 9
+    RETURNED = 10
+
+
+_WORDS: dict[_Why, tuple[Verb, str]] = {
+    _Why.LEFT: ("release", "no longer in the group"),
+    _Why.ACTIVATED: ("apply", "activated"),
+    _Why.UPDATED: ("apply", "its gpuLimits changed"),
+    _Why.REQUESTED: ("apply", "its request changed"),
+    _Why.FIRST: ("apply", "first grant"),
+    _Why.STEERED: ("steer", "follows measured demand"),
+    _Why.CATCHING_UP: ("giveback", "rising to a grant that was held back"),
+    _Why.DRIFT: ("apply", "drift: the device differs from its grant"),
+    _Why.STOLEN: ("steal", "power is shared afresh"),
+    _Why.POLICY: ("apply", "its policy changed"),
+    _Why.RETURNED: ("giveback", "power is free"),
+}
+
+
+def owners(claims: Claims, size: int) -> Ints:
+    """For each slot, the most important of the groups that hold it, or UNKNOWN."""
+    owner = np.full(size, len(claims.groups))
+    np.minimum.at(owner, claims.slot[claims.held], claims.group_of[claims.held])
+    return np.where(owner < len(claims.groups), owner, UNKNOWN)
+
+
+def limit_words(budgets: Budgets, row: int) -> str:
+    target = budgets.targets.get(row)
+    limited = f"{budgets.rows[row].name} is limited to {format_watts(budgets.limit(row))}"
+    return f"{limited} by {target.description}" if target else limited
+
+
+def some(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def actions_for(situation: Situation, power: Power, caps: Ints, records: Mapping[str, GroupRecord]) -> list[Action]:
+    devices, claims, grants, layout = situation.devices, power.claims, power.grants, situation.devices.layout
+    before, table = situation.began.reading, situation.began.before
+    first = table.grant == UNKNOWN
+    slots = np.flatnonzero((before != UNKNOWN) & (caps != UNKNOWN) & ((caps != before) | first & ~devices.fixed))
+    if not len(slots):
+        return []
+
+    names = [group.name for group in claims.groups]
+    owner = owners(claims, layout.size)
+    former = _former_owners(situation, records, names)
+    left = (owner == UNKNOWN) & (former != UNKNOWN)
+    was_active = [name in situation.records and situation.records[name].status == "active" for name in names]
+    request = grants.ladder.request
+    rising = caps > before
+    cases = {
+        _Why.LEFT: left,
+        _Why.ACTIVATED: (grants.requested | first) & ~np.array([*was_active, True])[owner],
+        _Why.UPDATED: grants.pinned,
+        _Why.REQUESTED: grants.requested,
+        _Why.FIRST: first,
+        _Why.STEERED: grants.steered,
+        _Why.CATCHING_UP: rising & (before == table.confirmed) & (before < table.grant) & (table.lands_by == UNKNOWN),
+        _Why.DRIFT: (caps == table.grant) | (rising != (caps > table.grant)),
+        _Why.STOLEN: caps < np.minimum(table.grant, request),
+        _Why.POLICY: ~rising | (request > table.request),
+    }
+    if situation.ledger.pause is None and not situation.options.measured:
+        del cases[_Why.CATCHING_UP]
+    why = np.select([case[slots] for case in cases.values()], list(cases), _Why.RETURNED)
+    stolen = why == _Why.STOLEN
+    binding = np.full(len(slots), UNKNOWN)
+    throttled: Mask = (caps < request)[slots] & ~np.isin(why, (_Why.DRIFT, _Why.CATCHING_UP, _Why.STEERED))
+    if situation.ledger.pause is None or stolen.any():
+        binding[throttled] = grants.budgets.tightest(grants.used, grants.budgets.reach(slots[throttled]))
+    cause = np.where(stolen, grants.stolen_for[slots], UNKNOWN)
+    group = np.where(left, former, owner)[slots]
+
+    keys = np.stack((layout.node_of[slots], layout.is_cpu[slots], group, why, binding, cause))
+    order = np.lexsort(keys[::-1])
+    keys, slots = keys[:, order], slots[order]
+    starts = np.flatnonzero(np.concatenate(([True], (keys[:, 1:] != keys[:, :-1]).any(axis=0))))
+    indexes, was, now = (tuple(column[slots].tolist()) for column in (layout.index_of, before, caps))
+    reasons: dict[tuple[int, ...], tuple[Verb, str]] = {}
+    actions = []
+    ends = [*starts[1:].tolist(), len(slots)]
+    for start, end, (node, cpu, whose, *key) in zip(starts.tolist(), ends, keys[:, starts].T.tolist(), strict=True):
+        if (found := reasons.get(tuple(key))) is None:
+            found = reasons[tuple(key)] = _reason(power, _Why(key[0]), key[1], key[2])
+        name = None if whose == UNKNOWN else names[whose]
+        part = slice(start, end)
+        actions.append(
+            Action(found[0], name, layout.nodes[node], bool(cpu), indexes[part], was[part], now[part], found[1])
+        )
+    return actions
+
+
+def _reason(power: Power, why: _Why, binding: int, cause: int) -> tuple[Verb, str]:
+    verb, reason = _WORDS[why]
+    if binding == UNKNOWN:
+        return verb, reason
+    limited = limit_words(power.grants.budgets, binding)
+    if why is _Why.STOLEN:
+        return verb, limited if cause == UNKNOWN else f"makes room for {some(power.grants.causes[cause])}: {limited}"
+    if why is _Why.RETURNED:
+        reason = "some power is free"
+    return verb, f"{reason}; below its request because {limited}"
+
+
+def _former_owners(situation: Situation, records: Mapping[str, GroupRecord], names: list[str]) -> Ints:
+    """For each slot of a group whose holding changed, that group's place in `names`, to which it is added."""
+    layout = situation.devices.layout
+    former = np.full(layout.size, UNKNOWN)
+    for name, old in sorted(situation.records.items(), reverse=True):
+        if old.gpus and (name not in records or records[name].gpus != old.gpus):
+            for node in old.gpus.keys() & layout.position.keys():
+                gpus = layout.gpu_slots(node)
+                former[[gpus[index] for index in old.gpus[node] if index < len(gpus)]] = len(names)
+                former[list(layout.cpu_slots(node))] = len(names)
+            names.append(name)
+    return former

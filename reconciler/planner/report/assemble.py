@@ -1,0 +1,104 @@
+"""Assemble the Plan, and the ledger that it leaves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.layout import UNKNOWN, Ints
+from reconciler.model.ledger import GroupRecord, Ledger
+from reconciler.model.plan import Plan
+from reconciler.planner.budgets.limits_in_force import holds_to_keep, upcoming
+from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.measured.excursions import excursion_notices
+from reconciler.planner.placement.diversity import diversity_reports
+from reconciler.planner.placement.quota import expiry_warnings, quota_reports
+from reconciler.planner.placement.result import Seating
+from reconciler.planner.power.grants import Grants
+from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.report import diagnostics
+from reconciler.planner.report.actions import actions_for
+from reconciler.planner.report.budgets import budget_reports
+from reconciler.planner.report.document_changes import changes_between
+from reconciler.planner.report.groups import group_records, group_reports
+from reconciler.planner.report.profiles import profiles_for
+from reconciler.planner.safety.reverts import recent_configs
+
+
+def describe(situation: Situation, seating: Seating, power: Power, steering: Sequence[Diagnostic] = ()) -> Plan:
+    site, devices = situation.site, situation.devices
+    caps = _caps_to_write(situation, power.grants)
+    counted = np.where(devices.fixed, devices.counted, np.maximum(caps, devices.table.unconfirmed))
+    records = group_records(situation, seating, power)
+    budgets = budget_reports(situation, power, counted)
+    profiles = profiles_for(situation, power)
+    return Plan(
+        site=site,
+        now=situation.now,
+        ledger=_next_ledger(situation, power.grants, records, profiles.asked, seating.stamp),
+        caps=caps,
+        groups=group_reports(situation, power, records, np.where(devices.fixed, counted, caps)),
+        budgets=budgets,
+        changes=changes_between(situation.ledger.documents, site.documents),
+        applied=situation.ledger.documents,
+        actions=actions_for(situation, power, caps, records),
+        profile_changes=profiles.changes,
+        moves=seating.moves,
+        quotas=quota_reports(site, records, situation.now),
+        diversity=diversity_reports(site, records),
+        upcoming=upcoming(site, situation.ledger, situation.now),
+        diagnostics=[
+            *diagnostics.breaches(situation, power, budgets, planned=True),
+            *diagnostics.refusals(situation, power, records),
+            *devices.diagnostics,
+            *diagnostics.unconfirmed_raises(situation, caps),
+            *diagnostics.notices(situation),
+            *excursion_notices(situation),
+            *steering,
+            *profiles.diagnostics,
+            *expiry_warnings(site, records, situation.now),
+            *seating.diagnostics,
+            *site.warnings,
+        ],
+        draw=draw_by_node(devices),
+    )
+
+
+def _caps_to_write(situation: Situation, grants: Grants) -> Ints:
+    """The grants, except that nothing rises during a pause, on a dead node or under a budget that stays over."""
+    devices, budgets = grants.devices, grants.budgets
+    caps = np.minimum(grants.caps, grants.ladder.request)
+    held = budgets.under(grants.over()) & ~grants.pinned | devices.dead | (situation.ledger.pause is not None)
+    return np.where(devices.fixed, devices.reading, np.where(held, np.minimum(caps, devices.reading), caps))
+
+
+def _next_ledger(
+    situation: Situation, grants: Grants, records: Mapping[str, GroupRecord], profiles: Ints, stamp: str
+) -> Ledger:
+    site, ledger, devices, ladder = situation.site, situation.ledger, situation.devices, grants.ladder
+    # A fixed slot is counted at more than it was granted, and must not come back entitled to that.
+    grant = np.minimum(
+        np.where(devices.fixed, np.minimum(devices.table.grant, grants.caps), grants.caps), ladder.request
+    )
+    grant[devices.inventory.offline | devices.inventory.uncappable] = UNKNOWN
+    table = replace(devices.table, grant=grant, request=ladder.request, floor=ladder.floor, profiles=profiles)
+    return replace(
+        ledger,
+        caps=table,
+        groups=ledger.groups if records == ledger.groups else records,
+        documents=ledger.documents if site.documents == ledger.documents else site.documents,
+        revision=site.revision,
+        hardware=devices.hardware,
+        holds=holds_to_keep(ledger, situation.now),
+        recent_configs=recent_configs(ledger, site, situation.now),
+        placement_stamp=stamp,
+    )
+
+
+def draw_by_node(devices: Devices) -> dict[str, list[int | None]]:
+    known = ~np.isnan(devices.draw)
+    if not known.any():
+        return {}
+    by_node = devices.layout.by_node(np.where(known, devices.draw.round(), UNKNOWN).astype(np.int64))
+    return {node: draws for node, draws in by_node.items() if any(draws)}

@@ -1,0 +1,127 @@
+"""What a plan has to say in words: refusals, budgets that stay over, holds, and nodes that are gone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from reconciler.model.diagnostics import Diagnostic, error, info, warning
+from reconciler.model.documents.envelope import key_of
+from reconciler.model.layout import UNKNOWN, Ints, Mask
+from reconciler.model.ledger import GroupRecord
+from reconciler.model.names import fold
+from reconciler.model.plan import BudgetReport
+from reconciler.model.units import format_time, format_watts
+from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.report.actions import some
+
+MOST_BUDGETS_EXPLAINED = 20
+
+
+def refusals(situation: Situation, power: Power, records: Mapping[str, GroupRecord]) -> Iterator[Diagnostic]:
+    claims, origins = power.claims, situation.site.origins
+    for name, record in records.items():
+        if not record.reason:
+            continue
+        origin = origins.get(key_of("ResourceGroup", name))
+        if record.status in ("rejected", "denied"):
+            yield error(record.status, f"group {name} is {record.status}: {record.reason}", origin, name)
+        elif record.status == "waiting":
+            yield info("waiting", f"group {name} is waiting: {record.reason}", origin)
+        elif record.refused:
+            message = f"the change to group {name} is rejected, and it keeps what it had: {record.reason}"
+            yield error("rejected", message, origin, name)
+        else:
+            yield info("waiting", f"the change to group {name} is waiting: {record.reason}", origin)
+    for number in sorted(power.clamped):
+        name, (limits, _) = claims.groups[number].name, claims.limits[number]
+        message = (
+            f"the gpuLimits of group {name} exceed pool:{name}, so the increases on {fold(limits)} are clamped to fit"
+        )
+        yield warning("clamped", message, origins.get(key_of("ResourceGroup", name)))
+
+
+def breaches(
+    situation: Situation, power: Power, reports: Sequence[BudgetReport], *, planned: bool
+) -> Iterator[Diagnostic]:
+    """`planned`: the loads are the least that a plan could reach, so say what stood in the way."""
+    budgets = power.grants.budgets
+    broken = [report for report in reports if not report.compliant and not report.implied]
+    if not broken:
+        return
+    broken.sort(key=lambda report: report.limit - report.load)
+    row_of = {row.name: at for at, row in enumerate(budgets.rows) if budgets.in_force(at)}
+    for report in broken[:MOST_BUDGETS_EXPLAINED]:
+        row = row_of.get(report.name)
+        target = budgets.targets.get(row) if row is not None else None
+        limit = format_watts(report.limit) + (f" (set by {target.description})" if target else "")
+        message = (
+            f"{report.name} is not compliant: {format_watts(report.load - report.limit)} over its limit of {limit}"
+        )
+        if planned and row is not None:
+            under = budgets.under(np.arange(len(budgets.rows)) == row)
+            message += f". Cannot be reduced: {'; '.join(_obstacles(situation, power, under))}"
+        yield error("not-compliant", message, subject=report.name)
+    if rest := broken[MOST_BUDGETS_EXPLAINED:]:
+        yield error("not-compliant", f"{len(rest)} more budgets are not compliant: {some([r.name for r in rest], 50)}")
+
+
+def _obstacles(situation: Situation, power: Power, under: Mask) -> Iterator[str]:
+    claims, grants, devices = power.claims, power.grants, situation.devices
+    mine = claims.held & (under & ~devices.fixed & ~devices.layout.is_cpu)[claims.slot]
+    above = (grants.caps > devices.minimum)[claims.slot]
+    dpm = claims.from_policy([policy.dpm for policy in claims.policies]) > 0
+    cases = {
+        "no dpm strategy in its policy": mine & above & ~dpm,
+        "workload: false, with no aggregate policy": mine & above & dpm & ~claims.eligible,
+        "held by its sharedGpuMinimum": mine & above & claims.eligible & (claims.keep > devices.minimum[claims.slot]),
+    }
+    for why, places in cases.items():
+        if places.any():
+            yield f"{some([claims.groups[n].name for n in np.unique(claims.group_of[places]).tolist()], 12)} ({why})"
+    layout = devices.layout
+    for why, slots in {
+        "cannot be read": devices.unread,
+        "a write failed": devices.stuck,
+        "does not obey its cap": devices.disobeying,
+        "a lowering has not been answered": devices.late,
+        "a write is unconfirmed": (devices.table.unconfirmed != UNKNOWN) & ~devices.fixed,
+        "cannot be capped with its driver": devices.inventory.uncappable,
+        "CPUs at their floor": layout.is_cpu & ~devices.fixed & (grants.caps > devices.minimum),
+    }.items():
+        if (slots & under).any():
+            yield f"{fold(layout.nodes_of(slots & under))} ({why})"
+    lowest = [claims.groups[number].name for number in np.unique(claims.group_of[mine & ~above]).tolist()]
+    yield f"{some(lowest, 12) + ' and ' if lowest else ''}all else (at hardware minimum)"
+
+
+def notices(situation: Situation) -> Iterator[Diagnostic]:
+    ledger, site = situation.ledger, situation.site
+    if pause := ledger.pause:
+        since = f"since {format_time(pause.since)} by {pause.by}"
+        yield warning("paused", f"raises are paused {since}: {pause.reason}. `reconciler resume` ends that")
+    for element, hold in ledger.holds_in_force(situation.now).items():
+        held = f"{element} is held to {format_watts(hold.limit)} until {format_time(hold.until)} by {hold.by}"
+        gone = "" if element in site.elements else ", but the config no longer has that element"
+        yield warning("hold", f"{held}: {hold.reason}{gone}")
+    for name, target in ledger.pending_targets.items():
+        if target.end is None or situation.now < target.end:
+            limit = f"load target {name} ({target.element} to {format_watts(target.limit)})"
+            yield warning("pending-target", f"{limit} is enforced although the config that sets it is not applied")
+    before = (situation.options.began.stored if situation.options.began else ledger.caps).layout
+    if before != situation.devices.layout and (gone_nodes := set(before.nodes) - site.nodes.keys()):
+        message = "removed from the topology; it keeps its last caps, and its watts are no longer counted"
+        yield warning("node-removed", f"{fold(gone_nodes)}: {message}")
+
+
+def unconfirmed_raises(situation: Situation, caps: Ints) -> Iterator[Diagnostic]:
+    layout = situation.devices.layout
+    if len(nodes := np.unique(layout.node_of[situation.devices.table.unconfirmed > caps])):
+        message = "a write that was never confirmed may still land, and counts in the budgets until it is too old to"
+        yield warning("unconfirmed", f"{fold(layout.nodes[node] for node in nodes.tolist())}: {message}")
+
+
+def drift(devices: Devices) -> Iterator[Diagnostic]:
+    layout, grant = devices.layout, devices.table.grant
+    if len(nodes := np.unique(layout.node_of[~devices.fixed & (grant != UNKNOWN) & (devices.reading != grant)])):
+        yield warning("drift", f"{fold(layout.nodes[node] for node in nodes.tolist())}: caps differ from their grants")

@@ -1,0 +1,93 @@
+"""Each group's record for the ledger, and its report."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from reconciler.model.documents.group import WHOLE_GPU
+from reconciler.model.layout import Floats, Ints, Mask
+from reconciler.model.ledger import GroupRecord, GroupStatus
+from reconciler.model.plan import GroupReport
+from reconciler.planner.inputs.group_records import bundle_of
+from reconciler.planner.inputs.holdings import overlap
+from reconciler.planner.placement.result import Seating
+from reconciler.planner.power.claims import Claims
+from reconciler.planner.power.sharing import Power, Situation
+
+
+def group_records(situation: Situation, seating: Seating, power: Power) -> dict[str, GroupRecord]:
+    site, claims = situation.site, power.claims
+    number_of = {group.name: number for number, group in enumerate(claims.groups)}
+    newest = max((record.since for record in situation.records.values()), default=0)
+    records = {}
+    for name, group in site.groups.items():
+        old, number = seating.records.get(name), number_of.get(name)
+        running = old if old and old.status == "active" else None
+        bundle, inherited = bundle_of(site, group, old), group.spec.policy_bundle is None
+        status: GroupStatus
+        status, reason = seating.turned_away.get(name, ("inactive", ""))
+        if number is None:
+            records[name] = GroupRecord(status, {}, bundle, inherited, reason)
+            continue
+        gpus = claims.wanted[number]
+        if verdict := power.verdicts.get(number):
+            reason, gpus = verdict.reason, overlap(running.gpus, gpus) if running else {}
+            if not running or not gpus:
+                records[name] = GroupRecord("waiting" if verdict.waiting else "rejected", {}, bundle, inherited, reason)
+                continue
+            # Editing the bundle is a request too. An inherited one is kept regardless: the ledger is all that knows it.
+            bundle = bundle if inherited else running.bundle
+        limits, stamp = claims.limits.get(number, (None, ""))
+        resource = group.spec.placement.resource if group.spec.placement else WHOLE_GPU
+        since = running.since if running else newest + 1 + number
+        refused = not verdict.waiting if verdict else status in ("rejected", "denied")
+        steering = claims.steered.get(number, "")
+        required = seating.required.get(name, running.required if running else None)
+        record = GroupRecord(
+            "active", gpus, bundle, inherited, reason, since, resource, limits, stamp, steering, refused, required
+        )
+        records[name] = old if old and old == record else record
+    return records
+
+
+def by_group(claims: Claims, values: Ints | Floats, among: Mask) -> Floats:
+    """Each group's sum of a value of its claims."""
+    return np.bincount(claims.group_of[among], values[among], minlength=len(claims.groups)).astype(float)
+
+
+def group_reports(
+    situation: Situation, power: Power, records: Mapping[str, GroupRecord], caps: Ints
+) -> dict[str, GroupReport]:
+    """Watts are those of GPUs. `caps` is what each slot is counted at."""
+    claims, devices = power.claims, situation.devices
+    gpus = ~(devices.layout.is_cpu | devices.inventory.offline)[claims.slot]
+    held = gpus & claims.held
+    standing = np.where(claims.updating, claims.target, claims.request)
+    standing = np.where(devices.unread[claims.slot], standing, power.grants.ladder.request[claims.slot])
+    sums = (
+        by_group(claims, claims.request, gpus),
+        by_group(claims, np.where(claims.updating, standing, np.minimum(standing, claims.request)), held),
+        by_group(claims, caps[claims.slot], held),
+        by_group(claims, devices.draw[claims.slot], held),
+    )
+    watts = dict(
+        zip((group.name for group in claims.groups), zip(*(s.tolist() for s in sums), strict=True), strict=True)
+    )
+    reports = {}
+    for name, record in records.items():
+        spec = situation.site.groups[name].spec
+        asked, admitted, granted, drawn = watts.get(name, (0, 0, 0, 0))
+        requested = int(admitted if record.status == "active" else asked)
+        measured = round(drawn, 1) if drawn > 0 else None
+        reports[name] = GroupReport(
+            record.status,
+            record.bundle,
+            spec.priority,
+            record.gpus,
+            requested,
+            int(granted),
+            record.reason,
+            spec.tenant,
+            measured,
+        )
+    return reports

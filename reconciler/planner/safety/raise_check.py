@@ -1,0 +1,56 @@
+"""Which nodes could make a plan's raises unsafe by having lost their caps, and how far to raise if they stay silent."""
+
+from datetime import datetime
+
+import numpy as np
+
+from reconciler.model.layout import Ints, Mask
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import Observed
+from reconciler.model.site import Site
+from reconciler.planner.options import Options
+from reconciler.planner.plan import situation_of
+from reconciler.planner.power.as_recorded import standing
+from reconciler.planner.power.fill import fill
+
+
+class RaiseCheck:
+    """`ledger` has the plan's grants and groups, and the caps that the devices have before the raises."""
+
+    def __init__(self, site: Site, ledger: Ledger, now: datetime) -> None:
+        situation = situation_of(site, ledger, Observed(), now, Options())
+        self._devices, self._grants = situation.devices, standing(situation)[0].grants
+        budgets = self._grants.budgets
+        # A pool only shares a group's own watts among its GPUs, and a GPU that cannot be read is outside it.
+        self._physical = np.ones(len(budgets.rows), dtype=bool)
+        self._physical[len(budgets.rows) - len(budgets.sums) :] = [budget.kind != "pool" for budget in budgets.sums]
+
+    @property
+    def rise_if_reset(self) -> Ints:
+        """For each slot of a real node, the watts that it would gain by losing its cap."""
+        devices = self._devices
+        return np.where(devices.inventory.real, np.maximum(devices.uncapped - devices.counted, 0), 0)
+
+    def slots_to_check(self, rising: Ints, caps: Ints) -> Mask:
+        """Those that could be reset, under a budget that these raises load and that could not bear that."""
+        budgets, counted = self._grants.budgets, self._devices.counted
+        worst = counted + self.rise_if_reset
+        worst[rising] = np.maximum(worst[rising], caps[rising])
+        at_risk = budgets.above(budgets.reach(rising)) & budgets.over(budgets.weigh(worst)) & self._physical
+        return budgets.under(at_risk) & (self.rise_if_reset > 0)
+
+    def caps_that_fit(self, rising: Ints, caps: Ints, silent: Mask) -> Ints:
+        """How far each of the rising slots may go, by the ladder, with the silent ones at their maximum."""
+        budgets, counted = self._grants.budgets, self._devices.counted
+        lower = counted + self.rise_if_reset * silent
+        upper = lower.copy()
+        upper[rising] = np.maximum(lower[rising], caps[rising])
+        # The plan has seen to every other budget.
+        others = np.flatnonzero(~(budgets.above(budgets.reach(np.flatnonzero(silent))) & self._physical))
+        ceiling = budgets.ceiling.copy()
+        budgets.enforce(others.tolist(), False)
+        reached = fill(budgets, self._grants.ladder, lower, upper)
+        overloaded = budgets.under(budgets.over(budgets.weigh(reached)))
+        budgets.ceiling[:] = ceiling
+        fitting: Ints = np.where(overloaded, self._devices.reading, np.minimum(reached, caps))[rising]
+        return fitting

@@ -1,0 +1,41 @@
+"""Load the template of an HTML page, in which users' text stays text and only its own stylesheet applies."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from hashlib import sha256
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from reconciler.model.units import format_time, format_watts
+from reconciler.render.wording import phrases
+
+
+def stylesheet(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+def page_template(name: str, style: str, **filters: Callable[..., object]) -> Template:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_shown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        counted=phrases.count,
+        revision=phrases.revision_text,
+        shorten=phrases.shorten,
+        time=format_time,
+        watts=format_watts,
+        **filters,
+    )
+    digest = b64encode(sha256(style.encode()).digest()).decode()
+    return environment.get_template(name, globals={"style": Markup(style), "style_digest": digest})
+
+
+def _shown(value: object) -> object:
+    return phrases.visible(value) if type(value) is str else value

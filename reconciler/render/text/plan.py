@@ -1,0 +1,229 @@
+"""Plans, status, quotas and history as text for a terminal or a pipe."""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.names import fold
+from reconciler.model.plan import Move, Plan
+from reconciler.model.reports.history import PassRecord
+from reconciler.model.reports.verdict import Verdict
+from reconciler.model.units import format_time
+from reconciler.render.text import tables
+from reconciler.render.text.terminal import Row, Terminal, Tone, page
+from reconciler.render.wording import phrases
+from reconciler.render.wording.document_changes import ChangeLine, change_lines
+from reconciler.render.wording.node_ranges import chips_text, fold_actions, fold_caps, fold_profiles, fold_results
+from reconciler.render.wording.notable import (
+    budgets_concerned,
+    by_priority,
+    gravest_first,
+    held_up,
+    quotas_concerned,
+    tightest,
+)
+from reconciler.render.wording.phrases import NO_GROUP, count
+from reconciler.render.wording.summary import Summary, plan_summary, status_summary
+
+_BUDGETS_IN_A_PLAN = 5
+_BUDGETS_IN_STATUS = 12
+_EVENTS_IN_STATUS = 10
+_LINES_OF_A_PASS = 12
+
+_OP_TONES: dict[str, Tone] = {"create": "green", "update": "yellow", "delete": "red"}
+_VERDICT_TONES: dict[Verdict, Tone] = {"compliant": "green", "unknown": "yellow", "over": "red"}
+_SEVERITY_TONES: dict[str, Tone] = {"error": "red", "warning": "yellow", "info": "cyan"}
+
+
+def plan_text(plan: Plan, *, colour: bool, done: bool = False) -> str:
+    """What a plan would do or, with `done`, what a pass did."""
+    terminal = Terminal(colour)
+    budgets = tightest(budgets_concerned(plan), _BUDGETS_IN_A_PLAN)
+    return page(
+        [
+            _preamble(terminal, plan),
+            terminal.section("Documents", _changes(terminal, change_lines(plan), done=done)),
+            terminal.section("Placement", _moves(terminal, plan.moves, done=done)),
+            terminal.section("Power", _actions(terminal, plan)),
+            terminal.section("Workload profiles", _profiles(terminal, plan)),
+            terminal.section("Tightest budgets", tables.budget_table(terminal, budgets, before=True)),
+            terminal.section("Quotas", tables.quota_table(terminal, quotas_concerned(plan))),
+            terminal.section("Diversity rules not met", tables.violation_table(terminal, plan) if plan.moves else []),
+            terminal.section("Held up", tables.held_up_table(terminal, held_up(plan))),
+            terminal.section("Results", _results(terminal, plan)),
+            _diagnostics(terminal, gravest_first(plan.diagnostics)),
+            _summary(terminal, plan, plan_summary(plan, done=done)),
+        ]
+    )
+
+
+def status_text(plan: Plan, *, colour: bool) -> str:
+    terminal = Terminal(colour)
+    budgets = tightest(plan.budgets, _BUDGETS_IN_STATUS)
+    return page(
+        [
+            _preamble(terminal, plan),
+            terminal.section("Groups", tables.group_table(terminal, by_priority(plan))),
+            terminal.section("Caps", _caps(terminal, plan)),
+            terminal.section("Tightest budgets", tables.budget_table(terminal, budgets)),
+            terminal.section("Quotas", tables.quota_table(terminal, plan.quotas)),
+            terminal.section("Diversity rules not met", tables.violation_table(terminal, plan)),
+            terminal.section("Held up", tables.held_up_table(terminal, held_up(plan))),
+            terminal.section("Upcoming", _upcoming(terminal, plan)),
+            _diagnostics(terminal, gravest_first(plan.diagnostics)),
+            _summary(terminal, plan, status_summary(plan)),
+        ]
+    )
+
+
+def diagnostics_text(diagnostics: Iterable[Diagnostic], *, colour: bool) -> str:
+    return page([_diagnostics(Terminal(colour), diagnostics)])
+
+
+def quota_text(plan: Plan, *, colour: bool) -> str:
+    terminal = Terminal(colour)
+    stopped = [(name, group) for name, group in held_up(plan) if group.tenant]
+    return page(
+        [
+            tables.quota_table(terminal, plan.quotas, indent="") or ["No allocation is in force."],
+            terminal.section("Held up", tables.held_up_table(terminal, stopped)),
+            _diagnostics(terminal, gravest_first(plan.diagnostics)),
+        ]
+    )
+
+
+def history_text(records: Iterable[PassRecord], *, colour: bool) -> str:
+    terminal = Terminal(colour)
+    return page(_pass(terminal, record) for record in records) or "No pass is recorded.\n"
+
+
+def _preamble(terminal: Terminal, plan: Plan) -> list[str]:
+    revision = plan.site.revision
+    parts = [f"Revision {phrases.revision_text(revision)}." if revision else "", phrases.simulation_note(plan.site)]
+    return [terminal.line(" ".join(filter(None, parts)), "dim")] if any(parts) else []
+
+
+def _summary(terminal: Terminal, plan: Plan, summary: Summary) -> list[str]:
+    predicted: Tone = "bold" if plan.compliant else "red"
+    parts: list[tuple[str, Tone]] = [
+        (summary.opening, "bold"),
+        (summary.verdict, _VERDICT_TONES[plan.assessment.verdict] if plan.assessment else predicted),
+        (summary.troubles, "red" if plan.fell_short else "yellow"),
+    ]
+    return [" ".join(terminal.line(text, tone) for text, tone in parts if text)]
+
+
+def _changes(terminal: Terminal, changes: list[ChangeLine], *, done: bool) -> list[str]:
+    rows = [Row((op + "d" * done, subject, detail), _OP_TONES[op]) for op, subject, detail in changes]
+    return terminal.table(rows, "<<<")
+
+
+def _moves(terminal: Terminal, moves: Iterable[Move], *, done: bool) -> list[str]:
+    rows = [
+        Row(
+            (phrases.move_verb(move, done=done), move.group, phrases.move_text(move)),
+            "red" if move.kind in ("preempt", "revoke") else "green",
+            move.reason,
+        )
+        for move in sorted(moves, key=lambda move: not move.lost)
+    ]
+    return terminal.table(rows, "<<<")
+
+
+def _actions(terminal: Terminal, plan: Plan) -> list[str]:
+    folds, mixed = fold_actions(plan), phrases.labels_simulated(plan.site)
+    whys = [(f.alike.verb, f.groups, f.alike.reason) for f in folds]
+    rows = []
+    for (alike, groups, nodes, watts), why, following in zip_longest(folds, whys, whys[1:]):
+        cells = (
+            alike.verb,
+            groups or NO_GROUP,
+            nodes,
+            chips_text(alike.indexes, cpu=alike.cpu),
+            phrases.cap_change_text(alike.before, alike.after),
+            phrases.signed_watts(watts) if watts else "",
+            "(simulated)" if mixed and alike.simulated else "",
+        )
+        rows.append(Row(cells, tables.VERB_TONES[alike.verb], "" if why == following else alike.reason))
+    return terminal.table(rows, "<<<<<><")
+
+
+def _profiles(terminal: Terminal, plan: Plan) -> list[str]:
+    rows = [
+        Row(("set" if profiles else "clear", group or NO_GROUP, nodes, chips_text(indexes), ", ".join(profiles)))
+        for group, nodes, indexes, profiles in fold_profiles(plan)
+    ]
+    return terminal.table(rows, "<<<<<")
+
+
+def _results(terminal: Terminal, plan: Plan) -> list[str]:
+    rows = [
+        Row((result, count(len(nodes), "node"), fold(nodes)), "green" if result == "confirmed" else "red")
+        for result, nodes in fold_results(plan).items()
+    ]
+    return terminal.table(rows, "<><")
+
+
+def _caps(terminal: Terminal, plan: Plan) -> list[str]:
+    def watts(caps: tuple[int | None, ...]) -> str:
+        return phrases.caps_text(caps) + (" W" if any(caps) else "")
+
+    mixed = phrases.labels_simulated(plan.site)
+    rows = [
+        Row(
+            (
+                nodes,
+                ", ".join(filter(None, [watts(gpus), phrases.counted_text(counted)])),
+                phrases.measured_text(draw),
+                watts(cpus),
+                "(simulated)" if mixed and simulated else "",
+            )
+        )
+        for nodes, _, gpus, cpus, counted, simulated, draw in fold_caps(plan)
+    ]
+    if offline := [name for name, node in plan.site.nodes.items() if node.offline]:
+        rows.append(Row((fold(offline), "offline", "", "", ""), "dim"))
+    return terminal.table(rows, "<<><<", ("nodes", "each GPU", "mean draw", "each CPU", ""))
+
+
+def _upcoming(terminal: Terminal, plan: Plan) -> list[str]:
+    rows = [Row((format_time(event.at), event.description)) for event in plan.upcoming[:_EVENTS_IN_STATUS]]
+    return terminal.table(rows, "<<") + _more(terminal, len(plan.upcoming) - len(rows), "later event")
+
+
+def _more(terminal: Terminal, number: int, noun: str) -> list[str]:
+    return [terminal.line(f"  and {count(number, noun)}; --output json lists them", "dim")] if number > 0 else []
+
+
+def _diagnostics(terminal: Terminal, diagnostics: Iterable[Diagnostic]) -> list[str]:
+    lines = []
+    for diagnostic in diagnostics:
+        place = phrases.place_of(diagnostic)
+        severity = terminal.line(f"{diagnostic.severity}:", _SEVERITY_TONES[diagnostic.severity])
+        lines.append(
+            f"{terminal.line(f'{place}: ', 'bold') if place else ''}{severity} {terminal.line(diagnostic.message)}"
+        )
+    return lines
+
+
+def _pass(terminal: Terminal, record: PassRecord) -> list[str]:
+    title = f"Pass {record.number}  {format_time(record.at)}  {record.trigger} by {record.by}"
+    lines = [terminal.line(title, "bold") + ("" if record.compliant else terminal.line("  not compliant", "red"))]
+    if revision := record.revision:
+        parts = (f"commit {phrases.revision_text(revision)}", revision.author, revision.subject)
+        lines.append(terminal.line("  " + "  ".join(filter(None, parts)), "yellow"))
+    lines += (terminal.line(f"  {change}") for change in record.changes[:_LINES_OF_A_PASS])
+    lines += _more(terminal, len(record.changes) - _LINES_OF_A_PASS, "more change")
+    lines += _moves(terminal, record.moves[:_LINES_OF_A_PASS], done=True)
+    rows = [
+        Row(
+            (s.verb, s.group or NO_GROUP, s.nodes, count(s.chips, "cap"), phrases.signed_watts(s.watts), s.reason),
+            tables.VERB_TONES[s.verb],
+        )
+        for s in record.steps[:_LINES_OF_A_PASS]
+    ]
+    lines += terminal.table(rows, "<<<>><") + _more(terminal, len(record.steps) - len(rows), "more action")
+    for result, nodes in record.results.items():
+        lines.append(terminal.line(f"  {result}: {nodes}", "plain" if result == "confirmed" else "red"))
+    lines += (f"  {line}" for line in _diagnostics(terminal, gravest_first(record.diagnostics)[:_LINES_OF_A_PASS]))
+    return lines + _more(terminal, len(record.diagnostics) - _LINES_OF_A_PASS, "more diagnostic")

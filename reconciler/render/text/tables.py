@@ -1,0 +1,105 @@
+"""The tables that more than one command prints."""
+
+from collections.abc import Iterable, Sequence
+
+from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
+from reconciler.model.reports.verdict import Verdict
+from reconciler.model.units import format_time, format_watts
+from reconciler.render.text.terminal import Row, Terminal, Tone
+from reconciler.render.wording.node_ranges import fold_holding
+from reconciler.render.wording.phrases import margin_text, measured_text, shorten, size_of
+from reconciler.render.wording.verdict import shown_verdict
+
+_BUDGET_TONES: dict[Verdict, Tone] = {"compliant": "plain", "unknown": "yellow", "over": "red"}
+STATUS_TONES: dict[str, Tone] = {
+    "active": "plain",
+    "inactive": "dim",
+    "waiting": "yellow",
+    "rejected": "red",
+    "denied": "red",
+}
+VERB_TONES: dict[str, Tone] = {
+    "steal": "red",
+    "release": "yellow",
+    "apply": "green",
+    "giveback": "cyan",
+    "steer": "cyan",
+}
+
+
+def budget_table(terminal: Terminal, budgets: Iterable[BudgetReport], *, before: bool = False) -> list[str]:
+    rows = [
+        Row(
+            (
+                budget.name,
+                format_watts(budget.load_before) if before else "",
+                format_watts(budget.load),
+                measured_text(budget.measured),
+                format_watts(budget.limit),
+                margin_text(budget),
+                budget.target or "",
+            ),
+            _BUDGET_TONES[shown_verdict(budget)],
+        )
+        for budget in budgets
+    ]
+    header = ("budget", "before", "after" if before else "load", "measured", "limit", "", "limit set by")
+    return terminal.table(rows, "<>>>><<", header)
+
+
+def group_table(terminal: Terminal, groups: Iterable[tuple[str, GroupReport]]) -> list[str]:
+    rows = []
+    for name, group in groups:
+        held = size_of(group.gpus)
+        short = group.status == "active" and group.granted_watts < group.requested_watts
+        cells = (
+            name,
+            group.status,
+            str(group.priority),
+            group.tenant or "",
+            group.bundle or "",
+            f"{held:,}",
+            format_watts(group.requested_watts),
+            format_watts(group.granted_watts),
+            measured_text(group.measured_watts),
+            shorten(fold_holding(group.gpus), 60),
+        )
+        rows.append(Row(cells, "yellow" if short else STATUS_TONES[group.status]))
+    header = ("group", "status", "priority", "tenant", "bundle", "GPUs", "requested", "granted", "measured", "holds")
+    return terminal.table(rows, "<<><<>>>><", header)
+
+
+def held_up_table(terminal: Terminal, groups: Sequence[tuple[str, GroupReport]]) -> list[str]:
+    rows = [
+        Row(("change refused", name, group.reason), "red")
+        if group.status == "active"
+        else Row((group.status, name, group.reason), STATUS_TONES[group.status])
+        for name, group in groups
+    ]
+    return terminal.table(rows, "<<<")
+
+
+def quota_table(terminal: Terminal, quotas: Iterable[QuotaReport], indent: str = "  ") -> list[str]:
+    rows = [
+        Row(
+            (
+                quota.tenant,
+                quota.resource,
+                quota.flavor,
+                f"{quota.guaranteed:,}",
+                f"{quota.used:,}",
+                f"{quota.borrowed:,}",
+                format_time(quota.next_expiry) if quota.next_expiry else "",
+                ", ".join(quota.waiting),
+            ),
+            "yellow" if quota.waiting else "plain",
+        )
+        for quota in quotas
+    ]
+    header = ("tenant", "resource", "flavor", "guaranteed", "used", "borrowed", "next expiry", "waiting")
+    return terminal.table(rows, "<<<>>><<", header, indent)
+
+
+def violation_table(terminal: Terminal, plan: Plan) -> list[str]:
+    rows = [Row((rule.name, f"violation {rule.violation:,}"), "yellow") for rule in plan.diversity if rule.violation]
+    return terminal.table(rows, "<<")

@@ -1,0 +1,1 @@
+"""What every format shares: what is worth showing, and in which words."""

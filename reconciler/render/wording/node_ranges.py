@@ -1,0 +1,154 @@
+"""Fold like things into node ranges, for every renderer and for the history."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from reconciler.model.names import fold, fold_numbers
+from reconciler.model.plan import NodeResult, Plan, Verb
+from reconciler.model.reports.history import Step
+from reconciler.model.site import Holding
+from reconciler.render.html.unread_caps import counted_while_unread
+
+# What is taken comes first: it is what a reviewer must not miss.
+_VERB_ORDER: dict[Verb, int] = {"steal": 0, "release": 1, "apply": 2, "giveback": 3, "steer": 4}
+_RESULT_ORDER: tuple[NodeResult, ...] = ("refused", "unconfirmed", "unreachable", "confirmed")
+
+# Beyond a screenful, groups that fare alike share a line too.
+_MOST_FOLDS_BY_GROUP = 60
+
+_Watts = tuple[int, ...]
+_Caps = tuple[int | None, ...]
+
+
+class Alike(NamedTuple):
+    """What folded actions have in common."""
+
+    verb: Verb
+    reason: str
+    cpu: bool
+    indexes: tuple[int, ...]
+    before: _Watts
+    after: _Watts
+    simulated: bool
+
+
+class Fold(NamedTuple):
+    """Like actions on several nodes."""
+
+    alike: Alike
+    groups: str
+    """As ranges; empty for GPUs in no group."""
+    nodes: str
+    watts: int
+    """The net change of all their caps."""
+
+
+class CapFold(NamedTuple):
+    """Nodes that have the same caps."""
+
+    nodes: str
+    size: int
+    gpus: _Caps
+    cpus: _Caps
+    counted: _Caps
+    """What each unread GPU counts as; None for one that was read."""
+    simulated: bool
+    draw: float | None
+    """The mean of their GPUs that report one."""
+
+
+class ProfileFold(NamedTuple):
+    group: str | None
+    nodes: str
+    indexes: tuple[int, ...]
+    profiles: tuple[str, ...]
+
+
+def fold_actions(plan: Plan) -> list[Fold]:
+    simulated = plan.site.simulated
+    found: dict[tuple[Verb, str, bool, _Watts, _Watts, _Watts, bool], dict[str, list[str]]]
+    found = defaultdict(lambda: defaultdict(list))
+    for verb, group, node, cpu, indexes, before, after, reason in plan.actions:
+        found[verb, reason, cpu, indexes, before, after, node in simulated][group or ""].append(node)
+    together = sum(map(len, found.values())) > _MOST_FOLDS_BY_GROUP
+    folds = []
+    for key, by_group in found.items():
+        alike = Alike(*key)
+        each = sum(alike.after) - sum(alike.before)
+        if together and len(by_group) > 1 and "" not in by_group:
+            nodes = [node for own in by_group.values() for node in own]
+            folds.append(Fold(alike, fold(by_group), fold(nodes), each * len(nodes)))
+        else:
+            folds += (Fold(alike, group, fold(own), each * len(own)) for group, own in by_group.items())
+    return sorted(folds, key=_order)
+
+
+def _order(folded: Fold) -> tuple[int, bool, str, str, str]:
+    # Without its bracket, a range sorts where its first name would.
+    alike, groups, nodes, _ = folded
+    return _VERB_ORDER[alike.verb], not groups, groups, alike.reason, nodes.replace("[", "")
+
+
+def steps_of(plan: Plan) -> tuple[Step, ...]:
+    """One step for each verb, group and reason."""
+    nodes: dict[tuple[Verb, str, str], list[str]] = defaultdict(list)
+    chips: dict[tuple[Verb, str, str], int] = defaultdict(int)
+    watts: dict[tuple[Verb, str, str], int] = defaultdict(int)
+    for action in plan.actions:
+        key = action.verb, action.group or "", action.reason
+        nodes[key].append(action.node)
+        chips[key] += len(action.indexes)
+        watts[key] += sum(action.after) - sum(action.before)
+    return tuple(
+        Step(key[0], key[1] or None, fold(nodes[key]), chips[key], watts[key], key[2])
+        for key in sorted(nodes, key=lambda key: (_VERB_ORDER[key[0]], not key[1], key))
+    )
+
+
+def fold_results(plan: Plan) -> dict[NodeResult, list[str]]:
+    """The nodes with each result, failures first."""
+    nodes: dict[NodeResult, list[str]] = {result: [] for result in _RESULT_ORDER}
+    for node, result in plan.results.items():
+        nodes[result].append(node)
+    return {result: names for result, names in nodes.items() if names}
+
+
+def fold_caps(plan: Plan) -> list[CapFold]:
+    layout, simulated = plan.site.layout, plan.site.simulated
+    cpus = layout.by_node(plan.caps, cpus=True)
+    counted = layout.by_node(counted_while_unread(plan))
+    found: dict[tuple[_Caps, _Caps, _Caps, bool], list[str]] = defaultdict(list)
+    for node, gpus in layout.by_node(plan.caps).items():
+        if not plan.site.nodes[node].offline:
+            found[tuple(gpus), tuple(cpus.get(node, ())), tuple(counted[node]), node in simulated].append(node)
+    return [CapFold(fold(nodes), len(nodes), *key, _mean_draw(plan, nodes)) for key, nodes in found.items()]
+
+
+def _mean_draw(plan: Plan, nodes: Iterable[str]) -> float | None:
+    draws = [watts for node in nodes for watts in plan.draw.get(node, ()) if watts is not None]
+    return sum(draws) / len(draws) if draws else None
+
+
+def fold_profiles(plan: Plan) -> list[ProfileFold]:
+    found: dict[tuple[str | None, tuple[int, ...], tuple[str, ...]], list[str]] = defaultdict(list)
+    for change in plan.profile_changes:
+        found[change.group, change.indexes, change.profiles].append(change.node)
+    return [ProfileFold(group, fold(nodes), indexes, names) for (group, indexes, names), nodes in found.items()]
+
+
+def fold_holding(holding: Holding) -> str:
+    """Such as `node[001-002] GPUs 0-7; node003 GPU 0 (2 slices)`."""
+    found: dict[tuple[int, ...], list[str]] = defaultdict(list)
+    for node, indexes in holding.items():
+        if indexes:
+            found[indexes].append(node)
+    return "; ".join(f"{fold(nodes)} {chips_text(indexes)}" for indexes, nodes in found.items())
+
+
+@lru_cache(maxsize=1024)
+def chips_text(indexes: tuple[int, ...], *, cpu: bool = False) -> str:
+    distinct = set(indexes)
+    text = f"{'CPU' if cpu else 'GPU'}{'' if len(distinct) == 1 else 's'} {fold_numbers(distinct)}"
+    return text if len(distinct) == len(indexes) else f"{text} ({len(indexes)} slices)"

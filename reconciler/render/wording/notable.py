@@ -1,0 +1,93 @@
+"""Choose what is worth a person's attention, and in which order."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from math import inf
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
+from reconciler.render.wording.verdict import WORST_FIRST, is_met, shown_verdict
+
+_SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
+
+
+def fullness(budget: BudgetReport) -> float:
+    if budget.limit > 0:
+        return budget.load / budget.limit
+    return inf if budget.load > 0 else 0
+
+
+def is_repeat(budget: BudgetReport) -> bool:
+    """A loss case that says nothing which the normal case does not."""
+    return budget.implied and is_met(budget)
+
+
+def tightest_first(budgets: Iterable[BudgetReport]) -> list[BudgetReport]:
+    """Without the compliant ones that say nothing: a pool is full by design, and an implied loss case is a repeat."""
+    telling = (b for b in budgets if not is_met(b) or not (b.implied or b.kind == "pool"))
+    return sorted(telling, key=lambda b: (WORST_FIRST[shown_verdict(b)], -fullness(b), b.name))
+
+
+def tightest(budgets: Iterable[BudgetReport], most: int) -> list[BudgetReport]:
+    """Every budget that is over or unknown, the tightest few of the others, and as many again with a target."""
+    ordered = tightest_first(budgets)
+    met = [budget for budget in ordered if is_met(budget)]
+    targeted = [budget for budget in met[most:] if budget.target]
+    return ordered[: len(ordered) - len(met)] + met[:most] + targeted[:most]
+
+
+def budgets_concerned(plan: Plan) -> list[BudgetReport]:
+    """Those that the plan bears on. One that binds may carry the same load after a steal as before it."""
+    site = plan.site
+    if any(change.kind == "Topology" for change in plan.changes):
+        return list(plan.budgets)
+    nodes = {action.node for action in plan.actions}
+    names = {parent for node in nodes if node in site.nodes for parent in site.nodes[node].parents}
+    for name, element in reversed(list(site.elements.items())):
+        if name in names:
+            names.update(element.parents)
+    names.update(f"aggregate:{group}" for group in {action.group for action in plan.actions} if group)
+    changed = {change.name for change in plan.changes if change.kind == "LoadTarget"}
+    return [
+        budget
+        for budget in plan.budgets
+        if not is_met(budget)
+        or budget.load != budget.load_before
+        or budget.name.partition(" without ")[0] in names
+        or budget.target in changed
+    ]
+
+
+def quotas_concerned(plan: Plan) -> list[QuotaReport]:
+    """Those of the tenants whose allocations changed, or whose groups came, went or moved."""
+    allocations = (plan.site.allocations.get(change.name) for change in plan.changes if change.kind == "Allocation")
+    groups = (plan.groups.get(move.group) for move in plan.moves)
+    tenants = {spec.group for spec in allocations if spec} | {group.tenant for group in groups if group}
+    return [quota for quota in plan.quotas if quota.tenant in tenants]
+
+
+def by_priority(plan: Plan) -> list[tuple[str, GroupReport]]:
+    return sorted(plan.groups.items(), key=lambda item: (item[1].priority, item[0]))
+
+
+def held_up(plan: Plan) -> list[tuple[str, GroupReport]]:
+    """The groups that did not get what they asked for, unless a diagnostic already says why."""
+    groups = {
+        name: group
+        for name, group in plan.groups.items()
+        if group.status not in ("active", "inactive") or (group.status == "active" and group.reason)
+    }
+    said: dict[str, list[str]] = defaultdict(list)
+    for diagnostic in plan.diagnostics if groups else ():
+        for name in {word.strip(".,:;'\"()") for word in diagnostic.message.split()} & groups.keys():
+            said[name].append(diagnostic.message)
+    return [
+        (name, group)
+        for name, group in sorted(groups.items(), key=lambda item: (item[1].priority, item[0]))
+        if not any(group.reason.rstrip(".") in message for message in said.get(name, ()))
+    ]
+
+
+def gravest_first(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """But a pause and holds before all else: they are few, and explain what follows."""
+    return sorted(diagnostics, key=lambda d: (d.code not in ("paused", "hold"), _SEVERITY_ORDER[d.severity]))

@@ -1,0 +1,112 @@
+"""The wording of small things, the same in every format."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.plan import BudgetReport, Move
+from reconciler.model.site import Holding, Revision, Site
+from reconciler.model.units import format_watts
+from reconciler.render.wording.node_ranges import fold_holding
+from reconciler.render.wording.verdict import is_over_by_meter
+
+NO_GROUP = "(no group)"
+
+_MOVED = {"place": "placed", "move": "moved", "preempt": "preempted", "revoke": "revoked"}
+
+
+def visible(text: str) -> str:
+    """Control characters, bidi overrides and whatever else cannot be seen, written out as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def size_of(holding: Holding) -> int:
+    return sum(map(len, holding.values()))
+
+
+def signed_watts(watts: float) -> str:
+    return ("+" if watts > 0 else "") + format_watts(watts)
+
+
+def measured_text(watts: float | None) -> str:
+    return "" if watts is None else format_watts(round(watts))
+
+
+def caps_text(caps: Sequence[int | None]) -> str:
+    """`700` where all are alike, else in index order, such as `3×500 700`."""
+    runs = [("unread" if cap is None else str(cap), len(list(run))) for cap, run in groupby(caps)]
+    if len(runs) == 1:
+        return runs[0][0]
+    return " ".join(cap if length == 1 else f"{length}×{cap}" for cap, length in runs)
+
+
+def cap_change_text(before: Sequence[int], after: Sequence[int]) -> str:
+    if before == after:
+        return f"already at {caps_text(after)} W"
+    return f"{caps_text(before)} → {caps_text(after)} W"
+
+
+def counted_text(counted: Sequence[int | None]) -> str:
+    """What a node's unread GPUs count as, such as `counts as 700 W`; empty where there are none."""
+    watts = [cap for cap in counted if cap is not None]
+    return f"counts as {caps_text(watts)} W" if watts else ""
+
+
+def margin_text(budget: BudgetReport) -> str:
+    """It follows the budget's verdict: watts to spare are not claimed for one that is `over` or `unknown`."""
+    spare = round(budget.limit - budget.load, 1)
+    if not budget.compliant:
+        over = f"over by {format_watts(max(-spare, 0.1))}" if budget.load > budget.limit else "over"
+        return over if budget.verdict in (None, "over") else f"would be {over}"
+    if is_over_by_meter(budget):
+        return f"over: its meter reads {measured_text(budget.measured)}"
+    if budget.verdict == "over":
+        return "over at present"
+    if budget.verdict == "unknown":
+        return "unknown: may be over"
+    return f"{format_watts(spare)} spare" if spare > 0 else "full"
+
+
+def move_verb(move: Move, *, done: bool) -> str:
+    return _MOVED[move.kind] if done else move.kind
+
+
+def move_text(move: Move) -> str:
+    parts = (("loses", move.lost), ("gets", move.gained))
+    return ", ".join(f"{verb} {fold_holding(holding)}" for verb, holding in parts if holding)
+
+
+def place_of(diagnostic: Diagnostic) -> str:
+    """`file:line`, as far as it is known."""
+    if diagnostic.file and diagnostic.line:
+        return f"{diagnostic.file}:{diagnostic.line}"
+    return diagnostic.file or ""
+
+
+def revision_text(revision: Revision) -> str:
+    return revision.commit[:10] + (" with uncommitted changes" if revision.dirty else "")
+
+
+def simulation_note(site: Site) -> str:
+    """Empty where nothing is simulated."""
+    simulated, nodes = len(site.simulated), len(site.nodes)
+    if not simulated:
+        return ""
+    if simulated == nodes:
+        return "Every node is simulated."
+    return f"{simulated:,} of {nodes:,} nodes {'is' if simulated == 1 else 'are'} simulated."
+
+
+def labels_simulated(site: Site) -> bool:
+    """Where every node is simulated, the note says so and no line needs a label."""
+    return len(site.simulated) < len(site.nodes)

@@ -1,0 +1,38 @@
+"""Put a verdict into words, and choose the one that a budget is marked with."""
+
+from math import ceil
+
+from reconciler.model.plan import BudgetReport, Plan
+from reconciler.model.reports.verdict import Assessment, Verdict
+from reconciler.model.units import format_duration
+
+HEADLINES: dict[Verdict, str] = {"compliant": "Compliant", "unknown": "Compliance unknown", "over": "Over a limit"}
+WORST_FIRST: dict[Verdict, int] = {"over": 0, "unknown": 1, "compliant": 2}
+
+
+def shown_verdict(budget: BudgetReport) -> Verdict:
+    """Its own verdict. A load over the limit is marked `over` even where it is only planned, as in a dry run."""
+    return (budget.verdict or "compliant") if budget.compliant else "over"
+
+
+def is_met(budget: BudgetReport) -> bool:
+    return shown_verdict(budget) == "compliant"
+
+
+def is_over_by_meter(budget: BudgetReport) -> bool:
+    return budget.verdict == "over" and budget.measured is not None and budget.measured > budget.limit
+
+
+def prediction(plan: Plan) -> str:
+    """The plan's arithmetic, worded so that nobody takes it for something seen."""
+    over = sum(not budget.compliant for budget in plan.budgets)
+    if over > 1:
+        return f"{over:,} budgets would be over their limits"
+    return "1 budget would be over its limit" if over else "Every budget would be within its limit"
+
+
+def reading_age(assessment: Assessment) -> str:
+    """Rounded up, so that no reading looks fresher than it is."""
+    if assessment.oldest_reading_seconds is None:
+        return "no node was read"
+    return f"oldest reading {format_duration(max(ceil(assessment.oldest_reading_seconds), 1))} old"

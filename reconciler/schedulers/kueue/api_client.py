@@ -1,0 +1,116 @@
+"""The Kubernetes API, through lightkube. Every failure is a Refusal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+from lightkube import ApiError, Client, ConfigError
+from lightkube.generic_resource import create_global_resource, create_namespaced_resource
+from lightkube.types import PatchType
+
+from reconciler.model.diagnostics import refusal
+from reconciler.model.documents.kueue import KueueSettings
+from reconciler.model.kueue import GROUP, MANAGER, VERSION, Manifest
+from reconciler.schedulers.kueue.difference import Key, key_of
+from reconciler.schedulers.kueue.kubeconfig import context_of
+
+TIMEOUT_SECONDS = 10.0
+_PAGE = 500
+
+_RESOURCES: dict[str, Any] = {
+    "ResourceFlavor": create_global_resource(GROUP, VERSION, "ResourceFlavor", "resourceflavors"),
+    "Cohort": create_global_resource(GROUP, VERSION, "Cohort", "cohorts"),
+    "ClusterQueue": create_global_resource(GROUP, VERSION, "ClusterQueue", "clusterqueues"),
+    "Namespace": create_global_resource("", "v1", "Namespace", "namespaces"),
+    "LocalQueue": create_namespaced_resource(GROUP, VERSION, "LocalQueue", "localqueues"),
+}
+
+
+class Cluster:
+    def __init__(self, settings: KueueSettings) -> None:
+        self._context = settings.context
+        config = context_of(settings)
+        try:
+            # As in kubectl, a proxy from the environment is not used for this machine.
+            remote = urlsplit(config.cluster.server).hostname not in ("127.0.0.1", "::1", "localhost")
+            self._client = Client(config, timeout=httpx2.Timeout(TIMEOUT_SECONDS), trust_env=remote)
+        except (OSError, ValueError, TypeError, ConfigError, httpx2.InvalidURL) as problem:
+            cause = getattr(problem, "strerror", None) or "a value is malformed"
+            message = f"Kueue is not reached: cannot use the server or certificates of context {self._context}: {cause}"
+            raise refusal("kueue-kubeconfig", message) from None
+
+    def close(self) -> None:
+        self._client.close()
+
+    def every(self, kind: str) -> dict[Key, Manifest]:
+        with self._refusing(f"list {kind}s"):
+            try:
+                found = self._client.list(_RESOURCES[kind], namespace=_all_namespaces(kind), chunk_size=_PAGE)
+                return {key_of({**item, "kind": kind}): dict(item) for item in found}
+            except ApiError as problem:
+                if problem.response.status_code != 404:
+                    raise
+        message = f"context {self._context} does not serve {kind} in {GROUP}/{VERSION}; install Kueue 0.15 or later"
+        raise refusal("kueue-not-installed", message)
+
+    def get(self, key: Key) -> Manifest | None:
+        with self._refusing(f"read {key}"), _unless_absent():
+            return dict(self._client.get(_RESOURCES[key.kind], key.name, namespace=key.namespace))
+        return None
+
+    def apply(self, key: Key, manifest: Manifest) -> None:
+        """Forced, so that fields changed by hand are taken back."""
+        with self._refusing(f"write {key}"):
+            self._client.patch(
+                _RESOURCES[key.kind],
+                key.name,
+                manifest,
+                namespace=key.namespace,
+                patch_type=PatchType.APPLY,
+                field_manager=MANAGER,
+                force=True,
+            )
+
+    def delete(self, key: Key) -> None:
+        with self._refusing(f"delete {key}"), _unless_absent():
+            self._client.delete(_RESOURCES[key.kind], key.name, namespace=key.namespace)
+
+    @contextmanager
+    def _refusing(self, action: str) -> Iterator[None]:
+        """`kueue-unreachable` is the code after which no other request is worth sending."""
+        code = "kueue-unreachable"
+        try:
+            yield
+        except ApiError as problem:
+            status = problem.response.status_code
+            cause = f"{status} {str(problem.status.message or problem.response.reason_phrase)[:500]}"
+            if status == 403:
+                code = "kueue-forbidden"
+            elif status not in (401, 429, 502, 503, 504):
+                code = "kueue-refused"
+        except httpx2.TimeoutException:
+            cause = f"no answer in {TIMEOUT_SECONDS:g}s"
+        except httpx2.LocalProtocolError:  # its message would quote the header
+            cause = "the token is malformed"
+        except (httpx2.HTTPError, OSError, ConfigError) as problem:
+            cause = str(problem) or "the connection broke"
+        except (ValueError, TypeError, LookupError):
+            cause = "the answer is not that of a Kubernetes API server"
+        else:
+            return
+        raise refusal(code, f"cannot {action} in context {self._context}: {cause}")
+
+
+def _all_namespaces(kind: str) -> Any:
+    return "*" if kind == "LocalQueue" else None
+
+
+@contextmanager
+def _unless_absent() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as problem:
+        if problem.response.status_code != 404:
+            raise

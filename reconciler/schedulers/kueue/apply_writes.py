@@ -1,0 +1,69 @@
+"""Make the writes that a survey found, by server-side apply."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, NamedTuple
+
+from reconciler.model.diagnostics import Diagnostic, Refusal, error
+from reconciler.model.documents.kueue import KueueSettings
+from reconciler.model.plan import Change
+from reconciler.model.site import Site
+from reconciler.schedulers.kueue.difference import Key, is_ours
+from reconciler.schedulers.kueue.plan_writes import Survey, Write, connect, obstacle, queue_behind
+
+if TYPE_CHECKING:
+    from reconciler.schedulers.kueue.api_client import Cluster
+
+
+class Outcome(NamedTuple):
+    done: Sequence[Change]
+    diagnostics: Sequence[Diagnostic]
+    """Only what went wrong in writing: the survey's are not repeated."""
+
+
+def carry_out(site: Site, survey: Survey, may_write: Callable[[], bool]) -> Outcome:
+    """Raises nothing. One object that fails does not hold back the others, so that an expiry still lands."""
+    settings = site.settings.kueue
+    if not settings or not survey.writes:
+        return Outcome([], [])
+    done: list[Change] = []
+    failures: dict[Key, Diagnostic] = {}
+    try:
+        with closing(connect(settings)) as cluster:
+            for write in survey.writes:
+                if write.manifest and failures.keys() & {queue_behind(write.manifest), _namespace_of(write.key)}:
+                    continue
+                try:
+                    _write(cluster, settings, write, may_write)
+                    done.append(write.change)
+                except Refusal as problem:
+                    if problem.diagnostics[0].code in ("kueue-unreachable", "kueue-stopped"):
+                        raise
+                    failures[write.key] = problem.diagnostics[0]
+    except Refusal as problem:
+        return Outcome(done, [*failures.values(), *problem.diagnostics])
+    return Outcome(done, list(failures.values()))
+
+
+def _write(cluster: "Cluster", settings: KueueSettings, write: Write, may_write: Callable[[], bool]) -> None:
+    key, manifest = write.key, write.manifest
+
+    def go_ahead() -> None:
+        if not may_write():
+            raise Refusal([error("kueue-stopped", f"the pass stopped before writing {key}; the next one goes on")])
+
+    # Read again, because a forced apply would take over whatever someone has put here since the survey.
+    live = None if key.kind == "Namespace" else cluster.get(key)
+    if live and (manifest or not is_ours(live, settings)) and (found := obstacle(key, live, settings)):
+        raise Refusal([found])
+    # A LocalQueue cannot be pointed at another ClusterQueue, only replaced.
+    if live and (not manifest or queue_behind(live) != queue_behind(manifest)):
+        go_ahead()
+        cluster.delete(key)
+    if manifest:
+        go_ahead()
+        cluster.apply(key, manifest)
+
+
+def _namespace_of(key: Key) -> Key | None:
+    return Key("Namespace", key.namespace) if key.namespace else None

@@ -1,0 +1,79 @@
+"""Compare a live object with the one wanted, over the fields that this tool owns."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from reconciler.model.documents.kueue import KueueSettings
+from reconciler.model.kueue import OWNER_LABEL, Manifest, ownership_labels
+from reconciler.schedulers.kueue.quantity import quantity
+
+KINDS = ("ResourceFlavor", "Cohort", "ClusterQueue", "LocalQueue")
+"""In the order of creation."""
+
+_QUANTITIES = {"nominalQuota", "borrowingLimit", "lendingLimit", "weight"}
+# In these the server and administrators may set keys beside ours. Every other field is ours whole.
+_SHARED = {"/metadata", "/metadata/labels", "/spec", "/spec/preemption", "/spec/fairSharing", ""}
+
+
+class Key(NamedTuple):
+    kind: str
+    name: str
+    namespace: str | None = None
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.full_name}"
+
+
+def key_of(manifest: Manifest) -> Key:
+    return Key(manifest["kind"], manifest["metadata"]["name"], manifest["metadata"].get("namespace"))
+
+
+def owner_of(live: Manifest) -> str | None:
+    owner: str | None = live["metadata"].get("labels", {}).get(OWNER_LABEL)
+    return owner
+
+
+def is_ours(live: Manifest, settings: KueueSettings) -> bool:
+    return owner_of(live) == ownership_labels(settings)[OWNER_LABEL]
+
+
+def is_terminating(live: Manifest) -> bool:
+    return "deletionTimestamp" in live["metadata"]
+
+
+def patch(live: Manifest, wanted: Manifest) -> list[dict[str, Any]]:
+    """A JSON Patch that applies to the live object. The same inputs always give the same operations."""
+    return list(_operations(live, wanted, ""))
+
+
+def _operations(live: Any, wanted: Any, path: str) -> Iterator[dict[str, Any]]:
+    if isinstance(live, dict) and isinstance(wanted, dict):
+        if path not in _SHARED:
+            for key in sorted(live.keys() - wanted.keys()):
+                yield {"op": "remove", "path": _below(path, key)}
+        for key, value in wanted.items():
+            if key not in live:
+                if not _is_blank(value):
+                    yield {"op": "add", "path": _below(path, key), "value": value}
+            elif key not in _QUANTITIES or path == "/spec/nodeLabels":
+                yield from _operations(live[key], value, _below(path, key))
+            elif quantity(live[key]) != quantity(value):
+                yield {"op": "replace", "path": _below(path, key), "value": value}
+    elif isinstance(live, list) and isinstance(wanted, list) and len(live) == len(wanted):
+        for index, (old, new) in enumerate(zip(live, wanted, strict=True)):
+            yield from _operations(old, new, f"{path}/{index}")
+    elif live != wanted:
+        yield {"op": "replace", "path": path, "value": wanted}
+
+
+def _is_blank(value: Any) -> bool:
+    """Kueue's controller drops empty maps when it updates an object."""
+    return isinstance(value, dict) and all(map(_is_blank, value.values()))
+
+
+def _below(path: str, key: str) -> str:
+    return f"{path}/{key.replace('~', '~0').replace('/', '~1')}"

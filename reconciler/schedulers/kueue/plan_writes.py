@@ -1,0 +1,156 @@
+"""Read the cluster, and work out the writes that would bring it in step with the site."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from reconciler.model.diagnostics import Diagnostic, Refusal, error, info, refusal, warning
+from reconciler.model.documents.kueue import KueueSettings
+from reconciler.model.kueue import FLAVOR_LABEL, OWNER_LABEL, Manifest, objects_for, ownership_labels
+from reconciler.model.plan import Change, QuotaReport
+from reconciler.model.site import Site
+from reconciler.schedulers.kueue import usage
+from reconciler.schedulers.kueue.difference import KINDS, Key, is_ours, is_terminating, key_of, owner_of, patch
+
+if TYPE_CHECKING:
+    from reconciler.schedulers.kueue.api_client import Cluster
+
+
+class Write(NamedTuple):
+    key: Key
+    change: Change
+    manifest: Manifest | None
+    """None to delete the object."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    writes: Sequence[Write] = ()
+    """In the order to make them."""
+    usage: Sequence[QuotaReport] = ()
+    """For the Kueue flavors. Empty where the cluster was not read."""
+    diagnostics: Sequence[Diagnostic] = ()
+
+    @property
+    def changes(self) -> list[Change]:
+        return [write.change for write in self.writes]
+
+
+def survey(site: Site, now: datetime) -> Survey:
+    """Writes nothing and raises nothing. Without `Site.kueue.context` it contacts nothing either."""
+    settings = site.settings.kueue
+    if not settings or not settings.context:
+        return Survey()
+    wanted = {key_of(manifest): manifest for manifest in objects_for(site, now)}
+    try:
+        with closing(connect(settings)) as cluster:
+            live = {key: found for kind in KINDS for key, found in cluster.every(kind).items()}
+            obstacles = dict(_obstacles(wanted, live, settings))
+            writes = list(_writes(cluster, _clear_of(obstacles, wanted), live))
+    except Refusal as problem:
+        return Survey(diagnostics=problem.diagnostics)
+    ours = {key: found for key, found in live.items() if is_ours(found, settings)}
+    queues = {key.name: found for key, found in ours.items() if key.kind == "ClusterQueue"}
+    return Survey(
+        [*writes, *_prunings(wanted, ours)],
+        list(usage.reports(site, settings, now, queues)),
+        [
+            *obstacles.values(),
+            *_lingering(wanted, ours),
+            *_labels_to_set(writes),
+            *usage.concerns(site, settings, now, queues),
+        ],
+    )
+
+
+def connect(settings: KueueSettings) -> "Cluster":
+    try:
+        from reconciler.schedulers.kueue.api_client import Cluster
+    except ImportError:
+        raise refusal(
+            "missing-extra", "Site.kueue.context needs the extra `kueue`: in a clone, run pip install '.[kueue]'"
+        ) from None
+    return Cluster(settings)
+
+
+def obstacle(key: Key, live: Manifest, settings: KueueSettings) -> Diagnostic | None:
+    """Why this object may not be written, if it may not."""
+    if not is_ours(live, settings):
+        owner, mine = owner_of(live), ownership_labels(settings)[OWNER_LABEL]
+        advice = (
+            f"it belongs to {owner}; if that is this site, set spec.kueue.owner: {owner}"
+            if owner
+            else f"to hand it over, label it {OWNER_LABEL}={mine}"
+        )
+        return error("kueue-conflict", f"{key} exists but is not this site's, so it is left alone: {advice}")
+    if is_terminating(live):
+        return error("kueue-terminating", f"{key} is being deleted; it is created again by the first pass after that")
+    return None
+
+
+def queue_behind(manifest: Manifest) -> Key | None:
+    """A LocalQueue's ClusterQueue."""
+    name = manifest.get("spec", {}).get("clusterQueue")
+    return Key("ClusterQueue", name) if name else None
+
+
+def _obstacles(
+    wanted: Mapping[Key, Manifest], live: Mapping[Key, Manifest], settings: KueueSettings
+) -> Iterator[tuple[Key, Diagnostic]]:
+    for key in wanted:
+        if key in live and (found := obstacle(key, live[key], settings)):
+            yield key, found
+
+
+def _clear_of(obstacles: Mapping[Key, Diagnostic], wanted: Mapping[Key, Manifest]) -> dict[Key, Manifest]:
+    """No LocalQueue is made that would send a tenant's jobs to someone else's ClusterQueue."""
+    return {key: manifest for key, manifest in wanted.items() if not obstacles.keys() & {key, queue_behind(manifest)}}
+
+
+def _writes(cluster: "Cluster", wanted: Mapping[Key, Manifest], live: Mapping[Key, Manifest]) -> Iterator[Write]:
+    for key, manifest in wanted.items():
+        if key not in live:
+            if key.namespace and _lacks_namespace(cluster, key.namespace):
+                # With no ownership label: a namespace holds people's work, and is never pruned.
+                yield _creation({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace}})
+            yield _creation(manifest)
+        elif operations := patch(live[key], manifest):
+            yield Write(key, Change(key.kind, key.full_name, "update", operations), manifest)
+
+
+def _creation(manifest: Manifest) -> Write:
+    key = key_of(manifest)
+    return Write(key, Change(key.kind, key.full_name, "create", patch({}, manifest)), manifest)
+
+
+def _lacks_namespace(cluster: "Cluster", name: str) -> bool:
+    try:
+        return cluster.get(Key("Namespace", name)) is None
+    except Refusal as problem:
+        if problem.diagnostics[0].code != "kueue-forbidden":
+            raise
+        return False  # an account with no rights to namespaces leaves them to the administrator
+
+
+def _prunings(wanted: Mapping[Key, Manifest], ours: Mapping[Key, Manifest]) -> Iterator[Write]:
+    for key in reversed(list(ours)):
+        if key not in wanted and not is_terminating(ours[key]):
+            yield Write(key, Change(key.kind, key.full_name, "delete", []), None)
+
+
+def _lingering(wanted: Mapping[Key, Manifest], ours: Mapping[Key, Manifest]) -> Iterator[Diagnostic]:
+    for key, found in ours.items():
+        if key not in wanted and is_terminating(found):
+            yield warning("kueue-terminating", f"{key} is deleted, but stays until nothing uses it")
+
+
+def _labels_to_set(writes: Sequence[Write]) -> Iterator[Diagnostic]:
+    for key, _, manifest in writes:
+        if manifest and key.kind == "ResourceFlavor" and FLAVOR_LABEL in manifest["spec"]["nodeLabels"]:
+            yield info(
+                "kueue-node-labels",
+                f"jobs of flavor {key.name} run only on Kubernetes nodes labelled {FLAVOR_LABEL}={key.name}; "
+                "label them, or name labels that they have in spec.kueue.nodeLabels",
+            )

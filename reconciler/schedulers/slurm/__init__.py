@@ -1,0 +1,1 @@
+"""Learn of Slurm's jobs, from the environment of a hook and from `squeue`."""

@@ -1,0 +1,55 @@
+"""The job that a hook was run for, from the environment that Slurm gives it."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from reconciler.model.diagnostics import refusal
+from reconciler.model.documents.settings import SlurmRule
+from reconciler.model.ledger import Job
+from reconciler.model.names import expand
+from reconciler.schedulers.slurm.commands import is_job_id
+
+_LONGEST_TEXT = 253
+
+
+def job_id_of(environment: Mapping[str, str]) -> str:
+    job_id = environment.get("SLURM_JOB_ID") or environment.get("SLURM_JOBID", "")
+    if not is_job_id(job_id):
+        found = f"is {job_id[:40]!r}; expected a number" if job_id else "is not set; slurmctld sets it for its hooks"
+        raise refusal("slurm-environment", f"SLURM_JOB_ID {found}")
+    return job_id
+
+
+def restarts_of(environment: Mapping[str, str]) -> int | None:
+    count = environment.get("SLURM_JOB_RESTART_COUNT", "")
+    return int(count) if count.isascii() and count.isdigit() and len(count) < 10 else None
+
+
+def job_of(environment: Mapping[str, str], now: datetime) -> Job:
+    """The comment is never read, and the name decides nothing: any user can write them."""
+
+    def text(variable: str) -> str:
+        return "".join(c if c.isprintable() else "?" for c in environment.get(variable, "")[:_LONGEST_TEXT])
+
+    try:
+        nodes = expand([environment.get("SLURM_JOB_NODELIST", "")])
+    except ValueError as problem:
+        raise refusal("slurm-environment", f"SLURM_JOB_NODELIST is {text('SLURM_JOB_NODELIST')!r}; {problem}") from None
+    return Job(
+        nodes=tuple(sorted(set(nodes))),
+        partition=text("SLURM_JOB_PARTITION"),
+        account=text("SLURM_JOB_ACCOUNT"),
+        qos=text("SLURM_JOB_QOS"),
+        name=text("SLURM_JOB_NAME"),
+        started=now,
+        restarts=restarts_of(environment) or 0,
+    )
+
+
+def turns_on_qos(rules: Sequence[SlurmRule], job: Job) -> bool:
+    """Whether the first rule that the job's partition and account fit also asks for a QoS."""
+    for rule in rules:
+        tests = ((rule.partition, job.partition), (rule.account, job.account))
+        if all(names is None or value in names for names, value in tests):
+            return rule.qos is not None
+    return False

@@ -1,0 +1,1 @@
+"""Simulated BMCs, and replays on a virtual clock. Only `cli/` imports this."""

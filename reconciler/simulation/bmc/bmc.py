@@ -1,0 +1,167 @@
+"""One simulated BMC: route a request, and let the faults in force have their way with it."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from reconciler.simulation.bmc import faults
+from reconciler.simulation.bmc.accounts import Accounts
+from reconciler.simulation.bmc.hardware import Hardware
+from reconciler.simulation.bmc.options import Options
+from reconciler.simulation.bmc.replies import drop, failure, hang, interference, reply, sent
+from reconciler.simulation.bmc.resources import ROOT, SESSIONS, TASKS, locate, resource
+from reconciler.simulation.bmc.writes import Change, change
+
+_SUCCESS = {"@Message.ExtendedInfo": [{"MessageId": "Base.1.18.1.Success", "Message": "Success"}]}
+_BUSY, _TIMED_OUT = "0x50A", "0x600"
+_KEPT_TASKS = 100
+
+
+class Bmc:
+    def __init__(self, hardware: Hardware, options: Options) -> None:
+        self.hardware = hardware
+        self.faults = hardware.faults
+        self.accounts = Accounts(options.login)
+        self._options = options
+        self._reads = 0
+        self._tasks: OrderedDict[str, str] = OrderedDict()
+        self._task_count = 0
+        self._serving = 0
+        self._queue = asyncio.Lock()
+
+    def inject(self, kind: str, count: int | None = None, value: float | None = None) -> None:
+        fault = faults.checked(kind, count, value, faults.BMC_FAULTS)
+        if kind == "reboot":
+            self.hardware.reboot()
+            self.accounts.sessions.clear()
+        elif kind == "renumber":
+            self.hardware.renumber(int(fault.value_or(1)))
+        else:
+            self.faults[kind] = fault
+            if kind == "control-disabled":
+                self.hardware.disable_gpu_controls()
+
+    async def admit(self, serve: Callable[[], Awaitable[web.StreamResponse]]) -> web.StreamResponse:
+        """Serve a request beside the others, unless a fault turns it away or makes it wait for them."""
+        if self.faults.strike("one-at-a-time") and self._serving:
+            return failure(503, "ServiceTemporarilyUnavailable")
+        self._serving += 1
+        try:
+            if not self.faults.strike("queued"):
+                return await serve()
+            async with self._queue:
+                return await serve()
+        finally:
+            self._serving -= 1
+
+    async def answer(self, request: web.BaseRequest) -> web.Response:
+        if not self.faults:
+            return await self._route(request)
+        response = await interference(self.faults, request)
+        if response is None:
+            response = await self._route(request)
+        for kind in faults.HARDWARE + faults.FIRMWARE:
+            self.faults.strike(kind)
+        return response
+
+    async def _route(self, request: web.BaseRequest) -> web.Response:
+        method, path = request.method, request.path.rstrip("/")
+        if (method, path) == ("POST", SESSIONS):
+            return self.accounts.open_session(await sent(request) or {})
+        if path != ROOT and not self.accounts.admits(request):
+            return failure(401, "NoValidSession")
+        if method == "GET":
+            return self._get(request, path)
+        if method == "DELETE":
+            return self.accounts.close_session(path)
+        if not (found := locate(self.hardware, path)):
+            known = resource(self.hardware, self._options, path, {})
+            return failure(405, "OperationNotAllowed") if known else failure(404, "ResourceNotFound")
+        if (body := await sent(request)) is None:
+            return failure(400, "MalformedJSON")
+        land = change(self.hardware, self._options, found[0], method, found[2], body)
+        if isinstance(land, web.Response):
+            return land
+        if self.faults and (response := await self._spoil(request, land)) is not None:
+            return response
+        land()
+        return reply(_SUCCESS)
+
+    def _get(self, request: web.BaseRequest, path: str) -> web.Response:
+        if path in self._tasks:
+            return self._task(path)
+        query = request.query if request.query_string else {}
+        if "$expand" in query and not self._options.expand:
+            return failure(501, "QueryNotSupported")
+        if (body := resource(self.hardware, self._options, path, query)) is None:
+            return failure(404, "ResourceNotFound")
+        # A real ETag is a hash of the body, which holds live readings.
+        self._reads += 1
+        return reply(body, headers={"ETag": f'W/"{self._reads}"'})
+
+    async def _spoil(self, request: web.BaseRequest, land: Change) -> web.Response | None:
+        strike, later = self.faults.strike, asyncio.get_running_loop().call_later
+        if request.method == "PATCH" and (status := self._precondition(request.headers.get("If-Match"))):
+            return failure(status, "PreconditionRequired" if status == 428 else "PreconditionFailed")
+        if fault := strike("slow-write"):
+            await asyncio.sleep(fault.value_or(3))
+        if strike("refuse"):
+            return failure(400, "PropertyValueIncorrect")
+        if strike("read-only"):
+            return failure(405, "OperationNotAllowed")
+        if strike("busy"):
+            return failure(500, "AsyncError", _BUSY)
+        if strike("error"):
+            return failure(500, "InternalError")
+        if strike("lying"):
+            return reply(_SUCCESS)
+        if fault := strike("hung-write"):
+            if fault.value is not None:
+                later(fault.value, land)
+            return await hang(request)
+        if fault := strike("late"):
+            later(fault.value_or(1), land)
+            return failure(500, "AsyncError", _TIMED_OUT)
+        if strike("error-landed"):
+            land()
+            return failure(500, "AsyncError", _TIMED_OUT)
+        if strike("dropped"):
+            land()
+            return drop(request)
+        if fault := strike("task"):
+            return self._start_task(fault.value_or(0.05), land)
+        if fault := strike("failed-task"):
+            return self._start_task(fault.value_or(0.05), None)
+        return None
+
+    def _precondition(self, header: str | None) -> int | None:
+        if self.faults.strike("no-if-match") and header:
+            return 412
+        if self.faults.strike("need-if-match") and not header:
+            return 428
+        for kind, wanted in (("etag", f'W/"{self._reads}"'), ("strong-etag", f'"{self._reads}"')):
+            if self.faults.strike(kind) and header != wanted:
+                return 412 if header else 428
+        return None
+
+    def _start_task(self, seconds: float, land: Change | None) -> web.Response:
+        self._task_count += 1
+        path = f"{TASKS}/{self._task_count}"
+        self._tasks[path] = "Running"
+        while len(self._tasks) > _KEPT_TASKS:
+            self._tasks.popitem(last=False)
+
+        def finish() -> None:
+            self._tasks[path] = "Completed" if land else "Exception"
+            if land:
+                land()
+
+        asyncio.get_running_loop().call_later(seconds, finish)
+        return self._task(path)
+
+    def _task(self, path: str) -> web.Response:
+        state = self._tasks[path]
+        body = {"@odata.id": path, "@odata.type": "#Task.v1_4_3.Task", "TaskState": state}
+        return reply(body, 202, {"Location": path}) if state == "Running" else reply(body)

@@ -1,0 +1,85 @@
+"""The control port: look at the simulated devices, and make them misbehave, over HTTP."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from reconciler.model.addresses import is_loopback
+from reconciler.model.names import did_you_mean, expand
+from reconciler.simulation.bmc.bmc import Bmc
+from reconciler.simulation.bmc.meters import Sensor
+from reconciler.simulation.bmc.replies import reply, sent
+
+T = TypeVar("T")
+
+_ROUTES = "GET /, POST /faults, DELETE /faults and POST /demand"
+
+
+async def control(bmcs: Mapping[str, Bmc], meters: Mapping[str, Sensor], request: web.BaseRequest) -> web.Response:
+    # A web page in the operator's browser can reach loopback too.
+    if "Origin" in request.headers or not is_loopback(request.url.host or ""):
+        return reply({"error": "only local programs may control the simulator"}, 403)
+    route = request.method, request.path
+    if route == ("GET", "/"):
+        return reply(_state(bmcs, meters))
+    if route not in (("POST", "/faults"), ("DELETE", "/faults"), ("POST", "/demand")):
+        return reply({"error": f"no such route; expected {_ROUTES}"}, 404)
+    try:
+        if (body := await sent(request)) is None:
+            raise ValueError('expected a JSON object, such as {"nodes": "node[001-004]", "kind": "hung"}')
+        if request.path == "/demand":
+            _set_demand(chosen(bmcs, body.get("nodes")), body.get("watts"))
+            return web.Response(status=204)
+        devices = chosen(meters, body["meters"]) if "meters" in body else chosen(bmcs, body.get("nodes"))
+        for device in devices:
+            if request.method == "POST":
+                device.inject(str(body.get("kind")), body.get("count"), body.get("value"))
+            elif "kind" in body:
+                device.faults.pop(str(body["kind"]), None)
+            else:
+                device.faults.clear()
+    except ValueError as problem:
+        return reply({"error": str(problem)}, 400)
+    return web.Response(status=204)
+
+
+def chosen(devices: Mapping[str, T], names: object) -> list[T]:
+    """The devices in a text of names and ranges; `*` is all of them."""
+    if not isinstance(names, str):
+        raise ValueError("expected names or ranges in one string, or * for all")
+    wanted = list(devices) if names == "*" else expand([names])
+    for name in wanted:
+        if name not in devices:
+            close = did_you_mean(name, devices)
+            raise ValueError(f"{name!r} is not simulated{close}")
+    return [devices[name] for name in wanted]
+
+
+def _set_demand(bmcs: list[Bmc], watts: Any) -> None:
+    wanted = [
+        (bmc.hardware.gpus, watts if isinstance(watts, list) else [watts] * len(bmc.hardware.gpus)) for bmc in bmcs
+    ]
+    for gpus, values in wanted:
+        if len(values) != len(gpus) or not all(v is None or (type(v) in (int, float) and v >= 0) for v in values):
+            raise ValueError(f"expected watts to be a number of 0 or more, null, or a list of {len(gpus)} of those")
+    for gpus, values in wanted:
+        for gpu, value in zip(gpus, values, strict=True):
+            gpu.demand = value
+
+
+def _state(bmcs: Mapping[str, Bmc], meters: Mapping[str, Sensor]) -> dict[str, Any]:
+    nodes = {
+        name: {
+            "caps": [bmc.hardware.limit(gpu) for gpu in bmc.hardware.slots().values()],
+            "cpuCaps": [bmc.hardware.limit(cpu) for cpu in bmc.hardware.cpus],
+            "watts": bmc.hardware.load(),
+            "faults": list(bmc.faults),
+            "sessions": len(bmc.accounts.sessions),
+        }
+        for name, bmc in bmcs.items()
+    }
+    return {
+        "nodes": nodes,
+        "meters": {name: {"watts": m.load(), "faults": list(m.faults)} for name, m in meters.items()},
+    }

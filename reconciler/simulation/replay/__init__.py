@@ -1,0 +1,1 @@
+"""Replay a config over a span of time, on a virtual clock."""

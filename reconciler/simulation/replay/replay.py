@@ -1,0 +1,155 @@
+"""Replay a config over a span of time, pass by pass, and keep the course of each budget and group."""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import ceil, nan
+
+import numpy as np
+
+from reconciler.model.diagnostics import Diagnostic, info, refusal
+from reconciler.model.layout import UNKNOWN, Floats
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import Observed
+from reconciler.model.plan import BudgetKind, Event, Plan
+from reconciler.model.reports.replay import BudgetCourse, GroupCourse, Happening, Rehearsal
+from reconciler.model.site import Site
+from reconciler.model.units import format_duration
+from reconciler.planner.budgets.limits_in_force import upcoming
+from reconciler.simulation.bmc.trace import Trace, demand
+from reconciler.simulation.replay.virtual_site import VirtualSite
+
+MOST_STEPS = 50_000
+# With a trace every step is planned and kept, so steps times GPUs is bounded too.
+MOST_GPU_STEPS = 50_000_000
+_TOLD = ("not-compliant", "rejected", "denied", "waiting", "excursion", "paused", "hold", "unreachable", "steering")
+
+
+@dataclass(frozen=True)
+class Script:
+    start: datetime
+    end: datetime
+    step: float
+    trace: Trace | None = None
+    speed: float = 1
+
+
+def simulate(site: Site, ledger: Ledger, script: Script) -> Rehearsal:
+    events = [event for event in upcoming(site, ledger, script.start) if event.at <= script.end]
+    moments, due = _moments(site, script, events), {script.start, script.end, *(event.at for event in events)}
+    virtual, log = VirtualSite(site, ledger, script.start), _Log()
+    offsets = np.random.default_rng(0).random(site.layout.size)
+    grace_ends = script.start + timedelta(seconds=site.settings.unreachable_grace + script.step)
+    unread = bool((ledger.caps.unread_since != UNKNOWN).any())
+    for now in moments:
+        # A second plan is empty, so between events only demand, a ramp or a grace that ends can change anything.
+        if not (script.trace or now in due or virtual.ramping or (unread and now <= grace_ends)):
+            continue
+        virtual.advance(now)
+        if not script.trace:
+            log.add(virtual.run(virtual.observe() if now == script.start else Observed()), None, {})
+            continue
+        seconds = (now - script.start).total_seconds()
+        wanted = demand(script.trace, offsets * script.trace.period, seconds, script.speed)
+        # The first pass is the apply: what was drawn under the caps before it is no evidence of anything.
+        reached = virtual.run(_measured(virtual, wanted) if now > script.start else virtual.observe())
+        drawn = virtual.draw(wanted)
+        log.add(reached, drawn, virtual.loads(drawn))
+    told = [Happening(event.at, info(event.kind, event.description)) for event in events]
+    return Rehearsal(
+        site=site,
+        passes=log.passes,
+        budgets=list(log.budgets()),
+        groups=list(log.groups()),
+        happenings=sorted([*told, *log.happenings], key=lambda happening: happening.at),
+        writes=virtual.writes,
+        from_ledger=not ledger.empty,
+        traced=script.trace is not None,
+    )
+
+
+def _moments(site: Site, script: Script, events: list[Event]) -> list[datetime]:
+    span = (script.end - script.start).total_seconds()
+    most = min(MOST_STEPS, MOST_GPU_STEPS // max(site.layout.size, 1)) if script.trace else MOST_STEPS
+    if (steps := ceil(span / script.step)) > most:
+        raise refusal(
+            "too-many-steps",
+            f"{format_duration(span)} in steps of {format_duration(script.step)} is {steps:,} steps, and at most "
+            f"{most:,} are replayed{' on this site with a trace' * (most < MOST_STEPS)}; shorten the span, or use "
+            f"--step {format_duration(ceil(span / most))} or more",
+        )
+    regular = (script.start + timedelta(seconds=step * script.step) for step in range(steps))
+    return sorted({*regular, script.end, *(event.at for event in events)})
+
+
+def _measured(virtual: VirtualSite, wanted: Floats) -> Observed:
+    drawn = virtual.draw(wanted)
+    metered = {name for name, element in virtual.site.elements.items() if element.meter and not element.offline}
+    return virtual.observe(drawn, {name: watts for name, watts in virtual.loads(drawn).items() if name in metered})
+
+
+class _Table:
+    """Rows of numbers by name, each of which may be absent from some passes."""
+
+    def __init__(self, *absent: float) -> None:
+        self._absent, self._rows = array("d", absent), dict[str, "array[float]"]()
+
+    def put(self, name: str, passes: int, *values: float) -> None:
+        self._padded(name, passes).extend(values)
+
+    def columns(self, name: str, passes: int) -> Floats:
+        return np.frombuffer(self._padded(name, passes)).reshape(passes, -1).T
+
+    def _padded(self, name: str, passes: int) -> "array[float]":
+        row = self._rows.setdefault(name, array("d"))
+        if missing := passes - len(row) // len(self._absent):
+            row.extend(self._absent * missing)
+        return row
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.passes: list[datetime] = []
+        self.happenings: list[Happening] = []
+        self._budgets, self._groups = _Table(nan, nan, nan, 0), _Table(0, 0, nan)
+        self._kinds: dict[str, BudgetKind] = {}
+        self._priorities: dict[str, int] = {}
+        self._said: set[tuple[str, str]] = set()
+
+    def add(self, reached: Plan, drawn: Floats | None, loads: dict[str, float]) -> None:
+        before = len(self.passes)
+        for budget in reached.budgets:
+            if budget.name in self._kinds or not budget.compliant or not (budget.implied or budget.kind == "pool"):
+                self._kinds[budget.name] = budget.kind
+                measured = loads.get(budget.name, nan) if budget.kind == "element" else nan
+                self._budgets.put(budget.name, before, budget.limit, budget.load, measured, not budget.compliant)
+        watts, layout = None if drawn is None else drawn.tolist(), reached.site.layout
+        for name, group in reached.groups.items():
+            self._priorities[name] = group.priority
+            nodes = (node for node in group.gpus if not reached.site.nodes[node].offline)
+            slots = (layout.gpu_slots(node)[index] for node in nodes for index in set(group.gpus[node]))
+            measured = nan if watts is None else sum(watts[slot] for slot in slots)
+            self._groups.put(name, before, group.requested_watts, group.granted_watts, measured)
+        self.passes.append(reached.now)
+        self._tell(reached)
+
+    def _tell(self, reached: Plan) -> None:
+        def key(found: Diagnostic) -> tuple[str, str]:
+            return found.code, found.subject or found.message
+
+        standing = [found for found in reached.diagnostics if found.code in _TOLD]
+        news = [found for found in standing if key(found) not in self._said]
+        news += (info(move.kind, f"{move.kind} of group {move.group}: {move.reason}") for move in reached.moves)
+        self.happenings += (Happening(reached.now, found) for found in news)
+        # A dropped proposal comes and goes with demand, and is told only once.
+        self._said = {*map(key, standing), *(said for said in self._said if said[0] == "steering")}
+
+    def budgets(self) -> Iterator[BudgetCourse]:
+        for name, kind in self._kinds.items():
+            limit, load, drawn, over = self._budgets.columns(name, len(self.passes))
+            yield BudgetCourse(name, kind, limit, load, drawn, over > 0)
+
+    def groups(self) -> Iterator[GroupCourse]:
+        for name, priority in self._priorities.items():
+            yield GroupCourse(name, priority, *self._groups.columns(name, len(self.passes)))
