@@ -334,7 +334,7 @@ def _use_postgres(bed: Testbed) -> Any:
     try:
         import pytest
 
-        from tests.support.postgres import Postgres
+        from tests.support.services.postgres import Postgres
     except ImportError:
         raise Skipped("the extra `dev` is not installed") from None
     try:

@@ -22,7 +22,7 @@ from benchmarks.watch import GPUS, POLL, RACK, Watcher, as_yaml, git
 from reconciler.config.load import load_documents
 from reconciler.simulation.bmc.options import Stored
 from reconciler.simulation.bmc.resources import locate
-from tests.support.bmcs import BOX, Fleet, bmcs
+from tests.support.services.bmcs import BOX, Fleet, bmcs
 
 FEED = "utility"
 OVERHEAD, USUAL_CAP, CAP_AFTER_THE_CUT = 1000, 600, 450

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from tests.support import nvml_guard
+from tests.support.services import nvml_guard
 
 
 def pytest_configure(config):

@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.config.load import load_folder
-from tests.support.configs import BASE, doc, group, load, marked_lines, refused, write
+from tests.support.planning.configs import BASE, doc, group, load, marked_lines, refused, write
 
 
 def nodes(*entries, bundle="policyBundle: none"):

@@ -15,7 +15,7 @@ from reconciler.config.reading.files import Files
 from reconciler.config.reading.ignore import ignored, parse_rules
 from reconciler.config.reading.yaml_values import parse
 from reconciler.model.diagnostics import Origin, Refusal
-from tests.support.configs import BASE, NOW, doc, group, load, refused, write
+from tests.support.planning.configs import BASE, NOW, doc, group, load, refused, write
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 SPEC = "members: [n1, n2]\npriority: 10\nactive: true\nsharedGpuMinimum: 300W"

@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from reconciler.config import catalogue
 from reconciler.config.schema import schemas
 from tests.support.command import documents
-from tests.support.configs import BASE, doc, group
 from tests.support.needs import ROOT
+from tests.support.planning.configs import BASE, doc, group
 
 generated = cache(schemas)
 SCENARIOS = sorted((ROOT / "tests/scenarios").glob("[!_]*.yaml"))

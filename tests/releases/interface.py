@@ -6,7 +6,7 @@ import subprocess
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
-from tests.support.postgres import free_port
+from tests.support.services.postgres import free_port
 from tests.support.watching import until
 
 # Their keys are names from the config, and not part of the format.

@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from tests.releases import interface
-from tests.support.postgres import Postgres
 from tests.support.releases import RECORDINGS, RELEASED, Release, config_repository, released_source
+from tests.support.services.postgres import Postgres
 
 
 def use(release, config, state):

@@ -11,8 +11,8 @@ from reconciler.model.inbox import CutNeeded
 from reconciler.state import store as store_module
 from reconciler.state.open import open_store
 from reconciler.state.transfer import export_state, import_state
-from tests.support.postgres import Postgres
 from tests.support.releases import RECORDINGS, recorded
+from tests.support.services.postgres import Postgres
 
 # What a report says of the state. Its wording and its warnings are free to change.
 REPORTED = ("revision", "compliant", "changes", "actions", "caps", "cpuCaps", "groups", "quotas", "holds", "pause")

@@ -12,7 +12,7 @@ from reconciler.model.plan import BudgetReport, Change, DiversityReport, GroupRe
 from reconciler.model.reports.health import Health
 from reconciler.render.json import failure_json, history_json, plan_json, quota_json, refused_plan_json, validation_json
 from reconciler.render.metrics import metrics_text
-from tests.support.plans import ASSESSED, NOW, REVISION, action, budget, group, plan, saying, site
+from tests.support.planning.plans import ASSESSED, NOW, REVISION, action, budget, group, plan, saying, site
 
 CONTRACT = {
     "format": 1,

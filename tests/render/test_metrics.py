@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from reconciler.model.reports.health import Health
 from reconciler.render.metrics import metrics_text
 from tests.support.needs import ROOT
-from tests.support.plans import ASSESSED, NOW, budget, group, plan, saying
+from tests.support.planning.plans import ASSESSED, NOW, budget, group, plan, saying
 
 HEALTH = Health(9, 1, 80, 2, NOW, 0.5, False, 3)
 

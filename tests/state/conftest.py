@@ -3,7 +3,7 @@
 import pytest
 
 from tests.state.places import Place
-from tests.support.postgres import Postgres
+from tests.support.services.postgres import Postgres
 
 
 @pytest.fixture(scope="module")

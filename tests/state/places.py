@@ -12,7 +12,7 @@ import pytest
 from reconciler.state.open import open_store
 from reconciler.state.postgres.database import PostgresDatabase
 from reconciler.state.store import SectionStore
-from tests.support.ledgers import ledger, record
+from tests.support.planning.ledgers import ledger, record
 
 FORK = multiprocessing.get_context("fork")
 only_postgres = pytest.mark.parametrize("place", ["postgres"], indirect=True)

@@ -2,7 +2,7 @@
 
 from reconciler.state.open import open_store
 from tests.support.command import run, run_json
-from tests.support.ledgers import ledger, record
+from tests.support.planning.ledgers import ledger, record
 
 
 def failure(*arguments):

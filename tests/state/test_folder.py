@@ -17,7 +17,7 @@ import pytest
 from reconciler.model.diagnostics import Refusal
 from reconciler.state.open import open_store
 from reconciler.state.transfer import export_state, import_state
-from tests.support.ledgers import ledger, record, refused
+from tests.support.planning.ledgers import ledger, record, refused
 
 FORK = multiprocessing.get_context("fork")
 

@@ -16,7 +16,7 @@ from reconciler.model.ledger import Hold
 from reconciler.state import store as store_module
 from reconciler.state.postgres.session import Session
 from tests.state.places import freeze, frozen, only_folder, only_postgres, process, thaw
-from tests.support.ledgers import NOON, ledger, record, refused
+from tests.support.planning.ledgers import NOON, ledger, record, refused
 
 HOLD = Hold(20_000, NOON, "grid event", "ops")
 # More than SQLite's cache holds, so that the file is locked and half rewritten before the commit.

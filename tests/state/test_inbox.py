@@ -19,7 +19,7 @@ from reconciler.state.database import unavailable
 from reconciler.state.inbox import StoreInbox
 from reconciler.state.transfer import export_state, import_state
 from tests.state.places import FORK, Place, only_folder, only_postgres
-from tests.support.ledgers import NOON, ledger, record, refused
+from tests.support.planning.ledgers import NOON, ledger, record, refused
 
 HOLD = Hold(20_000, NOON, "grid \0 event 入", "ops")
 HOLD_RACK = SetHold("rack", HOLD)

@@ -16,8 +16,8 @@ from reconciler.state import store as store_module
 from reconciler.state.open import open_store
 from reconciler.state.transfer import export_state, import_state
 from tests.state.places import FORK, Place, holding, only_postgres, process
-from tests.support.ledgers import ledger, record, refused
-from tests.support.postgres import PASSWORD
+from tests.support.planning.ledgers import ledger, record, refused
+from tests.support.services.postgres import PASSWORD
 
 
 def test_a_store_never_written_is_empty(place):

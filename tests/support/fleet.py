@@ -11,9 +11,9 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
-from tests.support.bmcs import bmcs
 from tests.support.command import BASE, write_config
 from tests.support.fleet_forks import forked
+from tests.support.services.bmcs import bmcs
 
 NODES = ["n1", "n2", "n3"]
 PAIR = {"flavor": "h100", "gpus": {"count": 2, "min": 200, "max": 700}, "overhead": 100}

@@ -13,10 +13,10 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from tests.support.background import Background, Clock
-from tests.support.bmcs import bmcs, tree_server
 from tests.support.command import BASE
-from tests.support.power_sites import element, node, site_of, topology
-from tests.support.repos import Repo
+from tests.support.planning.power_sites import element, node, site_of, topology
+from tests.support.services.bmcs import bmcs, tree_server
+from tests.support.services.repos import Repo
 from tests.support.watching import NEVER, NODES, PAIR, RACK, Hall, Watcher, until
 
 HOUR = 3600

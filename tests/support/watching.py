@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
-from tests.support.bmcs import bmcs
 from tests.support.command import BASE, COMMAND, environment
 from tests.support.fleet_forks import forked
-from tests.support.repos import Repo
+from tests.support.services.bmcs import bmcs
+from tests.support.services.repos import Repo
 
 NODES = ["n1", "n2", "n3"]
 PAIR = {"flavor": "h100", "gpus": {"count": 2, "min": 200, "max": 700}, "overhead": 100}

@@ -1,0 +1,139 @@
+"""A cut waits for neither `settle`, the solver, Kueue, git, the log nor another BMC."""
+
+import pytest
+
+from tests.support.safety import HOUR, LONG_SETTLE, limit, rack
+from tests.support.services.kube import write_kubeconfig
+from tests.support.watching import CURTAILED, URGENT, USUAL, batch_at, caps, curtailment, soon
+
+either_command = pytest.mark.parametrize("command", ["watch", "apply"])
+SETTLING = caps(450, 450, 200)
+"""The steal for `urgent` is made, and its raise waits."""
+
+
+@either_command
+def test_a_hold_and_a_target_do_not_wait_for_settle(tmp_path, command):
+    with rack(tmp_path) as site:
+        site.carry_out(command, LONG_SETTLE, URGENT, curtailment(1900, start=(start := soon(HOUR / 2))))
+        site.reaches(SETTLING)
+        site.start(*limit(2700))  # It leaves `urgent` a raise to wait with.
+        site.falls_to(2300)
+        site.clock.step_to_just_before(start)
+        site.falls_to(1900)
+        assert not site.raises() and "lowered-without-lock" not in site.logs()
+
+
+def test_a_commit_that_cuts_does_not_wait_for_settle(tmp_path):
+    with rack(tmp_path) as site:
+        site.carry_out("watch", LONG_SETTLE, URGENT)
+        site.reaches(SETTLING)
+        site.commit(LONG_SETTLE, URGENT, curtailment(1900))
+        site.falls_to(1900)
+        assert not site.raises()
+
+
+def second_hall():
+    nodes = [
+        {"names": f"r{at}n[1-10]", "model": "dgx-h100", "parents": f"r{at}", "labels": {"rack": f"r{at}"}}
+        for at in range(100)
+    ]
+    elements = [{"name": f"r{at}", "limit": 110_000 + 100 * (at % 7)} for at in range(100)]
+    return {"Topology/other": {"elements": elements, "nodes": [node | {"driver": "none"} for node in nodes]}}
+
+
+def hard_placement():
+    """Groups of odd sizes under two goals that fight. The solver works on it for many seconds."""
+    rule = {"scope": "rack", "partition": "group", "dimension": "gpu_count"}
+    specs = {
+        "GroupDiversity/spread": rule | {"limit": {"globalLimit": 4}},
+        "GroupDiversity/isolate": rule | {"bound": "MAX", "limit": {"globalLimit": 2}},
+    }
+    for at in range(200):
+        placement = {"flavor": "h100", "replicas": 3 + at * 7 % 13, "perReplica": 3 + at % 4}
+        specs[f"ResourceGroup/g{at}"] = {"policyBundle": "flex", "priority": at % 3, "placement": placement}
+    return specs
+
+
+def test_cuts_are_made_and_the_listener_answers_during_a_placement_search(tmp_path):
+    with rack(tmp_path, second_hall()) as site:
+        watcher = site.watch()
+        site.commit(second_hall(), hard_placement(), curtailment())
+        site.reaches(CURTAILED)
+        site.start(*limit(2300))
+        site.reaches(caps(400, 400, 200))
+        assert watcher.request("/healthz")[0] == 200
+        assert "g0" not in watcher.status()["groups"], "the search has ended already"
+        assert "lowered-without-lock" not in site.logs()
+
+
+@either_command
+def test_a_cut_does_not_wait_for_a_silent_kueue(tmp_path, command):
+    with rack(tmp_path) as site:
+        cluster = site.silent_server()
+        kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", f"http://{cluster.address}")
+        kueue = {"flavors": ["gh200"], "context": "test", "kubeconfig": kubeconfig}
+        campus = {"nodes": [{"names": "gh1", "model": "gh200", "driver": "none"}]}
+        site.carry_out(command, {"Site/site": {"settle": 0, "kueue": kueue}, "Topology/campus": campus}, curtailment())
+        cluster.wait_for_caller()
+        site.reaches(CURTAILED)
+        site.start(*limit(2300))
+        site.reaches(caps(400, 400, 200))
+        assert cluster.caller_is_still_waiting()
+        assert "lowered-without-lock" not in site.logs()
+
+
+def test_a_cut_does_not_wait_for_a_silent_git_remote(tmp_path):
+    with rack(tmp_path, curtailment(start=(start := soon(HOUR)))) as site:
+        remote = site.silent_server()
+        site.repo.remote = f"git://{remote.address}/site.git"
+        site.watch()
+        remote.wait_for_caller()
+        site.clock.step_to_just_before(start)
+        site.reaches(CURTAILED)
+        assert remote.caller_is_still_waiting()
+
+
+def test_a_watcher_whose_log_nobody_reads_goes_on_cutting(tmp_path):
+    with rack(tmp_path) as site:
+        watcher = site.watch(log_blocked=True, ready=False)
+        site.commit(batch_at(600))
+        site.reaches(caps(600, 600, 200))
+        site.commit(batch_at(600), curtailment())
+        site.reaches(CURTAILED)
+        assert not watcher.events()
+
+        watcher.process.read_log()
+        assert watcher.says("steal")["group"] == "batch"
+
+
+def test_apply_makes_a_curtailments_cuts_while_a_bmc_that_it_need_not_write_hangs(tmp_path):
+    with rack(tmp_path) as site:
+        gate = site.hold("n3", None)
+        applying = site.carry_out("apply", curtailment())
+        site.reaches(CURTAILED)
+        assert gate.waiting and applying.poll() is None
+        gate.release()
+        done = applying.outcome()
+        assert (done.code, done.report["verdict"], len(site.writes)) == (0, "compliant", 4)
+
+
+@pytest.mark.parametrize("method", ["GET", "PATCH"])
+def test_apply_takes_from_others_what_a_hung_bmc_does_not_give_up(tmp_path, method):
+    with rack(tmp_path) as site:
+        site.waits["SECONDS_BEFORE_TAKING_FROM_OTHERS"] = 1
+        gate = site.hold("n1", method)
+        applying = site.carry_out("apply", curtailment())
+        site.reaches(caps(700, 300, 200))
+        site.limit = 2700
+        gate.release()
+        done = applying.outcome()
+        assert (done.code, done.report["verdict"], done.report["caps"]) == (0, "compliant", site.fleet.caps())
+
+
+def test_an_excursion_is_cut_without_waiting_for_the_next_sweep(tmp_path):
+    with rack(tmp_path, metered=True) as site:
+        watcher = site.watch(interval="1h")
+        assert site.fleet.caps() == USUAL
+        site.fleet.meter_fault("rack", "reading", value=3900)
+        site.falls_to(3100)
+        watcher.until(lambda: "excursion" in watcher.shows())

@@ -1,0 +1,100 @@
+"""Meters and steering through the real `watch`, against the Redfish simulator."""
+
+import json
+from contextlib import contextmanager
+
+from aiohttp import web
+
+from tests.support.command import BASE, run, write_config
+from tests.support.fleet_forks import forked
+from tests.support.planning.measured import STEERING, bundle
+from tests.support.planning.power_sites import element, group, node, site_of, topology
+from tests.support.services.bmcs import bmcs, tree_server
+from tests.support.watching import until, watching
+
+MODEL = {"flavor": "h100", "gpus": {"count": 2, "min": 200, "max": 700}, "overhead": 100}
+SETTINGS = BASE | {"DeviceModel/pair": MODEL, "Site/site": {"settle": 0, "excursionHold": "1s"}}
+
+
+class Rack:
+    def __init__(self, folder, fleet, specs):
+        nodes = [node(name, "rack", driver=fleet.driver(name)) for name in ("n1", "n2")]
+        rack = topology([element("rack", 3000, meter=fleet.meter("rack"))], nodes, policyBundle="none")
+        self.folder, self.fleet, self.specs = folder, fleet, SETTINGS | rack | specs
+        self.place = [write_config(folder / "config", self.specs), "--state", folder / "state"]
+
+    def run(self, *words):
+        done = forked([*words, *self.place, "-o", "json"], self.folder, env={})
+        assert done.code == 0, done.report
+        return done.report
+
+    def watch(self, *more):
+        arguments = [*self.place, "--interval", "0.2s", "--poll", "0.2s", *more]
+        return watching(arguments, self.folder / "watch.log", {"RECONCILER_WEBHOOK_SECRET": "for a test"})
+
+    def reaches(self, watcher, n1, n2):
+        watcher.until(lambda: self.fleet.caps() == {"n1": [n1] * 2, "n2": [n2] * 2})
+
+
+@contextmanager
+def rack(folder, specs):
+    """Two nodes of two GPUs, which at their maximum just fill it."""
+    served = site_of(SETTINGS | topology([element("rack", 3000)], [node("n[1-2]", "rack")]))
+    with bmcs(served, meters=served) as fleet:
+        site = Rack(folder, fleet, specs)
+        site.run("apply", "--yes", "--adopt")
+        yield site
+
+
+def test_an_excursion_is_cut_kept_told_and_given_back(tmp_path):
+    groups = group("gold", "n1") | group("bronze", "n2", priority=9)
+    with rack(tmp_path, groups) as site, tree_server({"/hook": lambda _: web.Response()}) as (url, posts):
+
+        def told():
+            events = [event for post in list(posts) for event in post.body["events"]]
+            return [event["active"] for event in events if event["event"] == "excursion"]
+
+        site.fleet.meter_fault("rack", "reading", value=3185)
+        with site.watch("--webhook", f"{url}/hook") as watcher:
+            site.reaches(watcher, 700, 600)
+            until(told)
+
+        applied = site.run("apply", "--yes")
+        assert (applied["actions"], applied["budgets"][0]["target"]) == ([], "excursion")
+        assert "excursion" in [found["code"] for found in site.run("plan")["diagnostics"]]
+        assert "an excursion of its meter" in json.dumps(site.run("history"))
+
+        site.fleet.meter_fault("rack", "dead")
+        with site.watch("--webhook", f"{url}/hook") as watcher:
+            watcher.passes(3)
+            assert "meter-unknown" in watcher.shows()
+            site.reaches(watcher, 700, 600)
+            site.fleet.heal()
+            site.reaches(watcher, 700, 700)
+            watcher.until(lambda: told() == [True, False])
+        assert not [write for write in site.fleet.writes if write.node == "n1"]
+
+
+def test_steers_and_shows_what_is_measured(tmp_path):
+    specs = bundle("steered", 500, 250, **STEERING) | group("job", "n[1-2]", "steered")
+    with rack(tmp_path, specs) as site:
+        totals = []
+        site.fleet.on_write = lambda _: totals.append(sum(map(sum, site.fleet.caps().values())))
+        site.fleet.set_demand("n2", 121)
+        with site.watch() as watcher:
+            site.reaches(watcher, 700, 300)
+            watcher.passes(4)
+            metrics, page = (watcher.request(path)[1] for path in ("/metrics", "/"))
+            assert len(totals) == 4
+            assert site.run("plan", "--detailed-exitcode")["actions"] == []
+            status, text = site.run("status"), run("status", *site.place).stdout
+
+            write_config(site.place[0], site.specs | bundle("steered", 500, 250))
+            site.reaches(watcher, 500, 500)
+        assert max(totals) == 2000
+
+    assert (status["budgets"][0]["load"], status["budgets"][0]["measured"]) == (2200, 1842)
+    assert (status["groups"]["job"]["grantedWatts"], status["groups"]["job"]["measuredWatts"]) == (2000, 1642)
+    assert all(watts in shown for watts in ("2,200 W", "1,842 W", "1,642 W") for shown in (page, text))
+    assert 'reconciler_budget_measured_watts{budget="rack",kind="element"} 1842.0' in metrics
+    assert 'reconciler_group_measured_watts{group="job"} 1642.0' in metrics

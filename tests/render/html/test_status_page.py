@@ -1,0 +1,203 @@
+"""The status page, in Chromium."""
+
+import json
+import os
+import re
+import subprocess
+import threading
+import urllib.request
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+
+from reconciler.model.layout import UNKNOWN
+from reconciler.render.html.status_page import starting_page, status_page
+from tests.support import needs
+from tests.support.planning.plans import ASSESSED, fleet, plan, saying, site
+
+FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    *(["--no-sandbox"] if os.geteuid() == 0 else []),
+]
+TAGS = "return [...document.querySelectorAll('*')].map(element => element.tagName)"
+
+
+class Pages(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(self.server.page.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+class Browser:
+    def __init__(self, driver, server):
+        self.url, self.server = driver, server
+        self.origin = f"http://127.0.0.1:{server.server_port}"
+        options = {"binary": needs.program("chromium"), "args": FLAGS}
+        session = self.call("/session", capabilities={"alwaysMatch": {"goog:chromeOptions": options}})
+        self.url += f"/session/{session['sessionId']}"
+
+    def call(self, path, method="POST", **body):
+        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), method=method)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as reply:
+            return json.load(reply)["value"]
+
+    def show(self, page, width=1280, scheme="light"):
+        self.server.page, self.server.requests = page, []
+        screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+        self.call("/goog/cdp/execute", cmd="Emulation.setDeviceMetricsOverride", params=screen)
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.call("/goog/cdp/execute", cmd="Emulation.setEmulatedMedia", params={"features": features})
+        self.call("/url", url=self.origin)
+
+    def ask(self, script):
+        return self.call("/execute/sync", script=script, args=[])
+
+    def text(self, selector):
+        """Of the first element that matches, as a reader sees it; None if there is none."""
+        return self.ask(f"return document.querySelector({json.dumps(selector)})?.innerText")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    command = [needs.program("chromedriver"), "--port=0"]
+    with (
+        ThreadingHTTPServer(("127.0.0.1", 0), Pages) as server,
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as driver,
+    ):
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            port = next(match[1] for line in driver.stdout if (match := re.search(r"successfully on port (\d+)", line)))
+            browser = Browser(f"http://127.0.0.1:{port}", server)
+            yield browser
+            browser.call("", "DELETE")
+        finally:
+            driver.terminate()
+            server.shutdown()
+
+
+def test_names_stay_text_and_nothing_is_fetched(browser):
+    browser.show(status_page(*saying("a")))
+    tags = browser.ask(TAGS)
+    text = "\"'></title><script>x=1</script><img src=/a>{{ 7*7 }}"
+    browser.show(status_page(*saying(text + "\u202e")))
+    assert browser.ask(TAGS) == tags
+    shown = browser.ask("return document.body.innerText")
+    assert text + "\\u202e" in shown
+    assert "\u202e" not in shown
+    assert browser.ask("return document.querySelectorAll('script, link, [src], [href], [style]').length") == 0
+    assert browser.server.requests == ["/"]
+
+
+def test_the_policy_would_stop_markup_that_got_in(browser):
+    page = status_page(ASSESSED["compliant"], [])
+    browser.show(page.replace("<main>", "<main><img src=/a><script>document.title='ran'</script>"))
+    assert browser.ask("return document.title") == "Compliant · reconciler"
+    assert browser.server.requests == ["/"]
+
+
+def test_a_huge_site_is_short_and_hides_no_budget_that_is_over(browser):
+    over = {f"rack{n:04}" for n in (3, 777, *range(1230, 1242))}
+    page = status_page(fleet(over=over), [])
+    assert len(page.encode()) < 600_000
+    browser.show(page)
+    seen = browser.ask(
+        "return [...document.querySelectorAll('#power b')].filter(b => b.checkVisibility()).map(b => b.textContent)"
+    )
+    assert over <= set(seen)
+    assert len(seen) < 60
+    assert browser.ask("return document.querySelectorAll('#power b').length") == 1302
+    assert browser.ask("return document.documentElement.scrollHeight") < 4_500
+
+
+@pytest.mark.parametrize(
+    ("width", "scheme", "background"), [(1280, "light", "rgb(244, 245, 247)"), (390, "dark", "rgb(15, 19, 26)")]
+)
+def test_it_suits_the_screen(browser, width, scheme, background):
+    browser.show(status_page(*saying("long" * 60)), width, scheme)
+    assert browser.ask("return getComputedStyle(document.body).backgroundColor") == background
+    assert browser.ask("return document.documentElement.scrollWidth") <= width
+
+
+def test_only_a_served_page_refreshes():
+    empty = plan(site({}, {}))
+    assert 'http-equiv="refresh" content="30"' in status_page(empty, [], refresh=30)
+    assert "refresh" not in status_page(empty, [])
+
+
+GREEN, AMBER, RED = "rgb(19, 112, 58)", "rgb(133, 84, 0)", "rgb(179, 33, 28)"
+
+
+@pytest.mark.parametrize(
+    ("case", "headline", "colour", "age", "rack"),
+    [
+        ("compliant", "Compliant", GREEN, "3s", None),
+        ("doubtful", "Compliant", GREEN, "3s", None),
+        ("unknown", "Compliance unknown", AMBER, "1m35s", "unknown: may be over"),
+        ("over", "Over a limit", RED, "1s", "over: its meter reads 52,000 W"),
+        ("cannot enforce", "Compliance unknown", AMBER, "12s", None),
+        ("over and cannot enforce", "Over a limit", RED, "12s", "over: its meter reads 52,000 W"),
+    ],
+)
+def test_the_page_follows_the_verdict(browser, case, headline, colour, age, rack):
+    assessment = ASSESSED[case].assessment
+    page = status_page(ASSESSED[case], [])
+    browser.show(page)
+    assert browser.text("h1") == headline
+    assert browser.ask("return getComputedStyle(document.querySelector('h1')).color") == colour
+    assert browser.text(".reason") == f"{assessment.reason} (oldest reading {age} old)"
+    assert browser.text("#tightest .tag") == browser.text("#power .tag") == rack
+    lost = assessment.cannot_enforce
+    assert browser.text(".banner") == (lost and f"Limits are not enforced: {lost}")
+    assert browser.ask("return document.title") == f"{'Not enforcing · ' if lost else ''}{headline} · reconciler"
+    assert ("compliant" in page.lower()) == (assessment.verdict == "compliant")
+
+
+def test_an_unread_node_is_named_and_never_shown_as_nothing(browser):
+    browser.show(status_page(ASSESSED["doubtful"], []))
+    assert "1 doubtful node (node4)" in browser.text("header")
+    assert "node4: not read" in browser.text("#doubtful")
+    assert "12.0 kW\nplus 8 unread GPUs, counted as 5.6 kW" in browser.text(".tiles")
+    assert "unread, counts as 700 W a GPU" in browser.text("#caps")
+    browser.show(status_page(replace(ASSESSED["unknown"], caps=np.full(32, UNKNOWN)), []))
+    assert "unread\n32 unread GPUs, counted as 22.4 kW" in browser.text(".tiles")
+    assert not re.search(r"(?<![\d,])0 W", browser.text("body"))
+
+
+def test_a_dry_run_says_so_first_and_wherever_numbers_are_only_planned(browser):
+    browser.show(status_page(ASSESSED["over"], [], dry_run=True))
+    assert browser.text("body").startswith("Dry run: nothing is enforced.")
+    assert browser.ask("return document.title") == "Dry run · Over a limit · reconciler"
+    assert all("would be" in browser.text(f"#{name} h2") for name in ("tightest", "power", "groups", "caps"))
+
+
+def test_a_huge_site_that_cannot_be_read_stays_short(browser):
+    huge = fleet()
+    budgets = [budget._replace(verdict="unknown") for budget in huge.budgets]
+    browser.show(status_page(replace(huge, budgets=budgets, assessment=ASSESSED["unknown"].assessment), []))
+    assert browser.ask("return document.documentElement.scrollHeight") < 5_500
+    assert "19 unknown" in browser.text("#power")
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_starting_page_says_why_and_loads_again(browser, dry_run):
+    reason = "waiting for <img src=/a>"
+    browser.show(starting_page(reason, refresh=30, dry_run=dry_run))
+    assert (browser.text("h1"), browser.text(".reason")) == ("Compliance unknown", reason)
+    assert browser.ask("return getComputedStyle(document.querySelector('h1')).color") == AMBER
+    assert browser.ask("return document.querySelector('[http-equiv=refresh]').content") == "30"
+    assert bool(browser.text("#dry-run")) == dry_run
+    assert browser.server.requests == ["/"]

@@ -1,0 +1,120 @@
+"""A cluster that cannot be reached is a diagnostic, and no other cluster is tried."""
+
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from reconciler.model.kueue import objects_for
+from reconciler.model.plan import Change
+from reconciler.schedulers.kueue import api_client
+from reconciler.schedulers.kueue.apply_writes import carry_out
+from reconciler.schedulers.kueue.difference import key_of
+from reconciler.schedulers.kueue.plan_writes import Survey, Write, survey
+from tests.support import needs
+from tests.support.planning.labs import NOW, labs
+from tests.support.services.kube import write_kubeconfig
+
+
+@pytest.fixture
+def silent():
+    """A server that takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        yield listener
+
+
+def url(listener):
+    return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def complaint(result):
+    [diagnostic] = result.diagnostics
+    assert diagnostic.severity == "error" and "hunter2" not in diagnostic.message
+    return f"{diagnostic.code}: {diagnostic.message}"
+
+
+def test_a_server_that_is_down_is_reported_once(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        site = labs(context="test", kubeconfig=write_kubeconfig(tmp_path / "config", url(closed)))
+        writes = [Write(key_of(wanted), Change("", "", "create", []), wanted) for wanted in objects_for(site, NOW)]
+        found, outcome = survey(site, NOW), carry_out(site, Survey(writes), lambda: True)
+    assert (found.changes, outcome.done) == ([], [])
+    assert all("kueue-unreachable" in text and "refused" in text for text in map(complaint, (found, outcome)))
+
+
+def test_a_hung_server_is_given_up_on(tmp_path, silent, monkeypatch):
+    monkeypatch.setattr(api_client, "TIMEOUT_SECONDS", 0.1)
+    site = labs(context="test", kubeconfig=write_kubeconfig(tmp_path / "config", url(silent)))
+    assert "no answer in 0.1s" in complaint(survey(site, NOW))
+
+
+@pytest.mark.parametrize(("status", "body"), [(200, b"<html>"), (200, b"[]"), (200, b'{"items":[{}]}'), (502, b"[]")])
+def test_something_else_at_the_address_is_reported(tmp_path, status, body):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        site = labs(context="test", kubeconfig=write_kubeconfig(tmp_path / "config", url(server.socket)))
+        found = survey(site, NOW)
+        server.shutdown()
+    assert complaint(found).startswith("kueue-unreachable")
+
+
+def test_the_current_context_is_never_a_fallback(tmp_path, silent, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", write_kubeconfig(tmp_path / "ambient", url(silent)))
+    assert survey(labs(), NOW) == Survey()
+    assert "no context other" in complaint(survey(labs(context="other"), NOW))
+    assert "no context test" in complaint(survey(labs(context="test", kubeconfig=str(tmp_path / "absent")), NOW))
+    with pytest.raises(BlockingIOError):
+        silent.accept()
+
+
+def plugin(*command):
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command[0], "args": command[1:]}}
+
+
+USERS = {
+    "token that is no header": ({"token": "hunter2\nx"}, "token is malformed"),
+    "token of the wrong type": ({"token": ["hunter2"]}, "is not a kubeconfig"),
+    "missing certificate": ({"client-certificate": "absent", "client-key": "absent"}, "No such file"),
+    "missing plugin": (plugin("./absent"), "cannot be run"),
+    "failing plugin": (plugin("false"), "exited with status 1"),
+    "chatty plugin": (plugin("echo", "hunter2"), "printed no credential"),
+}
+
+
+@pytest.mark.parametrize(("user", "message"), USERS.values(), ids=USERS)
+def test_unusable_credentials_are_named_but_not_shown(tmp_path, silent, monkeypatch, user, message):
+    monkeypatch.setenv(
+        "KUBECONFIG", f"{tmp_path}/absent:{write_kubeconfig(tmp_path / 'config', url(silent), user=user)}"
+    )
+    assert message in complaint(survey(labs(context="test"), NOW))
+
+
+@pytest.mark.parametrize("text", ["token: [hunter2", "- hunter2", "contexts: [{name: test, context: {cluster: c}}]"])
+def test_a_broken_kubeconfig_is_not_quoted(tmp_path, text):
+    (tmp_path / "config").write_text(text)
+    assert "is not a kubeconfig" in complaint(survey(labs(context="test", kubeconfig=f"{tmp_path}/config"), NOW))
+
+
+def test_lightkube_is_needed_only_with_a_context(tmp_path):
+    script = f"""
+import sys
+sys.modules["lightkube"] = None
+import reconciler.schedulers.kueue.apply_writes
+from reconciler.schedulers.kueue.plan_writes import survey
+from tests.support.planning.labs import NOW, labs
+for site in labs(), labs(context="test", kubeconfig="{tmp_path}/absent"):
+    print([note.code for note in survey(site, NOW).diagnostics])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=needs.ROOT, text=True)
+    assert output.splitlines() == ["[]", "['missing-extra']"]
