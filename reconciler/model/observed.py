@@ -64,6 +64,8 @@ class Write(NamedTuple):
     """The new requested mask of workload profiles. None leaves it."""
     reset: bool = False
     """Return the cap to the device's default instead."""
+    lowers_any: bool = False
+    """No chip of its kind on the node is below `watts`, so it would raise nothing if it landed on another."""
 
 
 Outcome = Literal["confirmed", "refused", "unconfirmed"]

@@ -30,6 +30,11 @@ class Fallback:
     def cuts_needed(self) -> bool:
         return bool(self._journal.base.documents) and self._cuts.look()
 
+    def read_ahead(self) -> None:
+        """A pass is needed, and the state is slow to say whether the lock can be had."""
+        if self._journal.base.documents:
+            self._cuts.read_ahead()
+
     def step(self) -> None:
         """A pass is needed, and the lock cannot be had."""
         lock, was_lowering = self._lock, self._cuts.lowering

@@ -36,6 +36,7 @@ SECONDS_AT_THE_START = 3
 # A cut that nobody could record must not be undone as drift before its hold is stored.
 SECONDS_WITHOUT_RAISES_AFTER_AN_OUTAGE = 10
 SECONDS_BEFORE_A_RETRY = 5
+SECONDS_BEFORE_READING_AHEAD = 0.1
 
 
 class Watcher:
@@ -79,6 +80,8 @@ class Watcher:
             self._lock.release()
         elif trigger and self._lock.out_of_reach:
             self._fallback.step()
+        elif trigger and self._lock.unanswered_for > SECONDS_BEFORE_READING_AHEAD:
+            self._fallback.read_ahead()
         await self._engine.wait()
 
     def _observe(self) -> None:

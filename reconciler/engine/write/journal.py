@@ -262,14 +262,16 @@ class Journal:
         cap = next((chip.cap for chip in (*reading.gpus, *reading.cpus) if chip.id == chip_id), None)
         return cap in (self.table.confirmed[slot], self.in_flight[slot])
 
-    def writes_for(self, slots: Ints, caps: Ints) -> list[Write]:
-        """`caps` has a value for each of these slots."""
-        layout = self.site.layout
-        nodes = layout.node_of[slots]
-        columns = (nodes, slots - layout.starts[nodes], layout.is_cpu[slots], layout.index_of[slots], caps)
+    def writes_for(self, slots: Ints, caps: Ints, lowers_any: Mask | None = None) -> list[Write]:
+        """`caps` and `lowers_any` have a value for each of these slots."""
+        layout, hardware = self.site.layout, self.hardware
+        nodes, flags = layout.node_of[slots], np.zeros(len(slots), dtype=bool) if lowers_any is None else lowers_any
+        columns = (nodes, slots - layout.starts[nodes], layout.is_cpu[slots], layout.index_of[slots], caps, flags)
         return [
-            Write(Chip(name, cpu, number), self.hardware[name].ids[place] if name in self.hardware else "", watts)
-            for node, place, cpu, number, watts in zip(*(column.tolist() for column in columns), strict=True)
+            Write(
+                Chip(name, cpu, number), hardware[name].ids[place] if name in hardware else "", watts, lowers_any=flag
+            )
+            for node, place, cpu, number, watts, flag in zip(*(column.tolist() for column in columns), strict=True)
             for name in (layout.nodes[node],)
         ]
 

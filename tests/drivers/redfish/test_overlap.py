@@ -323,3 +323,29 @@ def test_a_cut_does_not_wait_for_an_old_hint_to_be_renewed(monkeypatch):
         fleet.requests.clear()
         assert outcomes(client.write(fleet.node("a"), capping(reading, 300), reading.hint, cut=True)) == [YES] * 8
         assert fleet.requests[0].method == "PATCH"
+
+
+@both_ways
+@pytest.mark.parametrize("renumbered", [False, True])
+def test_a_cut_that_would_lower_any_gpu_does_not_wait_to_learn_which_is_which(expand, renumbered):
+    with bmcs(["a"], QUAD, expand=expand) as fleet, redfish() as client:
+        reading = client.read(node := fleet.node("a"))
+        if renumbered:
+            fleet.fault("a", "renumber")
+        gate = fleet.hold("a", "GET")
+        writes = capping(reading, {0: 300, 1: 400}, lowers_any=True)
+        cut = start_write(client, node, writes, cut=True)
+        wait(client, lambda: fleet.writes)
+        gate.release()
+        assert outcomes(finish(client, cut)) == [YES, YES]
+        caps = {gpu.id: gpu.cap for gpu in client.read(node).gpus}
+        assert [caps[write.id] for write in writes] == [300, 400]
+
+
+def test_a_cut_that_could_raise_another_gpu_waits_to_learn_which_is_which():
+    with bmcs(["a"], QUAD) as fleet, redfish() as client:
+        reading = client.read(node := fleet.node("a"))
+        fleet.fault("a", "renumber")
+        fleet.fault("a", "slow", value=0.4)
+        results = client.write(node, writes := capping(reading, {0: 300}), cut=True)
+        assert (outcomes(results), [stored.uuid for stored in fleet.writes]) == ([YES], [writes[0].id])

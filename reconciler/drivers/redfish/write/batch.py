@@ -1,5 +1,6 @@
 """Carry out one call's writes to a node: find each chip by its id, and order the writes and their read-backs."""
 
+import asyncio
 import contextlib
 import time
 from collections import deque
@@ -12,10 +13,12 @@ from reconciler.drivers.redfish.read.inventory import Inventory, Slot
 from reconciler.drivers.redfish.read.inventory_check import Stale, Survey, odd_ones_out
 from reconciler.drivers.redfish.write.chip import ChipWriter
 from reconciler.drivers.redfish.write.pending_write import Job
+from reconciler.model.observed import Outcome
 
 _MOST_LANES_FOR_A_CUT = 8
 _READ_BACK_WITHIN = 1.0
 _LAST_LOOK_SECONDS = 2
+_CUT_WAITS_FOR_IDENTITIES = 0.25
 
 
 async def write_node(survey: Survey, jobs: Sequence[Job], seconds: float) -> None:
@@ -40,6 +43,8 @@ class _WriteBatch:
         self._unread: deque[Job] = deque()
         """Answered, and waiting for the one expanded GET that reads them all back."""
         self._unread_since = 0.0
+        self._unidentified: dict[Job, Outcome] | None = None
+        """Where a cut went ahead of the check of identities: the outcomes that stand once that check has passed."""
 
     async def run(self, jobs: Sequence[Job]) -> None:
         visit = self._survey.visit
@@ -47,13 +52,34 @@ class _WriteBatch:
             # NVIDIA allows four connections to a GB200 or GB300 tray, which has four GPUs.
             visit.most_lanes = max(visit.most_lanes, min(len(self._inventory.gpus), _MOST_LANES_FOR_A_CUT))
         self._find_slots(jobs)
-        await self._check_identities()
+        harmless = self._cut and not self._survey.walked and all(job.write.lowers_any for job in jobs)
+        try:
+            async with asyncio.timeout(_CUT_WAITS_FOR_IDENTITIES if harmless else None):
+                await self._check_identities()
+        except TimeoutError:
+            self._unidentified = {}
         self._todo.extend(self._slots)
         try:
             await Lanes(visit, self._step, self._steps_for_extra_lanes).run()
         except Failure:
-            await self._last_look()
+            if self._unidentified is None:
+                await self._last_look()
             raise
+        except Stale:
+            for job in self._slots if self._unidentified is not None else ():
+                job.answer = None  # It may have gone to another GPU, so it is sent again.
+            raise
+        if self._unidentified:
+            await self._check_identities()
+            for job, outcome in self._unidentified.items():
+                job.outcome = outcome
+                job.finish()
+
+    def _finish(self, job: Job) -> None:
+        if self._unidentified is None:
+            job.finish()
+        else:
+            self._unidentified[job], job.outcome = job.outcome, "unconfirmed"
 
     def _find_slots(self, jobs: Sequence[Job]) -> None:
         gpus, cpus = self._inventory.gpus, self._inventory.cpus
@@ -70,7 +96,7 @@ class _WriteBatch:
 
     async def _check_identities(self) -> None:
         survey, inventory = self._survey, self._inventory
-        treatment = {slot: job.write[2:] for job, slot in self._slots.items()}
+        treatment = {slot: job.write[2:5] for job, slot in self._slots.items()}
         if not survey.walked and (odd := odd_ones_out(inventory.gpus, treatment)):
             if inventory.expand and len(odd) > 1:
                 await survey.expand(inventory)
@@ -105,7 +131,7 @@ class _WriteBatch:
                 self._unread_since = self._unread_since if self._unread else time.monotonic()
                 self._unread.append(job)
             elif await writer.verify(job, slot, may_send=self._cut or lane is self._survey.visit):
-                job.finish()
+                self._finish(job)
             else:
                 self._todo.appendleft(job)
         except Crowded:
@@ -132,7 +158,7 @@ class _WriteBatch:
             for job in list(jobs):
                 if writer.confirm_from_expanded(job, self._slots[job]):
                     jobs.remove(job)
-                    job.finish()
+                    self._finish(job)
             while jobs:
                 await self._advance(self._survey.visit, jobs.popleft())
         finally:

@@ -61,14 +61,17 @@ class Lowering:
         self._engine.reader.ask(nodes)
         self._reading_since = dict.fromkeys(nodes, monotonic()) | self._reading_since
 
+    def notice_limits(self) -> None:
+        if (limits := self._present_limits()) != self._limits:
+            self._limits, self._limits_known_at = limits, monotonic()
+
     def lower_to(self, caps: Ints) -> None:
         engine, journal, layout = self._engine, self._journal, self._journal.site.layout
         self._withdraw_what_differs(caps)
         slots = np.flatnonzero(self.wanted(caps) & (journal.in_flight == UNKNOWN))
         if not len(slots) or engine.stop.asked.is_set() or (self._with_lock and not engine.may_write()):
             return
-        if (limits := self._present_limits()) != self._limits:
-            self._limits, self._limits_known_at = limits, monotonic()
+        self.notice_limits()
         doubt_until = engine.inbox.doubt_until if self._with_lock else inf
         unread = [node for node in layout.nodes_of(slots) if not self._is_known(node, doubt_until)]
         self.await_reading(unread)
@@ -83,7 +86,16 @@ class Lowering:
 
         watts = np.minimum(caps[slots], self._enforced(slots)) if in_doubt else caps[slots]
         engine.reader.give_way(layout.nodes_of(slots))
-        engine.writer.send(journal.writes_for(slots, watts), watts, allowed, "Lowering", cut=True)
+        writes = journal.writes_for(slots, watts, lowers_any=watts <= self._lowest_beside(slots))
+        engine.writer.send(writes, watts, allowed, "Lowering", cut=True)
+
+    def _lowest_beside(self, slots: Ints) -> Ints:
+        """For each slot, the lowest cap among its node's GPUs, or CPUs. UNKNOWN is lower than any."""
+        layout = self._journal.site.layout
+        kind = 2 * layout.node_of + layout.is_cpu
+        lowest = np.full(2 * len(layout.nodes), np.iinfo(np.int64).max)
+        np.minimum.at(lowest, kind, self._journal.table.confirmed)
+        return lowest[kind[slots]]
 
     def _withdraw_what_differs(self, caps: Ints) -> None:
         journal = self._journal

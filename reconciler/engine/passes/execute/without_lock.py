@@ -30,7 +30,7 @@ class CutsWithoutLock:
         self._cuts: tuple[object, Cuts] | None = None
         self._question, self._asked_at = question, monotonic() if question else -inf
         self._fixed: list[Chip] = []
-        self._needed_since = inf
+        self._needed_since = self._read_ahead_for = inf
         self._warned_at = self._retried_at = -inf
         self.took_over = False
         self.lowering = False
@@ -51,6 +51,13 @@ class CutsWithoutLock:
         needed = self._lowering.wanted(cuts.caps).any() or self._never_read(cuts).any()
         self._needed_since = min(self._needed_since, monotonic()) if needed else inf
         return bool(needed)
+
+    def read_ahead(self) -> None:
+        """Start the reads that must come first, while it is not yet sure that this process has to lower."""
+        self._lowering.notice_limits()
+        if self.look() and self._read_ahead_for != self._needed_since:
+            self._read_ahead_for = self._needed_since
+            self._engine.reader.ask(self.overloaded_nodes)
 
     def step(self, *, state_is_lost: bool, holder_can_cut: bool = True) -> None:
         """`holder_can_cut`: False where the lower limit is one that no message can tell the holder of."""
@@ -108,6 +115,8 @@ class CutsWithoutLock:
         """It is asked again every second for as long as a cut is needed, since it may stop at any time."""
         inbox, journal, now = self._engine.inbox, self._journal, monotonic()
         if self._question and inbox.is_waiting(self._question):
+            if now - self._asked_at >= SECONDS_BEFORE_ASKING:
+                self.read_ahead()
             return now - self._asked_at >= SECONDS_FOR_THE_HOLDER
         due = now - self._asked_at >= SECONDS_BEFORE_ASKING * 2 and now - self._needed_since >= SECONDS_BEFORE_ASKING
         if due or journal.found_higher:
