@@ -62,13 +62,13 @@ class Run(NamedTuple):
 async def serve(count: int) -> None:
     """The simulator's process. Each line of input names the next fault, and is answered with what has happened."""
     from reconciler.model.documents.device import DeviceModelSpec
-    from reconciler.simulation.bmc.options import Options
+    from reconciler.simulation.bmc.options import BmcOptions
     from reconciler.simulation.bmc.server import Simulator
 
     model = DeviceModelSpec.model_validate({"flavor": "h100", "gpus": {"count": GPUS, "min": 200, "max": 700}})
     names = [f"node{number:05}" for number in range(count)]
     times = [0.0]
-    async with Simulator(dict.fromkeys(names, model), Options(latency=LATENCY, log_size=None)) as simulator:
+    async with Simulator(dict.fromkeys(names, model), BmcOptions(latency=LATENCY, log_size=None)) as simulator:
         simulator.on_write = lambda _: times.append(time.monotonic())
         print(json.dumps(simulator.urls), flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):

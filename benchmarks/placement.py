@@ -20,7 +20,7 @@ from reconciler.config.load import load_documents
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
-from reconciler.planner.placement.solver.integer_program import Program
+from reconciler.planner.placement.solver.integer_program import IntegerProgram
 from reconciler.planner.plan import plan
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
@@ -162,7 +162,7 @@ def timed(specs: Specs, ledger: Ledger) -> tuple[Plan, float, int]:
         for key, spec in specs.items()
     ]
     site = load_documents(documents, now=NOW)
-    with patch.object(Program, "minimise", autospec=True, side_effect=Program.minimise) as minimise:
+    with patch.object(IntegerProgram, "minimise", autospec=True, side_effect=IntegerProgram.minimise) as minimise:
         began = time.process_time()
         return plan(site, ledger, Observed(), NOW), time.process_time() - began, minimise.call_count
 

@@ -20,7 +20,7 @@ from aiohttp import web
 from benchmarks.placement import Specs
 from benchmarks.watch import GPUS, POLL, RACK, Watcher, as_yaml, git
 from reconciler.config.load import load_documents
-from reconciler.simulation.bmc.options import Stored
+from reconciler.simulation.bmc.options import StoredWrite
 from reconciler.simulation.bmc.resources import locate
 from tests.support.services.bmcs import BOX, Fleet, bmcs
 
@@ -102,7 +102,7 @@ class Bmcs:
                 (self.lowerings if watts < found[0].cap else self.raises).append(Write(now, name))
         await self._pass_gates(name, request)
 
-    def _stored(self, write: Stored) -> None:
+    def _stored(self, write: StoredWrite) -> None:
         if self.in_flight.get((write.node, write.number)) == write.after:
             del self.in_flight[write.node, write.number]
         if write.after < write.before:

@@ -36,12 +36,12 @@ class Counts(NamedTuple):
 async def serve(count: int) -> None:
     """The simulator's process. It answers each line with its Counts, and starts them again if the line is not blank."""
     from reconciler.model.documents.device import DeviceModelSpec
-    from reconciler.simulation.bmc.options import Options
+    from reconciler.simulation.bmc.options import BmcOptions
     from reconciler.simulation.bmc.server import Simulator
 
     model = DeviceModelSpec.model_validate({"flavor": "h100", "gpus": {"count": GPUS, "min": 200, "max": 700}})
     names, times = [f"node{number:05}" for number in range(count)], list[float]()
-    async with Simulator(dict.fromkeys(names, model), Options(latency=LATENCY)) as simulator:
+    async with Simulator(dict.fromkeys(names, model), BmcOptions(latency=LATENCY)) as simulator:
         simulator.on_write = lambda _: times.append(time.monotonic())
         print(json.dumps(simulator.urls), flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):

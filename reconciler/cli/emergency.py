@@ -7,7 +7,7 @@ from typing import Any
 from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
 from reconciler.cli.running import until_signalled
-from reconciler.engine.operations.emergency import Override, override
+from reconciler.engine.operations.emergency import EmergencyCommand, override
 
 
 def overriding(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -15,7 +15,7 @@ def overriding(command: Callable[..., Any]) -> Callable[..., Any]:
     return options.path(options.state(options.output()(options.lock_timeout("3m", waits)(command))))
 
 
-def run_override(asked: Override, path: Path, state: str | None, output: str) -> int:
+def run_override(asked: EmergencyCommand, path: Path, state: str | None, output: str) -> int:
     with options.opened(state, path) as store:
         reached = until_signalled(lambda stop: override(store, stop, asked, progress))
         show_plan(reached, output, done=True)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from reconciler.state.protocol import Store
 
 
-class Parsed(click.ParamType[Any]):
+class ParsedValue(click.ParamType[Any]):
     """A value as the documents would have it."""
 
     def __init__(self, name: str, parse: Callable[[object], object]) -> None:
@@ -32,9 +32,9 @@ class Parsed(click.ParamType[Any]):
             self.fail(f"{value!r}: {problem}", param, ctx)
 
 
-TIME = Parsed("time", units.parse_time)
-DURATION = Parsed("duration", units.parse_duration)
-WATTS = Parsed("watts", units.parse_watts)
+TIME = ParsedValue("time", units.parse_time)
+DURATION = ParsedValue("duration", units.parse_duration)
+WATTS = ParsedValue("watts", units.parse_watts)
 
 path = click.argument("path", type=click.Path(path_type=Path), default=".")
 state = click.option(

@@ -10,7 +10,7 @@ from typing import TypeVar
 import click
 
 from reconciler.cli.output import emit, progress
-from reconciler.engine.control import Stop, holder
+from reconciler.engine.control import StopRequest, holder
 from reconciler.engine.engine import Engine, running_engine
 from reconciler.engine.state.thread import load
 from reconciler.model.diagnostics import refusal
@@ -21,11 +21,11 @@ from reconciler.state.protocol import Store
 T = TypeVar("T")
 
 
-def until_signalled(work: Callable[[Stop], Awaitable[T]], *, finish_step: bool = False) -> T:
+def until_signalled(work: Callable[[StopRequest], Awaitable[T]], *, finish_step: bool = False) -> T:
     """The first signal asks for a stop. A second gives up on the writes in flight, which are recorded already."""
 
     async def main() -> T:
-        stop, task = Stop(), asyncio.current_task()
+        stop, task = StopRequest(), asyncio.current_task()
 
         def signalled() -> None:
             if stop.asked.is_set() and task:
@@ -63,7 +63,7 @@ def writing(
 ) -> T:
     """Run something that writes, under the lock."""
 
-    async def with_engine(stop: Stop) -> T:
+    async def with_engine(stop: StopRequest) -> T:
         loaded = load(store)
         async with running_engine(store, stop, site_for(loaded.ledger), loaded, progress, at) as engine:
             return await work(engine)

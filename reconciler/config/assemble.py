@@ -15,9 +15,9 @@ from reconciler.config.checks.power import check_power
 from reconciler.config.checks.quota import check_flavors, check_groups, check_guarantees
 from reconciler.config.checks.references import check_references
 from reconciler.config.checks.topology import merge_topologies
-from reconciler.config.checks.unchecked_config import Draft, draft_of
+from reconciler.config.checks.unchecked_config import UncheckedConfig, unchecked_config
 from reconciler.config.reading.raw_document import UNKNOWN
-from reconciler.config.reading.validate import Reading
+from reconciler.config.reading.validate import ReadDocuments
 from reconciler.model.diagnostics import Origin, Refusal
 from reconciler.model.documents import envelope
 from reconciler.model.documents.envelope import key_of
@@ -25,68 +25,68 @@ from reconciler.model.documents.settings import SiteSpec
 from reconciler.model.site import NO_BUNDLE, Site
 
 
-def assemble(reading: Reading, now: datetime) -> Site:
+def assemble(reading: ReadDocuments, now: datetime) -> Site:
     found = Findings(list(reading.problems), list(reading.lost))
-    draft = draft_of(reading.entries, found)
-    site = _resolve(draft, found)
-    _check(site, draft, found, now)
+    config = unchecked_config(reading.entries, found)
+    site = _resolve(config, found)
+    _check(site, config, found, now)
     diagnostics = sorted(dict.fromkeys(found.diagnostics), key=lambda item: (item.file or "", item.line or 0))
     if any(diagnostic.severity == "error" for diagnostic in diagnostics):
         raise Refusal(diagnostics)
-    return replace(site, warnings=tuple(diagnostics), documents=_documents(draft))
+    return replace(site, warnings=tuple(diagnostics), documents=_documents(config))
 
 
-def _resolve(draft: Draft, found: Findings) -> Site:
+def _resolve(config: UncheckedConfig, found: Findings) -> Site:
     """A site that may not be valid: a node's model, for one, may be missing from it."""
-    model_names = dict.fromkeys(sorted({*catalogue.models(), *draft.entries["DeviceModel"]}))
-    models = {name: spec for name, spec in catalogue.models().items() if name not in draft.entries["DeviceModel"]}
-    models |= {name: document.spec for name, document in draft.named(envelope.DeviceModelDocument).items()}
-    bundles = {name: spec for name, spec in catalogue.bundles().items() if name not in draft.entries["PolicyBundle"]}
-    bundles |= {name: document.spec for name, document in draft.named(envelope.PolicyBundleDocument).items()}
-    settings = [document.spec for document in draft.named(envelope.SiteDocument).values()]
-    graph = merge_topologies(draft, model_names, found)
+    model_names = dict.fromkeys(sorted({*catalogue.models(), *config.entries["DeviceModel"]}))
+    models = {name: spec for name, spec in catalogue.models().items() if name not in config.entries["DeviceModel"]}
+    models |= {name: document.spec for name, document in config.named(envelope.DeviceModelDocument).items()}
+    bundles = {name: spec for name, spec in catalogue.bundles().items() if name not in config.entries["PolicyBundle"]}
+    bundles |= {name: document.spec for name, document in config.named(envelope.PolicyBundleDocument).items()}
+    settings = [document.spec for document in config.named(envelope.SiteDocument).values()]
+    graph = merge_topologies(config, model_names, found)
     return Site(
         settings=settings[0] if settings else SiteSpec.model_construct(),
         models=dict(sorted(models.items())),
         bundles=dict(sorted(bundles.items())),
         topologies={
             name: None if document.spec.policy_bundle == NO_BUNDLE else document.spec.policy_bundle
-            for name, document in draft.named(envelope.TopologyDocument).items()
+            for name, document in config.named(envelope.TopologyDocument).items()
         },
         elements=graph.elements,
         survive_loss_of=graph.survive_loss_of,
         nodes=graph.nodes,
-        groups=resolve_groups(draft, graph.nodes, models, found),
-        targets={name: document.spec for name, document in draft.named(envelope.LoadTargetDocument).items()},
-        allocations={name: document.spec for name, document in draft.named(envelope.AllocationDocument).items()},
-        diversity={name: document.spec for name, document in draft.named(envelope.GroupDiversityDocument).items()},
+        groups=resolve_groups(config, graph.nodes, models, found),
+        targets={name: document.spec for name, document in config.named(envelope.LoadTargetDocument).items()},
+        allocations={name: document.spec for name, document in config.named(envelope.AllocationDocument).items()},
+        diversity={name: document.spec for name, document in config.named(envelope.GroupDiversityDocument).items()},
         documents={},
         origins={
             key_of(kind, name): entry.position.start
-            for kind in sorted(draft.entries)
-            for name, entry in draft.entries[kind].items()
+            for kind in sorted(config.entries)
+            for name, entry in config.entries[kind].items()
             if entry.position
         },
     )
 
 
-def _check(site: Site, draft: Draft, found: Findings, now: datetime) -> None:
-    offers, whole = Offers(site), _knows_every_node(site, draft, found)
-    check_references(site, draft, found)
-    check_endpoints(draft, found)
-    check_power(site, draft, offers, found)
-    check_groups(site, draft, offers, found, whole=whole)
-    check_flavors(draft, offers, found)
+def _check(site: Site, config: UncheckedConfig, found: Findings, now: datetime) -> None:
+    offers, whole = Offers(site), _knows_every_node(site, config, found)
+    check_references(site, config, found)
+    check_endpoints(config, found)
+    check_power(site, config, offers, found)
+    check_groups(site, config, offers, found, whole=whole)
+    check_flavors(config, offers, found)
     if whole:
-        check_guarantees(site, draft, offers, found, now)
-    check_diversity(site, draft, offers, found, whole=whole)
+        check_guarantees(site, config, offers, found, now)
+    check_diversity(site, config, offers, found, whole=whole)
     if site.settings.kueue and whole:
-        _check_kueue(site, draft, found)
+        _check_kueue(site, config, found)
 
 
-def _check_kueue(site: Site, draft: Draft, found: Findings) -> None:
+def _check_kueue(site: Site, config: UncheckedConfig, found: Findings) -> None:
     """Its diagnostics name a field and point at the document, so they are moved to that field's line."""
-    entries = [*draft.entries["Site"].values(), *draft.entries["Allocation"].values()]
+    entries = [*config.entries["Site"].values(), *config.entries["Allocation"].values()]
     if any(entry.flaws or not entry.document for entry in entries):
         return
     starts = {entry.position.start: entry.position for entry in entries if entry.position}
@@ -96,23 +96,23 @@ def _check_kueue(site: Site, draft: Draft, found: Findings) -> None:
         found.diagnostics.append(replace(item, line=line))
 
 
-def _knows_every_node(site: Site, draft: Draft, found: Findings) -> bool:
+def _knows_every_node(site: Site, config: UncheckedConfig, found: Findings) -> bool:
     """False where an error hides a node, or its flavor, labels or slices."""
     if not found.diagnostics:
         return True
-    flaws = (flaw for entry in draft.entries["Topology"].values() for flaw in entry.flaws)
+    flaws = (flaw for entry in config.entries["Topology"].values() for flaw in entry.flaws)
     models = (site.models.get(name) for name in {node.model for node in site.nodes.values()})
     return (
         not found.may_have_lost("Topology", "DeviceModel")
-        and all(entry.document for entry in draft.entries["Topology"].values())
+        and all(entry.document for entry in config.entries["Topology"].values())
         and not any("labels" in flaw or "mig" in flaw for flaw in flaws)
         and all(model and model.flavor != UNKNOWN for model in models)
     )
 
 
-def _documents(draft: Draft) -> dict[str, str]:
+def _documents(config: UncheckedConfig) -> dict[str, str]:
     return {
         key_of(kind, name): entry.normalised
-        for kind in sorted(draft.entries)
-        for name, entry in draft.entries[kind].items()
+        for kind in sorted(config.entries)
+        for name, entry in config.entries[kind].items()
     }

@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Any
 from reconciler.config.assemble import assemble
 from reconciler.config.reading import parse_cache
 from reconciler.config.reading.decode import decode
-from reconciler.config.reading.files import Disk, Files, collect
+from reconciler.config.reading.files import ConfigFiles, Disk, collect
 from reconciler.config.reading.line_numbers import Lines
 from reconciler.config.reading.raw_document import Position
-from reconciler.config.reading.validate import FOREIGN, Reading, read_document
-from reconciler.config.reading.yaml_values import Expansion, Parsed, parse
+from reconciler.config.reading.validate import FOREIGN, ReadDocuments, read_document
+from reconciler.config.reading.yaml_values import Expansion, ParsedFile, parse
 from reconciler.model.diagnostics import Origin, Refusal, error, refusal
 from reconciler.model.site import Site
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class Cache:
     """Pass one to every load of a long-lived process, and a file whose bytes did not change is not read again."""
 
-    files: dict[str, tuple[bytes, Reading, Expansion]] = field(default_factory=dict)
+    files: dict[str, tuple[bytes, ReadDocuments, Expansion]] = field(default_factory=dict)
 
 
 def load_folder(path: Path, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
@@ -42,11 +42,11 @@ def load_folder(path: Path, *, now: datetime | None = None, cache: Cache | None 
     return load_files(collect(Disk(), os.path.realpath(path)), f"the config folder {path}", now=now, cache=cache)
 
 
-def load_files(files: Files, title: str, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
+def load_files(files: ConfigFiles, title: str, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
     """`title` says what the files are, for when they hold nothing."""
     known, kept = cache.files if cache else {}, {}
-    whole, spent = Reading(problems=list(files.problems), lost=[""] if files.problems else []), Expansion()
-    fresh: list[tuple[bytes, Parsed]] = []
+    whole, spent = ReadDocuments(problems=list(files.problems), lost=[""] if files.problems else []), Expansion()
+    fresh: list[tuple[bytes, ParsedFile]] = []
     with _collector_off():
         for file, content in files.contents.items():
             if file in known and known[file][0] == content:
@@ -69,7 +69,7 @@ def load_files(files: Files, title: str, *, now: datetime | None = None, cache: 
 
 
 def load_documents(documents: Iterable[Mapping[str, Any]], *, now: datetime | None = None) -> Site:
-    reading = Reading()
+    reading = ReadDocuments()
     with _collector_off():
         for document in documents:
             read_document(document, None, reading)
@@ -90,8 +90,8 @@ def load_applied(ledger: "Ledger") -> Site:
 
 
 def _read_file(
-    file: str, content: bytes, spent: Expansion, fresh: list[tuple[bytes, Parsed]]
-) -> tuple[Reading, Expansion]:
+    file: str, content: bytes, spent: Expansion, fresh: list[tuple[bytes, ParsedFile]]
+) -> tuple[ReadDocuments, Expansion]:
     text = ""
     try:
         text = decode(content, file)
@@ -102,9 +102,9 @@ def _read_file(
         problem, text = refused.diagnostics[0], text or content.decode(errors="replace").replace("\0", "")
         hint = "" if "kind" in text or problem.code == "too-large" else f"; {FOREIGN}"
         problem = error(problem.code, problem.message + hint, Origin(file, problem.line))
-        return Reading(problems=[problem], lost=["" if problem.code == "too-large" else text]), Expansion()
+        return ReadDocuments(problems=[problem], lost=["" if problem.code == "too-large" else text]), Expansion()
     spent.plus(parsed.expansion).check(Origin(file, 1))
-    reading, lines = Reading(problems=parsed.problems, lost=[text] if parsed.problems else []), Lines(file, text)
+    reading, lines = ReadDocuments(problems=parsed.problems, lost=[text] if parsed.problems else []), Lines(file, text)
     for index, (data, line) in enumerate(parsed.documents):
         if data is not None:
             read_document(data, Position(lines, index, Origin(file, line)), reading)

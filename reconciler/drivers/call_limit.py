@@ -8,7 +8,7 @@ CallKind = Literal["cut", "ordinary", "extra"]
 """An `extra` slot is a further one for a call that is running already."""
 
 
-class Slots:
+class CallLimit:
     """Cuts go first, and a quarter of the slots is kept for them in case hung calls fill the rest."""
 
     def __init__(self, total: int, most_of_a_kind: int) -> None:

@@ -16,7 +16,7 @@ from reconciler.model.diagnostics import Refusal, error
 
 T = TypeVar("T")
 
-Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
+ProgressDisplay = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 """Given a label and a number of nodes, yields what to call as each is done."""
 
 
@@ -66,7 +66,7 @@ def in_background(work: Callable[[], T]) -> asyncio.Future[T]:
 
 
 @dataclass(eq=False)
-class Stop:
+class StopRequest:
     asked: asyncio.Event = field(default_factory=asyncio.Event)
     """Start no further step."""
     at_once: bool = False

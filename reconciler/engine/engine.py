@@ -14,14 +14,14 @@ from time import monotonic
 
 import numpy as np
 
-from reconciler.engine.control import Interrupted, Progress, Stop, Wakeup, no_progress
+from reconciler.engine.control import Interrupted, ProgressDisplay, StopRequest, Wakeup, no_progress
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.observe.clocks import Stalls
+from reconciler.engine.observe.clocks import StallDetector
 from reconciler.engine.observe.reader import Reader
 from reconciler.engine.state.inbox import SECONDS_BEFORE_DOUBT, InboxWatch, is_urgent
-from reconciler.engine.state.thread import Loaded, StateProblem, StateThread
+from reconciler.engine.state.thread import LoadedState, StateProblem, StateThread
 from reconciler.engine.write.journal import WRITE_LIFETIME, Journal
-from reconciler.engine.write.writer import Wave, Writer
+from reconciler.engine.write.writer import WriteBatch, Writer
 from reconciler.model.diagnostics import error
 from reconciler.model.inbox import ClearHold, CutNeeded, InboxItem, SetHold, SetPause, with_messages
 from reconciler.model.layout import UNKNOWN, Ints
@@ -39,9 +39,11 @@ TICK = 0.05
 
 
 class Engine:
-    def __init__(self, store: Store, fleet: Fleet, stop: Stop, journal: Journal, progress: Progress) -> None:
+    def __init__(
+        self, store: Store, fleet: Fleet, stop: StopRequest, journal: Journal, progress: ProgressDisplay
+    ) -> None:
         self.store, self.fleet, self.stop, self.journal, self.progress = store, fleet, stop, journal, progress
-        self.wakeup, self.stalls = Wakeup(), Stalls()
+        self.wakeup, self.stalls = Wakeup(), StallDetector()
         self.state = StateThread(store, self.wakeup.set)
         self.inbox = InboxWatch(store, self.stalls, self.wakeup.set)
         self.reader = Reader(fleet, self.state, journal, progress, self.wakeup.set)
@@ -86,7 +88,7 @@ class Engine:
         if site is not self.journal.site:
             self.reader.site_changed(self.journal.use_site(site))
 
-    def take_loaded(self, loaded: Loaded) -> None:
+    def take_loaded(self, loaded: LoadedState) -> None:
         ledger = with_messages(loaded.ledger, self.inbox.loaded_with(loaded.inbox, loaded.began))
         if loaded.locked and self.store.last_holder_died():
             self.inbox.doubt()  # Lowerings are recorded only after they are made.
@@ -171,7 +173,7 @@ class Engine:
 
     def send_raises(
         self, writes: Sequence[Write], caps: Ints, label: str, *, judged_at: datetime, despite_stop: bool = False
-    ) -> Wave:
+    ) -> WriteBatch:
         """Each goes out only with the lock, and if neither the inbox nor the clock has brought a new limit."""
         journal, sent_at = self.journal, monotonic()
         next_start = next_target_start(journal.site, journal.base, judged_at)
@@ -211,10 +213,10 @@ class Engine:
         while self.writer.busy:
             await self.wait()
 
-    async def wait_for_raises(self, wave: Wave) -> None:
+    async def wait_for_raises(self, batch: WriteBatch) -> None:
         """For a command that runs no pass. Raises that it may no longer send are struck from the stored ledger at
         once, so that whoever cuts beside it need not count them."""
-        while self.writer.busy and wave.allowed():
+        while self.writer.busy and batch.allowed():
             await self.wait()
         if self.writer.busy:
             self.writer.withdraw_raises()
@@ -248,7 +250,12 @@ def _is_order(item: InboxItem) -> bool:
 
 @asynccontextmanager
 async def running_engine(
-    store: Store, stop: Stop, site: Site, loaded: Loaded, progress: Progress = no_progress, at: datetime | None = None
+    store: Store,
+    stop: StopRequest,
+    site: Site,
+    loaded: LoadedState,
+    progress: ProgressDisplay = no_progress,
+    at: datetime | None = None,
 ) -> AsyncIterator[Engine]:
     """`at` stands in for the clock. On leaving, writes still in flight are given up."""
     # While the planner's thread works, the loop waits this long for the interpreter at every read or write of a socket.

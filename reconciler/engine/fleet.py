@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from reconciler.drivers.protocol import Driver
 from reconciler.drivers.sim import Sim
-from reconciler.engine.control import Progress, no_progress
+from reconciler.engine.control import ProgressDisplay, no_progress
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Hardware, Ledger
 from reconciler.model.observed import MeterReading, NodeReading, Observed, Write, WriteResult
@@ -22,7 +22,7 @@ SIM_CAPS = "sim.json"
 
 
 class Fleet:
-    def __init__(self, store: Store, progress: Progress = no_progress) -> None:
+    def __init__(self, store: Store, progress: ProgressDisplay = no_progress) -> None:
         self._store, self._progress = store, progress
         self._redfish: Redfish | None = None
         self._nvml: Driver | None = None

@@ -16,7 +16,7 @@ _EMPTY = PolicyBundleSpec.model_construct()
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class BundleProblem:
     """A value of a bundle that does not suit a model."""
 
     bundle: str
@@ -42,7 +42,7 @@ class Policy:
     profiles: tuple[str, ...] | None
     sources: tuple[tuple[str, str], ...]
     """Each policy type in force, and the bundle that it came from."""
-    problems: tuple[Problem, ...]
+    problems: tuple[BundleProblem, ...]
 
 
 def compose(site: Site, model_name: str, topology: str, bundle: str | None, *, grouped: bool = True) -> Policy:
@@ -66,7 +66,7 @@ def compose(site: Site, model_name: str, topology: str, bundle: str | None, *, g
     steering = first("steering", [spec.steering for _, spec in layers])
     profiles = first("workloadProfiles", [spec.workload_profiles for _, spec in layers])
 
-    problems: list[Problem] = []
+    problems: list[BundleProblem] = []
 
     def resolve(kind: str, limit: ChipLimit, chips: Chips) -> tuple[int, int | None]:
         def watts(key: str, value: int | Percent) -> int:
@@ -74,7 +74,9 @@ def compose(site: Site, model_name: str, topology: str, bundle: str | None, *, g
             if not chips.min <= cap <= chips.max:
                 shown = f"{value} ({cap}W)" if isinstance(value, Percent) else f"{cap}W"
                 allowed = f"a {kind.upper()} of model {model_name} takes {chips.min}W to {chips.max}W"
-                problems.append(Problem(sources[f"limits.{kind}"], ("limits", kind, key), f"is {shown}, but {allowed}"))
+                problems.append(
+                    BundleProblem(sources[f"limits.{kind}"], ("limits", kind, key), f"is {shown}, but {allowed}")
+                )
             return min(max(cap, chips.min), chips.max)
 
         return watts("target", limit.target), None if limit.floor is None else watts("floor", limit.floor)
@@ -96,7 +98,7 @@ def compose(site: Site, model_name: str, topology: str, bundle: str | None, *, g
         if left < gpus.min * gpus.count:
             least = plain(_besides_gpus(model, cpu_request) + gpus.min * gpus.count)
             message = f"is {node.target}W, but a node of model {model_name} needs at least {least}W"
-            problems.append(Problem(sources["limits.node"], ("limits", "node", "target"), message))
+            problems.append(BundleProblem(sources["limits.node"], ("limits", "node", "target"), message))
         if gpus.count:
             total = max(min(total, left), gpus.min * gpus.count)
             request, floor = total // gpus.count, max(floor, left_at_floor // gpus.count)

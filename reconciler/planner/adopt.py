@@ -10,7 +10,7 @@ from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.site import Site
-from reconciler.planner.inputs.devices import survey
+from reconciler.planner.inputs.devices import device_states
 from reconciler.planner.inputs.group_records import bundle_of, inherited_bundle_errors
 from reconciler.planner.power.claims import claims_for
 from reconciler.planner.power.shared_gpu_updates import clamped, limits_of
@@ -20,7 +20,7 @@ def adopt(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Ledg
     """Present caps become the grants, and active groups with members count as admitted."""
     if errors := inherited_bundle_errors(site, {}):
         raise Refusal(errors)
-    devices = survey(site, ledger, observed, now)
+    devices = device_states(site, ledger, observed, now)
     running = [group for group in site.groups.values() if group.spec.active and group.members]
     records = {
         group.name: GroupRecord(

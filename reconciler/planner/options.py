@@ -6,7 +6,7 @@ from typing import NamedTuple
 from reconciler.model.ledger import CapTable
 
 
-class Beginning(NamedTuple):
+class CapsBeforePass(NamedTuple):
     """The caps before a pass wrote anything. Its actions are net changes from here."""
 
     stored: CapTable
@@ -19,7 +19,7 @@ class Beginning(NamedTuple):
 class Options:
     rebalance: bool = False
     """Share the power as if the ledger held no grants."""
-    began: Beginning | None = None
+    began: CapsBeforePass | None = None
     """Given by a pass, whose ledger already holds all that it has read and written."""
     measured: bool = False
     """Let meters and steering act, as under `watch`."""

@@ -9,7 +9,7 @@ from typing import Any
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
-from reconciler.model.reports.explanation import CapStory, Explanation, Standing
+from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare
 from reconciler.model.reports.history import PassRecord
 from reconciler.model.reports.verdict import Assessment
 from reconciler.model.site import Revision, Site
@@ -243,7 +243,7 @@ def _overrides(ledger: Ledger, now: datetime) -> _Object:
     }
 
 
-def _standing(standing: Standing) -> _Object:
+def _standing(standing: GroupShare) -> _Object:
     return {
         "group": standing.group,
         "priority": standing.priority,
@@ -253,7 +253,7 @@ def _standing(standing: Standing) -> _Object:
     }
 
 
-def _story(story: CapStory) -> _Object:
+def _story(story: CapExplanation) -> _Object:
     return {
         "nodes": story.nodes,
         "cpus" if story.cpu else "gpus": story.indexes,

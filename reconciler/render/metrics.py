@@ -18,7 +18,7 @@ from reconciler.render.wording.verdict import is_over_by_meter
 
 
 @dataclass(frozen=True, eq=False)
-class _Snapshot:
+class _Collector:
     plan: Plan | None
     health: Health
 
@@ -33,7 +33,7 @@ class _Snapshot:
 def metrics_text(plan: Plan | None, health: Health) -> bytes:
     """Before the first plan there is only health and the verdict `unknown`: any other value is absent, never zero."""
     registry = CollectorRegistry()
-    registry.register(_Snapshot(plan, health))
+    registry.register(_Collector(plan, health))
     return generate_latest(registry)
 
 

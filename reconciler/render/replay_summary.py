@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reconciler.model.reports.replay import BudgetCourse, GroupCourse, Rehearsal
+from reconciler.model.reports.replay import BudgetSeries, GroupSeries, Replay
 from reconciler.model.units import format_duration, format_time, format_watts, plain
 from reconciler.render.json import FORMAT, diagnostic_object
-from reconciler.render.text.terminal import Row, Terminal, page
+from reconciler.render.text.terminal import TableRow, Terminal, page
 from reconciler.render.wording.phrases import count
 
 _ROWS = 8
 
 
 class BudgetSummary(NamedTuple):
-    course: BudgetCourse
+    course: BudgetSeries
     lowest_limit: float
     peak_load: float
     least_spare: float
@@ -23,7 +23,7 @@ class BudgetSummary(NamedTuple):
 
 
 class GroupSummary(NamedTuple):
-    course: GroupCourse
+    course: GroupSeries
     requested: float
     lowest_grant: float
     seconds_throttled: float
@@ -31,10 +31,10 @@ class GroupSummary(NamedTuple):
     """Kilowatt-hours requested and not granted."""
 
 
-def budget_summaries(rehearsal: Rehearsal) -> list[BudgetSummary]:
+def budget_summaries(rehearsal: Replay) -> list[BudgetSummary]:
     """Those that were over first, then those whose limit moved, then the fullest."""
 
-    def concern(course: BudgetCourse) -> tuple[bool, bool, float]:
+    def concern(course: BudgetSeries) -> tuple[bool, bool, float]:
         steady = np.nanmin(course.limit) == np.nanmax(course.limit)
         return not course.over.any(), steady, -np.nanmax(course.load / np.maximum(course.limit, 1))
 
@@ -50,7 +50,7 @@ def budget_summaries(rehearsal: Rehearsal) -> list[BudgetSummary]:
     ]
 
 
-def group_summaries(rehearsal: Rehearsal) -> list[GroupSummary]:
+def group_summaries(rehearsal: Replay) -> list[GroupSummary]:
     """Those that lose most first."""
     summaries = [
         GroupSummary(
@@ -69,7 +69,7 @@ def _number(value: float) -> float:
     return plain(round(float(value), 3))
 
 
-def verdict(rehearsal: Rehearsal) -> str:
+def verdict(rehearsal: Replay) -> str:
     if rehearsal.compliant:
         return "Compliant throughout"
     over = np.any([budget.over for budget in rehearsal.budgets], axis=0)
@@ -78,17 +78,17 @@ def verdict(rehearsal: Rehearsal) -> str:
     return f"Not compliant for {format_duration(seconds)}, first at {first}" if seconds else f"Not compliant at {first}"
 
 
-def basis(rehearsal: Rehearsal) -> str:
+def basis(rehearsal: Replay) -> str:
     start, end = (format_time(rehearsal.passes[at]) for at in (0, -1))
     origin = "the ledger as it is now" if rehearsal.from_ledger else "a simulated first apply"
     demand = "with demand from a trace" if rehearsal.traced else "with no trace, so nothing is measured or steered"
     return f"{start} to {end}, from {origin}, {demand}"
 
 
-def rehearsal_text(rehearsal: Rehearsal, report: str, *, colour: bool) -> str:
+def replay_text(rehearsal: Replay, report: str, *, colour: bool) -> str:
     terminal = Terminal(colour)
 
-    def table(title: str, rows: list[Row], *header: str) -> list[str]:
+    def table(title: str, rows: list[TableRow], *header: str) -> list[str]:
         more = [terminal.line(f"  and {len(rows) - _ROWS:,} more", "dim")] if len(rows) > _ROWS else []
         return terminal.section(title, terminal.table(rows[:_ROWS], "<>>>>", header) + more)
 
@@ -96,14 +96,14 @@ def rehearsal_text(rehearsal: Rehearsal, report: str, *, colour: bool) -> str:
         return format_duration(seconds) if seconds else ""
 
     budgets = [
-        Row(
+        TableRow(
             (course.name, *map(format_watts, watts), lasting(seconds)),
             "red" if course.over.any() else "plain",
         )
         for course, *watts, seconds in budget_summaries(rehearsal)
     ]
     groups = [
-        Row((course.name, str(course.priority), format_watts(requested), format_watts(lowest), lasting(seconds)))
+        TableRow((course.name, str(course.priority), format_watts(requested), format_watts(lowest), lasting(seconds)))
         for course, requested, lowest, seconds, _ in group_summaries(rehearsal)
         if seconds
     ]
@@ -124,7 +124,7 @@ def rehearsal_text(rehearsal: Rehearsal, report: str, *, colour: bool) -> str:
     )
 
 
-def rehearsal_json(rehearsal: Rehearsal, report: str) -> str:
+def replay_json(rehearsal: Replay, report: str) -> str:
     revision = rehearsal.site.revision
     summary = {
         "format": FORMAT,

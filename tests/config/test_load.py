@@ -11,7 +11,7 @@ from reconciler.config import catalogue, size_limits
 from reconciler.config.load import Cache, load_documents, load_files, load_folder, load_stored
 from reconciler.config.onboarding.write_yaml import document, dump_documents
 from reconciler.config.reading import yaml_events
-from reconciler.config.reading.files import Files
+from reconciler.config.reading.files import ConfigFiles
 from reconciler.config.reading.ignore import ignored, parse_rules
 from reconciler.config.reading.yaml_values import parse
 from reconciler.model.diagnostics import Origin, Refusal
@@ -205,7 +205,7 @@ def rich_documents():
 
 
 def load_text(text):
-    return load_files(Files({"f.yaml": text.encode()}, []), "it", now=NOW)
+    return load_files(ConfigFiles({"f.yaml": text.encode()}, []), "it", now=NOW)
 
 
 def test_stored_and_written_documents_read_back():

@@ -1,6 +1,6 @@
 import asyncio
 
-from reconciler.drivers.call_limit import Slots
+from reconciler.drivers.call_limit import CallLimit
 
 
 async def queue(slots, *kinds):
@@ -16,7 +16,7 @@ async def admitted(calls):
 
 def test_cuts_have_slots_of_their_own_and_go_ahead_of_the_queue():
     async def story():
-        slots = Slots(4, 4)
+        slots = CallLimit(4, 4)
         calls = await queue(slots, *["ordinary"] * 4, "cut", "cut")
         assert await admitted(calls) == [True, True, True, False, True, False]
         assert not slots.take_extra(100)
@@ -28,7 +28,7 @@ def test_cuts_have_slots_of_their_own_and_go_ahead_of_the_queue():
 
 def test_a_cancelled_call_keeps_no_slot():
     async def story():
-        slots = Slots(1, 1)
+        slots = CallLimit(1, 1)
         _, waiting, just_admitted, last = await queue(slots, *["ordinary"] * 4)
         waiting.cancel()
         slots.give_back("ordinary")

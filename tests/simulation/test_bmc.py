@@ -10,7 +10,7 @@ import pytest
 from reconciler.config.load import load_documents, load_folder
 from reconciler.model.diagnostics import Refusal
 from reconciler.simulation.bmc import faults
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from reconciler.simulation.bmc.resources import PROCESSORS, SESSIONS
 from reconciler.simulation.bmc.trace import demand, read_trace
 from tests.support.command import BASE, COMMAND, documents, environment, run_json, write_config
@@ -114,7 +114,7 @@ def test_on_write_sees_each_write_by_itself_and_a_late_one_too():
 
 
 def test_session_limit_and_lockout():
-    with bmcs(["a"], login=Login("u", "p", max_sessions=1)) as fleet:
+    with bmcs(["a"], login=BmcAccount("u", "p", max_sessions=1)) as fleet:
         passwords = ["p", "p", "x", "x", "x", "p"]
         answers = [call("POST", fleet.url("a") + SESSIONS, {"UserName": "u", "Password": p})[0] for p in passwords]
         assert (answers, fleet.sessions()) == ([201, 503, 401, 401, 401, 401], 1)

@@ -11,9 +11,9 @@ import pytest
 
 from reconciler.model.ledger import Ledger
 from reconciler.render.html.chart import stairs
-from reconciler.render.html.replay_report import rehearsal_page
+from reconciler.render.html.replay_report import replay_page
 from reconciler.simulation.bmc.trace import read_trace
-from reconciler.simulation.replay.replay import Script, simulate
+from reconciler.simulation.replay.replay import ReplaySettings, simulate
 from tests.support.command import run, run_json, write_config
 from tests.support.fleet_forks import forked
 from tests.support.needs import ROOT, shared_data
@@ -46,7 +46,7 @@ SITE = EXAMPLE_BASE | feed(3000) | group("gold", "n1") | group("bronze", "n2", p
 
 
 def replay(specs, step=60, trace=None):
-    return simulate(site_of(SITE | specs), Ledger(), Script(START, at(60), step, trace and read_trace(trace)))
+    return simulate(site_of(SITE | specs), Ledger(), ReplaySettings(START, at(60), step, trace and read_trace(trace)))
 
 
 def command(folder, *words, specs=None):
@@ -153,7 +153,7 @@ def test_the_summary_names_who_gives(tmp_path):
 
 def test_a_large_site_plots_the_groups_that_lose_most():
     groups = {key: spec for n in range(3, 60) for key, spec in group(f"g{n}", f"n{n}", priority=5).items()}
-    page = rehearsal_page(replay(feed(90_000, 59) | groups | curtailment(82_000)))
+    page = replay_page(replay(feed(90_000, 59) | groups | curtailment(82_000)))
     assert page.count("<figure") == 1 + 12
     assert 'aria-label="Power of bronze"' in page
     assert "47 more groups" in page

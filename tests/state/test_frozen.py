@@ -14,7 +14,7 @@ from pathlib import Path
 from reconciler.model.inbox import CutNeeded, SetHold
 from reconciler.model.ledger import Hold
 from reconciler.state import store as store_module
-from reconciler.state.postgres.session import Session
+from reconciler.state.postgres.session import PostgresSession
 from tests.state.places import freeze, frozen, only_folder, only_postgres, process, thaw
 from tests.support.planning.ledgers import NOON, ledger, record, refused
 
@@ -115,8 +115,11 @@ def test_a_writer_frozen_with_the_lock_and_no_journal_blocks_no_reader(place):
 def test_a_frozen_sender_blocks_nobody(place):
     def post():
         if place.server:
-            run = Session.sql
-            Session.sql = lambda self, text, values=(): (run(self, text, values), "CREATE" in text and freeze())[0]
+            run = PostgresSession.sql
+            PostgresSession.sql = lambda self, text, values=(): (
+                run(self, text, values),
+                "CREATE" in text and freeze(),
+            )[0]
         else:
             rename = Path.rename
             Path.rename = lambda *arguments: (freeze(), rename(*arguments))

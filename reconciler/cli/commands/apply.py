@@ -14,7 +14,7 @@ from reconciler.engine.control import clock
 from reconciler.engine.operations.apply import apply
 from reconciler.engine.operations.inspect import plan_online
 from reconciler.engine.passes.decide import saved_plan
-from reconciler.engine.passes.decide.checks import Intent, check_ledger
+from reconciler.engine.passes.decide.checks import PassSettings, check_ledger
 from reconciler.engine.passes.decide.preview import would_adopt
 from reconciler.model.plan import Plan
 
@@ -53,7 +53,7 @@ def command(
     """Bring the hardware into step with the config in PATH: lower, read back, and only then raise."""
     site = options.load_site(path, ref, at)
     expected = saved_plan.load(plan_file) if plan_file else None
-    intent = Intent(
+    pass_settings = PassSettings(
         at=at,
         adopt=adopt,
         rebalance=rebalance or bool(expected and expected.rebalance),
@@ -64,18 +64,20 @@ def command(
     with options.opened(state, path, None if dry_run else site) as store:
         if dry_run:
             ledger = store.load()
-            check_ledger(site, ledger, replace(intent, at=None, adopt=adopt or would_adopt(site, ledger)))
-            plan = reading(plan_online(site, store, at or clock(), intent, progress))
+            check_ledger(site, ledger, replace(pass_settings, at=None, adopt=adopt or would_adopt(site, ledger)))
+            plan = reading(plan_online(site, store, at or clock(), pass_settings, progress))
             show_plan(plan, output)
             return exit_code(plan)
-        check_ledger(site, store.load(), intent)
+        check_ledger(site, store.load(), pass_settings)
         if not yes:
             # The lock is not held while a person thinks, so what they agreed to is checked again under it.
             require_terminal("apply")
-            plan = reading(plan_online(site, store, at or clock(), intent, progress))
+            plan = reading(plan_online(site, store, at or clock(), pass_settings, progress))
             _ask(plan)
-            intent = replace(intent, expected=saved_plan.outcome_of(plan, adopt=adopt, rebalance=intent.rebalance))
-        reached = writing(store, "apply", lock_timeout, lambda _: site, lambda engine: apply(engine, intent), at)
+            pass_settings = replace(
+                pass_settings, expected=saved_plan.outcome_of(plan, adopt=adopt, rebalance=pass_settings.rebalance)
+            )
+        reached = writing(store, "apply", lock_timeout, lambda _: site, lambda engine: apply(engine, pass_settings), at)
     show_plan(reached, output, done=True)
     return exit_code(reached)
 

@@ -11,7 +11,7 @@ from reconciler.cli.output import emit, progress, show_diagnostics
 from reconciler.cli.running import reading
 from reconciler.engine.operations.discover.documents import discovery
 from reconciler.engine.operations.discover.reading import checked_nodes, read_nodes
-from reconciler.engine.operations.discover.targets import Access, Kind, node_drivers, this_machine
+from reconciler.engine.operations.discover.targets import AccessSettings, Kind, node_drivers, this_machine
 from reconciler.model.diagnostics import Refusal, refusal
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
@@ -58,7 +58,7 @@ def command(
     listed: list[tuple[Kind | None, str]] = [(None, line) for line in lines]
     listed += [("redfish", text) for text in redfish]
     listed += [("nvml", text) for text in ssh]
-    access = Access(
+    access = AccessSettings(
         _settings(flags, "credentials", "caFile", "fingerprint", "insecure", "timeout"),
         _settings(flags, "user", "port", "identityFile", "knownHosts", "sudo", "python", "timeout"),
     )

@@ -7,7 +7,7 @@ import click
 from reconciler.cli import options
 from reconciler.cli.emergency import overriding, run_override
 from reconciler.engine.operations import emergency
-from reconciler.engine.operations.emergency import Override
+from reconciler.engine.operations.emergency import EmergencyCommand
 
 
 @click.command()
@@ -36,7 +36,7 @@ def command(
         if duration is not None or (watts and (path != Path() or not Path(watts).is_dir())):
             raise click.UsageError("--clear takes neither WATTS nor --for.")
         return run_override(
-            Override("limit", emergency.clear(element), lock_timeout), Path(watts or path), state, output
+            EmergencyCommand("limit", emergency.clear(element), lock_timeout), Path(watts or path), state, output
         )
     if not (watts and duration and reason and reason.strip()):
         raise click.UsageError("expected WATTS, a --for above zero, and a --reason; or --clear.")
@@ -45,5 +45,8 @@ def command(
         raise click.UsageError("expected a limit above zero; to end a hold, use --clear.")
     hold = emergency.hold(element, limit, duration, reason)
     return run_override(
-        Override("limit", hold, lock_timeout, lambda: options.load_site(path, ask_git=False)), path, state, output
+        EmergencyCommand("limit", hold, lock_timeout, lambda: options.load_site(path, ask_git=False)),
+        path,
+        state,
+        output,
     )

@@ -6,7 +6,7 @@ import click
 
 from reconciler.cli.emergency import overriding, run_override
 from reconciler.engine.operations import emergency
-from reconciler.engine.operations.emergency import Override
+from reconciler.engine.operations.emergency import EmergencyCommand
 
 
 @click.command()
@@ -16,4 +16,4 @@ def command(path: Path, state: str | None, output: str, lock_timeout: float, rea
     """Block every raise, but no reduction, until `reconciler resume`."""
     if not reason.strip():
         raise click.UsageError("expected a --reason that is not blank.")
-    return run_override(Override("pause", emergency.pause(reason), lock_timeout), path, state, output)
+    return run_override(EmergencyCommand("pause", emergency.pause(reason), lock_timeout), path, state, output)

@@ -10,7 +10,7 @@ from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
 from reconciler.engine.control import clock
 from reconciler.engine.passes.decide import saved_plan
-from reconciler.engine.passes.decide.checks import ADOPTING, Intent
+from reconciler.engine.passes.decide.checks import ADOPTING, PassSettings
 from reconciler.engine.passes.decide.preview import as_if_applied, plan_from_base, plan_offline
 from reconciler.model.diagnostics import Refusal, warning
 from reconciler.model.ledger import Ledger
@@ -46,25 +46,25 @@ def command(
     """Show what `apply` would do with the config in PATH. Changes no device and no state."""
     now = at or clock()
     site = options.load_site(path, ref, now)
-    intent = Intent(rebalance=rebalance, allow_large_change=allow_large_change)
+    pass_settings = PassSettings(rebalance=rebalance, allow_large_change=allow_large_change)
     if base is not None:
-        plan = _against(base, path, site, now, intent)
+        plan = _against(base, path, site, now, pass_settings)
     else:
         with options.opened(state, path) as store:
             if offline:
-                plan = plan_offline(site, store.load(), now, intent)
+                plan = plan_offline(site, store.load(), now, pass_settings)
             else:
                 from reconciler.cli.running import reading
                 from reconciler.engine.operations.inspect import plan_online
 
-                plan = reading(plan_online(site, store, now, intent, progress))
+                plan = reading(plan_online(site, store, now, pass_settings, progress))
     if out:
         saved_plan.save(saved_plan.outcome_of(plan, adopt=ADOPTING in plan.diagnostics, rebalance=rebalance), out)
     show_plan(plan, output)
     return exit_code(plan, detailed=detailed_exitcode)
 
 
-def _against(base: str, path: Path, site: Site, now: datetime, intent: Intent) -> Plan:
+def _against(base: str, path: Path, site: Site, now: datetime, pass_settings: PassSettings) -> Plan:
     try:
         before = options.load_site(path, base, now)
         ledger = as_if_applied(before, now)
@@ -72,10 +72,10 @@ def _against(base: str, path: Path, site: Site, now: datetime, intent: Intent) -
         if refused.diagnostics[0].code in ("unknown-revision", "git"):
             raise
         # The change may be the one that adds the config, or the one that mends it.
-        plan = plan_offline(site, Ledger(), now, intent)
+        plan = plan_offline(site, Ledger(), now, pass_settings)
         note = warning(
             "base-invalid",
             f"the base has no valid config, so this plan starts from nothing: {refused.diagnostics[0].message}",
         )
         return replace(plan, diagnostics=[note, *plan.diagnostics])
-    return plan_from_base(site, before, ledger, now, intent)
+    return plan_from_base(site, before, ledger, now, pass_settings)

@@ -11,7 +11,7 @@ from reconciler.cli.output import exit_code, progress, show_plan
 from reconciler.cli.running import confirm, reading, require_terminal, writing
 from reconciler.engine.control import clock
 from reconciler.engine.operations.inspect import observe
-from reconciler.engine.operations.reset import judge, reset, site_with
+from reconciler.engine.operations.reset import check_reset, reset, site_with
 from reconciler.model.names import expand, fold
 from reconciler.model.units import format_watts
 
@@ -34,7 +34,7 @@ def command(words: tuple[str, ...], state: str | None, output: str, yes: bool, f
         if not yes:
             # The lock is not held while a person thinks, so the budgets are judged again under it.
             require_terminal("reset")
-            judged = judge(site, ledger, reading(observe(site, store, ledger, progress)), now, nodes, force=force)
+            judged = check_reset(site, ledger, reading(observe(site, store, ledger, progress)), now, nodes, force=force)
             more = format_watts(int((judged.highest - judged.before.caps)[judged.slots].sum()))
             confirm(f"Reset {fold(nodes)}, raising their caps by {more} in all{', whatever the budgets' * force}?")
         reached = writing(

@@ -16,7 +16,7 @@ from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.bundle import PROFILES
 from reconciler.simulation.bmc import config_copy
 from reconciler.simulation.bmc.control import chosen
-from reconciler.simulation.bmc.options import Login, Options
+from reconciler.simulation.bmc.options import BmcAccount, BmcOptions
 from reconciler.simulation.bmc.server import Simulator
 from reconciler.simulation.bmc.trace import read_trace
 
@@ -60,7 +60,7 @@ def serve(
     site = options.load_site(path)
     if write_config:
         config_copy.check_destination(write_config, path)
-    behaviour = Options(
+    behaviour = BmcOptions(
         latency=latency,
         login=_login(credentials) if credentials else None,
         expand=expand,
@@ -92,12 +92,12 @@ async def _until_stopped(simulator: Simulator, announce: Callable[[], None]) -> 
         await stopped.wait()
 
 
-def _login(name: str) -> Login:
+def _login(name: str) -> BmcAccount:
     try:
         credential = credential_for(name, "127.0.0.1")
     except CredentialError as problem:
         raise refusal("usage", f"--credentials: {problem}") from None
-    return Login(credential.username, credential.password)
+    return BmcAccount(credential.username, credential.password)
 
 
 def _inject(simulator: Simulator, fault: str) -> None:

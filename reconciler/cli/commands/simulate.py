@@ -9,10 +9,10 @@ from reconciler.cli import options
 from reconciler.cli.output import colour, emit
 from reconciler.engine.control import clock
 from reconciler.model.diagnostics import refusal
-from reconciler.render.html.replay_report import rehearsal_page
-from reconciler.render.replay_summary import rehearsal_json, rehearsal_text
+from reconciler.render.html.replay_report import replay_page
+from reconciler.render.replay_summary import replay_json, replay_text
 from reconciler.simulation.bmc.trace import read_trace
-from reconciler.simulation.replay.replay import Script, simulate
+from reconciler.simulation.replay.replay import ReplaySettings, simulate
 
 FASTEST = 1_000_000
 
@@ -50,15 +50,15 @@ def command(
         raise click.UsageError(f"--speed needs --trace, and a number above zero and at most {FASTEST}.")
     if not out.parent.is_dir():
         raise refusal("report-file", f"cannot write the report to {out}: there is no folder {out.parent}")
-    script = Script(start, end, step, read_trace(trace) if trace else None, speed or 1)
+    script = ReplaySettings(start, end, step, read_trace(trace) if trace else None, speed or 1)
     site = options.load_site(path, ref, start)
     with options.opened(state, path) as store:
         ledger = store.load()
     rehearsal = simulate(site, ledger, script)
     try:
-        out.write_text(rehearsal_page(rehearsal), encoding="utf-8")
+        out.write_text(replay_page(rehearsal), encoding="utf-8")
     except OSError as problem:
         raise refusal("report-file", f"cannot write the report to {out}: {problem.strerror}") from None
     report = str(out)
-    emit(rehearsal_json(rehearsal, report) if output == "json" else rehearsal_text(rehearsal, report, colour=colour()))
+    emit(replay_json(rehearsal, report) if output == "json" else replay_text(rehearsal, report, colour=colour()))
     return 0 if rehearsal.compliant else 3

@@ -11,7 +11,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import emit, show_diagnostics
-from reconciler.engine.control import Stop, clock
+from reconciler.engine.control import StopRequest, clock
 from reconciler.engine.operations.job_hooks.hooks import Hook
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info
 from reconciler.model.documents.settings import SlurmSettings
@@ -129,7 +129,7 @@ def _say(diagnostics: list[Diagnostic]) -> None:
             show_diagnostics(diagnostics)
 
 
-def _until_signalled(work: Callable[[Stop], Awaitable[T]]) -> T:
+def _until_signalled(work: Callable[[StopRequest], Awaitable[T]]) -> T:
     from reconciler.cli.running import until_signalled
 
     return until_signalled(work)

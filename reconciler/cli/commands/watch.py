@@ -13,9 +13,9 @@ from reconciler.cli import options
 from reconciler.cli.output import show_plan
 from reconciler.cli.running import until_signalled
 from reconciler.config.git.remote import Remote
-from reconciler.engine.watch.config.selector import Choice
-from reconciler.engine.watch.config.sources import Branch, Folder, Source
-from reconciler.engine.watch.reporting.log import Log
+from reconciler.engine.watch.config.selector import ConfigSelector
+from reconciler.engine.watch.config.sources import BranchSource, ConfigSource, FolderSource
+from reconciler.engine.watch.reporting.log import WatchLog
 from reconciler.engine.watch.service import WatchSettings, watch
 from reconciler.model.diagnostics import refusal
 
@@ -41,7 +41,7 @@ def _address(value: object) -> tuple[str, int]:
 @click.option("--poll", type=options.DURATION, default="2s", show_default=True, help="How often the remote is fetched.")
 @click.option(
     "--listen",
-    type=options.Parsed("[host:]port", _address),
+    type=options.ParsedValue("[host:]port", _address),
     help="Serve health, metrics and status; on loopback unless HOST is given.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
@@ -84,25 +84,25 @@ def command(
         raise click.UsageError("with --repo, PATH is the config's folder inside the repository, so it is relative.")
     secret = _webhook_secret(webhooks)
     with ExitStack() as stack:
-        source: Source
+        source: ConfigSource
         if repo:
             mirror = Path(stack.enter_context(TemporaryDirectory(prefix="reconciler-", ignore_cleanup_errors=True)))
             subfolder = "/".join(path.parts)
-            source = Branch(
+            source = BranchSource(
                 Remote(repo, branch or "main", mirror / "mirror.git", subfolder), min(poll, interval), allowed_signers
             )
         else:
             _check_signers_outside(path, allowed_signers)
-            source = Folder(path, poll, allowed_signers)
+            source = FolderSource(path, poll, allowed_signers)
         store = stack.enter_context(options.opened(state, path))
         # A branch that was just fetched is the truth even where it was wound back; but anyone could wind it back to
         # an old commit that is still validly signed.
-        choice = Choice(
+        selector = ConfigSelector(
             source, allow_older=allow_older or bool(repo and not allowed_signers), state_named=bool(state) or dry_run
         )
         settings = WatchSettings(interval, dry_run, listen, webhooks, secret)
-        log = stack.enter_context(closing(Log((log_format or output) == "json")))
-        last = until_signalled(partial(watch, store, choice, log, settings), finish_step=True)
+        log = stack.enter_context(closing(WatchLog((log_format or output) == "json")))
+        last = until_signalled(partial(watch, store, selector, log, settings), finish_step=True)
         log.say("info", "stopped", "stopped")
     if last and output != "text":
         show_plan(last, output, done=not dry_run)

@@ -4,15 +4,15 @@ from collections.abc import Collection
 
 from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
-from reconciler.config.checks.unchecked_config import Draft
+from reconciler.config.checks.unchecked_config import UncheckedConfig
 from reconciler.model.documents.envelope import GroupDiversityDocument
 from reconciler.model.documents.group import WHOLE_GPU
 from reconciler.model.site import Site
 
 
-def check_diversity(site: Site, draft: Draft, offers: Offers, found: Findings, *, whole: bool) -> None:
+def check_diversity(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, *, whole: bool) -> None:
     """`whole` is false where errors hide some of the nodes' labels or resources."""
-    for entry, document in draft.each(GroupDiversityDocument):
+    for entry, document in config.each(GroupDiversityDocument):
         rule = document.spec
         if whole:
             resources = sorted({WHOLE_GPU, *(resource for _, resource in offers.totals)})

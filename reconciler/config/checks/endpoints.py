@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from reconciler.config.checks.findings import Findings
-from reconciler.config.checks.unchecked_config import Draft
+from reconciler.config.checks.unchecked_config import UncheckedConfig
 from reconciler.config.reading.line_numbers import FieldPath
-from reconciler.config.reading.raw_document import Entry
+from reconciler.config.reading.raw_document import RawDocument
 from reconciler.config.wording import show_value
 from reconciler.model.addresses import SSH_ADDRESS, is_loopback
 from reconciler.model.documents.drivers import Endpoint, NvmlDriver, RedfishDriver
@@ -18,9 +18,9 @@ _FROM_ROOT = re.compile(r"(?:/redfish/v1|[?#]).*")
 _THIS_MACHINE = "this machine"
 
 
-def check_endpoints(draft: Draft, found: Findings) -> None:
+def check_endpoints(config: UncheckedConfig, found: Findings) -> None:
     owners: dict[str, str] = {}
-    for entry, document in draft.each(TopologyDocument):
+    for entry, document in config.each(TopologyDocument):
         for index, element in enumerate(document.spec.elements):
             if element.meter:
                 _addresses(entry, ("spec", "elements", index, "meter"), element.meter, ("",), found)
@@ -34,7 +34,7 @@ def check_endpoints(draft: Draft, found: Findings) -> None:
             else:
                 continue
             real = driver.type
-            if not alike.offline and draft.counts(entry) and not entry.flawed(*path[:-1]):
+            if not alike.offline and config.counts(entry) and not entry.flawed(*path[:-1]):
                 for message in _shared(addresses, owners):
                     found.error(entry, path, "duplicate", message)
                     break
@@ -54,7 +54,7 @@ def _shared(addresses: dict[str, str], owners: dict[str, str]) -> Iterator[str]:
 
 
 def _addresses(
-    entry: Entry, path: FieldPath, endpoint: Endpoint, nodes: tuple[str, ...], found: Findings
+    entry: RawDocument, path: FieldPath, endpoint: Endpoint, nodes: tuple[str, ...], found: Findings
 ) -> dict[str, str]:
     if endpoint.ca_file and endpoint.fingerprint:
         message = "is given with caFile; expected one way to trust the certificate, not both"
@@ -90,7 +90,7 @@ def _address(url: str, endpoint: Endpoint) -> str:
 
 
 def _hosts(
-    entry: Entry, path: FieldPath, driver: NvmlDriver, nodes: tuple[str, ...], found: Findings
+    entry: RawDocument, path: FieldPath, driver: NvmlDriver, nodes: tuple[str, ...], found: Findings
 ) -> dict[str, str]:
     if driver.host is None:
         return dict.fromkeys(nodes, _THIS_MACHINE)

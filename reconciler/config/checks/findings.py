@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from reconciler.config.reading.line_numbers import FieldPath
-from reconciler.config.reading.raw_document import UNKNOWN, Entry
+from reconciler.config.reading.raw_document import UNKNOWN, RawDocument
 from reconciler.config.wording import show_path, show_some, show_value
 from reconciler.model.diagnostics import Diagnostic, error, warning
 from reconciler.model.names import did_you_mean, fold
@@ -25,17 +25,19 @@ class Findings:
     _hints: dict[tuple[str, str], str] = field(default_factory=dict)
     _ordered: dict[str, list[str]] = field(default_factory=dict)
 
-    def error(self, entry: Entry, path: FieldPath, code: str, message: str, item: str | None = None) -> None:
+    def error(self, entry: RawDocument, path: FieldPath, code: str, message: str, item: str | None = None) -> None:
         """`path` starts at the document; `item` picks the line, where the value is a list of names."""
         if not (path and entry.flawed(*path)):
             origin = entry.origin((*path, item) if item else path)
             self.diagnostics.append(error(code, _sentence(entry, path, message), origin))
 
-    def warning(self, entry: Entry, path: FieldPath, code: str, message: str) -> None:
+    def warning(self, entry: RawDocument, path: FieldPath, code: str, message: str) -> None:
         if not entry.flawed(*path):
             self.diagnostics.append(warning(code, _sentence(entry, path, message), entry.origin(path)))
 
-    def dangling(self, entry: Entry, path: FieldPath, names: Iterable[str], what: str, valid: Collection[str]) -> None:
+    def dangling(
+        self, entry: RawDocument, path: FieldPath, names: Iterable[str], what: str, valid: Collection[str]
+    ) -> None:
         """Report those of the names that are not valid: a few singly, a whole range as one."""
         wrong = [name for name in names if name not in valid and not self._may_be_lost(name)]
         for batch in [wrong] if len(wrong) > 4 else [[name] for name in wrong]:
@@ -74,12 +76,12 @@ class Findings:
         return self._hints[what, name]
 
 
-def _sentence(entry: Entry, path: FieldPath, message: str) -> str:
+def _sentence(entry: RawDocument, path: FieldPath, message: str) -> str:
     title = entry.kind if entry.name == UNKNOWN else f"{entry.kind} {entry.name}"
     return f"{title}: {show_path(path)} {message}" if path else f"{title} {message}"
 
 
-def where(entry: Entry, path: FieldPath = ()) -> str:
+def where(entry: RawDocument, path: FieldPath = ()) -> str:
     """For pointing at the other half of a clash."""
     origin = entry.origin(path)
     return f"{entry.kind} {entry.name}" + (f" ({origin.file}:{origin.line})" if origin else "")

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from reconciler.config.checks.findings import Findings, where
-from reconciler.config.checks.unchecked_config import Draft
-from reconciler.config.reading.raw_document import Entry
+from reconciler.config.checks.unchecked_config import UncheckedConfig
+from reconciler.config.reading.raw_document import RawDocument
 from reconciler.config.wording import show_value
 from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.documents.envelope import ResourceGroupDocument
@@ -15,23 +15,23 @@ from reconciler.model.site import Group, Holding, Node
 
 
 def resolve_groups(
-    draft: Draft, nodes: Mapping[str, Node], models: Mapping[str, DeviceModelSpec], found: Findings
+    config: UncheckedConfig, nodes: Mapping[str, Node], models: Mapping[str, DeviceModelSpec], found: Findings
 ) -> dict[str, Group]:
     whole = {name: tuple(range(model.gpus.count)) for name, model in models.items()}
     groups: dict[str, Group] = {}
     holders: dict[str, list[str]] = {}
-    for entry, document in draft.each(ResourceGroupDocument):
+    for entry, document in config.each(ResourceGroupDocument):
         spec, metadata = document.spec, document.metadata
         members = _holding(entry, spec, nodes, whole, found)
-        if draft.counts(entry):
+        if config.counts(entry):
             groups[entry.name] = Group(entry.name, spec, members, metadata.labels, metadata.renamed_from)
             if spec.active and not entry.flawed("spec", "members"):
-                _claim(draft, groups, entry, holders, found)
+                _claim(config, groups, entry, holders, found)
     return groups
 
 
 def _holding(
-    entry: Entry,
+    entry: RawDocument,
     spec: ResourceGroupSpec,
     nodes: Mapping[str, Node],
     whole: Mapping[str, tuple[int, ...]],
@@ -68,7 +68,11 @@ def _holding(
 
 
 def _claim(
-    draft: Draft, groups: Mapping[str, Group], entry: Entry, holders: dict[str, list[str]], found: Findings
+    config: UncheckedConfig,
+    groups: Mapping[str, Group],
+    entry: RawDocument,
+    holders: dict[str, list[str]],
+    found: Findings,
 ) -> None:
     group = groups[entry.name]
     clashes: dict[str, list[str]] = defaultdict(list)
@@ -84,6 +88,6 @@ def _claim(
         shared = fold_numbers(set(group.members[nodes[0]]) & set(groups[rival].members[nodes[0]]))
         more = f" (and GPUs of {show_value(fold(nodes[1:]))})" if nodes[1:] else ""
         index = next(index for index, member in enumerate(group.spec.members or ()) if nodes[0] in member.node)
-        other = where(draft.entries["ResourceGroup"][rival])
+        other = where(config.entries["ResourceGroup"][rival])
         message = f"names GPU {shared} of {nodes[0]}{more}, as does {other}; expected one active group on a GPU"
         found.error(entry, ("spec", "members", index), "overlap", message)

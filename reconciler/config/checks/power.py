@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
-from reconciler.config.checks.unchecked_config import Draft
-from reconciler.config.reading.raw_document import Entry
+from reconciler.config.checks.unchecked_config import UncheckedConfig
+from reconciler.config.reading.raw_document import RawDocument
 from reconciler.config.wording import show_value
 from reconciler.model.documents.bundle import ChipLimit, NodeLimit
 from reconciler.model.documents.device import Chips
@@ -21,19 +21,19 @@ class _Policies:
     """Composes each bundle once for each kind of node, and reports what does not suit it."""
 
     site: Site
-    draft: Draft
+    config: UncheckedConfig
     found: Findings
     _known: dict[tuple[str, str, str | None], Policy] = field(default_factory=dict)
 
-    def of(self, model: str, topology: str, bundle: str | None, user: Entry) -> Policy:
+    def of(self, model: str, topology: str, bundle: str | None, user: RawDocument) -> Policy:
         key = model, self.site.topologies.get(topology) or "", bundle
         if key not in self._known:
             policy = self._known[key] = compose(self.site, model, topology, bundle)
             for problem in policy.problems:
-                if written := self.draft.entries["PolicyBundle"].get(problem.bundle):
+                if written := self.config.entries["PolicyBundle"].get(problem.bundle):
                     self.found.error(written, ("spec", *problem.path), "out-of-range", problem.message)
                 else:
-                    own = user if problem.bundle == bundle else self.draft.entries["Topology"][topology]
+                    own = user if problem.bundle == bundle else self.config.entries["Topology"][topology]
                     message = f"is {problem.bundle}, whose {'.'.join(problem.path)} {problem.message}"
                     self.found.error(own, ("spec", "policyBundle"), "out-of-range", message)
             spec = self.site.models[model]
@@ -56,20 +56,20 @@ class _Policies:
             if floor > target:
                 shown = [str(value) if isinstance(value, Percent) else f"{value}W" for value in values]
                 message = f"is {shown[0]}, above the target {shown[1]}; the target is taken as the floor"
-                entry = self.draft.entries["PolicyBundle"][bundle]
+                entry = self.config.entries["PolicyBundle"][bundle]
                 self.found.warning(entry, ("spec", "limits", kind, "floor"), "floor-above-target", message)
 
 
-def check_power(site: Site, draft: Draft, offers: Offers, found: Findings) -> None:
-    policies = _Policies(site, draft, found)
+def check_power(site: Site, config: UncheckedConfig, offers: Offers, found: Findings) -> None:
+    policies = _Policies(site, config, found)
     for bundle in site.bundles:
         for kind in ("gpu", "cpu", "node"):
             policies.check_floor(bundle, kind)
     for model, topology in _kinds(site, site.nodes):
         if topology in site.topologies:
-            policies.of(model, topology, None, draft.entries["Topology"][topology])
+            policies.of(model, topology, None, config.entries["Topology"][topology])
     for group in site.groups.values():
-        entry, spec = draft.entries["ResourceGroup"][group.name], group.spec
+        entry, spec = config.entries["ResourceGroup"][group.name], group.spec
         if spec.placement:
             least = spec.placement.per_replica or 1
             kinds = [
@@ -91,7 +91,7 @@ def _kinds(site: Site, names: Iterable[str]) -> list[tuple[str, str]]:
     return [kind for kind in dict.fromkeys([nodes[name][1:3] for name in names]) if kind[0] in site.models]
 
 
-def _check_minimum(site: Site, entry: Entry, minimum: int, models: list[str], found: Findings) -> None:
+def _check_minimum(site: Site, entry: RawDocument, minimum: int, models: list[str], found: Findings) -> None:
     for model in models:
         gpus = site.models[model].gpus
         if gpus.count and minimum > gpus.max:
@@ -99,7 +99,7 @@ def _check_minimum(site: Site, entry: Entry, minimum: int, models: list[str], fo
             found.error(entry, ("spec", "sharedGpuMinimum"), "out-of-range", message)
 
 
-def _check_gpu_limits(site: Site, group: Group, entry: Entry, policies: _Policies, found: Findings) -> None:
+def _check_gpu_limits(site: Site, group: Group, entry: RawDocument, policies: _Policies, found: Findings) -> None:
     listed = {name: None for member in group.spec.members or () for name in member.node}
     wrong: dict[tuple[str, str], list[str]] = {}
     for name, limits in group.spec.gpu_limits.items():
@@ -115,7 +115,7 @@ def _check_gpu_limits(site: Site, group: Group, entry: Entry, policies: _Policie
 
 
 def _limits_problem(
-    site: Site, group: Group, name: str, limits: tuple[int, ...], entry: Entry, policies: _Policies
+    site: Site, group: Group, name: str, limits: tuple[int, ...], entry: RawDocument, policies: _Policies
 ) -> tuple[str, str] | None:
     node, held, bundle = site.nodes[name], group.members[name], group.spec.policy_bundle
     gpus = site.models[node.model].gpus
@@ -135,6 +135,6 @@ def _limits_problem(
 
 def _sound(policies: _Policies, bundle: str, topology: str) -> bool:
     """A bundle with a flaw or a dangling name says nothing about a node's share."""
-    written, site = policies.draft.entries["PolicyBundle"], policies.site
+    written, site = policies.config.entries["PolicyBundle"], policies.site
     names = {bundle, site.topologies.get(topology) or NO_BUNDLE} - {NO_BUNDLE}
     return all(name in site.bundles and not (name in written and written[name].flaws) for name in names)

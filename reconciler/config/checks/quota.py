@@ -5,8 +5,8 @@ from datetime import datetime
 
 from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
-from reconciler.config.checks.unchecked_config import Draft
-from reconciler.config.reading.raw_document import UNKNOWN, Entry
+from reconciler.config.checks.unchecked_config import UncheckedConfig
+from reconciler.config.reading.raw_document import UNKNOWN, RawDocument
 from reconciler.config.wording import show_some
 from reconciler.model.documents.envelope import AllocationDocument
 from reconciler.model.documents.group import Placement
@@ -15,10 +15,10 @@ from reconciler.model.site import Group, Site
 from reconciler.model.units import format_time
 
 
-def check_groups(site: Site, draft: Draft, offers: Offers, found: Findings, *, whole: bool) -> None:
+def check_groups(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, *, whole: bool) -> None:
     """`whole` is false where errors hide some of the nodes, so that nothing can be called missing from them."""
     for group in site.groups.values():
-        entry = draft.entries["ResourceGroup"][group.name]
+        entry = config.entries["ResourceGroup"][group.name]
         if group.spec.placement and whole:
             _check_placement(entry, group.spec.placement, offers, found)
         if group.spec.activation.at_least_nodes:
@@ -27,7 +27,7 @@ def check_groups(site: Site, draft: Draft, offers: Offers, found: Findings, *, w
             _check_not_kueues(site, entry, group, site.settings.kueue.flavors, found)
 
 
-def _check_placement(entry: Entry, placement: Placement, offers: Offers, found: Findings) -> None:
+def _check_placement(entry: RawDocument, placement: Placement, offers: Offers, found: Findings) -> None:
     path, flavor = ("spec", "placement"), placement.flavor
     if not offers.of_type(placement):
         resources = sorted(resource for offered, resource in offers.totals if offered == flavor)
@@ -50,7 +50,7 @@ def _check_placement(entry: Entry, placement: Placement, offers: Offers, found: 
         found.error(entry, (*path, "perReplica"), "out-of-range", message)
 
 
-def _check_activation(entry: Entry, group: Group, needed: int, found: Findings) -> None:
+def _check_activation(entry: RawDocument, group: Group, needed: int, found: Findings) -> None:
     if entry.flawed("spec", "members") or entry.flawed("spec", "placement"):
         return
     placement = group.spec.placement
@@ -60,7 +60,7 @@ def _check_activation(entry: Entry, group: Group, needed: int, found: Findings) 
         found.error(entry, ("spec", "activation", "atLeastNodes"), "out-of-range", message)
 
 
-def _check_not_kueues(site: Site, entry: Entry, group: Group, kueues: tuple[str, ...], found: Findings) -> None:
+def _check_not_kueues(site: Site, entry: RawDocument, group: Group, kueues: tuple[str, ...], found: Findings) -> None:
     used = {site.models[site.nodes[name].model].flavor for name in group.members}
     used |= {group.spec.placement.flavor} if group.spec.placement else set()
     for flavor in sorted(used.intersection(kueues)):
@@ -71,19 +71,19 @@ def _check_not_kueues(site: Site, entry: Entry, group: Group, kueues: tuple[str,
         found.error(entry, ("spec", "tenant"), "kueue-flavor", message)
 
 
-def check_flavors(draft: Draft, offers: Offers, found: Findings) -> None:
+def check_flavors(config: UncheckedConfig, offers: Offers, found: Findings) -> None:
     if UNKNOWN in offers.flavors or found.may_have_lost("DeviceModel"):
         return
-    if any(entry.document is None for entry in draft.entries["DeviceModel"].values()):
+    if any(entry.document is None for entry in config.entries["DeviceModel"].values()):
         return
-    for entry, allocation in draft.each(AllocationDocument):
+    for entry, allocation in config.each(AllocationDocument):
         for resource, counts in allocation.spec.resources.items():
             found.dangling(entry, ("spec", "resources", resource), counts, "flavor", offers.flavors)
 
 
-def check_guarantees(site: Site, draft: Draft, offers: Offers, found: Findings, now: datetime) -> None:
+def check_guarantees(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, now: datetime) -> None:
     """Sweep over the starts and expiries from now on, and report the first moment that a type is overdrawn."""
-    entries = draft.entries["Allocation"]
+    entries = config.entries["Allocation"]
     changes: dict[tuple[str, str], list[tuple[datetime, int, str]]] = defaultdict(list)
     for name, allocation in site.allocations.items():
         start, end = max(allocation.starts_at or now, now), allocation.expires_at

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from reconciler.config.checks.findings import Findings, where
-from reconciler.config.checks.unchecked_config import Draft
+from reconciler.config.checks.unchecked_config import UncheckedConfig
 from reconciler.config.reading.line_numbers import FieldPath
-from reconciler.config.reading.raw_document import Entry
+from reconciler.config.reading.raw_document import RawDocument
 from reconciler.model.documents.envelope import (
     LoadTargetDocument,
     ResourceGroupDocument,
@@ -15,33 +15,33 @@ from reconciler.model.documents.envelope import (
 from reconciler.model.site import NO_BUNDLE, Site
 
 
-def check_references(site: Site, draft: Draft, found: Findings) -> None:
-    bundles = dict.fromkeys([*sorted({*site.bundles, *draft.entries["PolicyBundle"]}), NO_BUNDLE])
-    for entry, path, name in _bundle_names(draft):
+def check_references(site: Site, config: UncheckedConfig, found: Findings) -> None:
+    bundles = dict.fromkeys([*sorted({*site.bundles, *config.entries["PolicyBundle"]}), NO_BUNDLE])
+    for entry, path, name in _bundle_names(config):
         if name is not None and name not in bundles:
             found.dangling(entry, path, [name], "PolicyBundle", bundles)
-    if reserved := draft.entries["PolicyBundle"].get(NO_BUNDLE):
+    if reserved := config.entries["PolicyBundle"].get(NO_BUNDLE):
         message = f"is {NO_BUNDLE}, which stands for no bundle; expected any other name"
         found.error(reserved, ("metadata", "name"), "invalid-value", message)
-    for entry, target in draft.each(LoadTargetDocument):
+    for entry, target in config.each(LoadTargetDocument):
         found.dangling(entry, ("spec", "element"), [target.spec.element], "element", site.elements)
-    _check_renames(draft, found)
+    _check_renames(config, found)
 
 
-def _bundle_names(draft: Draft) -> Iterator[tuple[Entry, FieldPath, str | None]]:
-    for entry, settings in draft.each(SiteDocument):
+def _bundle_names(config: UncheckedConfig) -> Iterator[tuple[RawDocument, FieldPath, str | None]]:
+    for entry, settings in config.each(SiteDocument):
         yield entry, ("spec", "globalPolicyBundle"), settings.spec.global_policy_bundle
         for index, rule in enumerate(settings.spec.slurm.rules if settings.spec.slurm else ()):
             yield entry, ("spec", "slurm", "rules", index, "policyBundle"), rule.policy_bundle
-    for entry, topology in draft.each(TopologyDocument):
+    for entry, topology in config.each(TopologyDocument):
         yield entry, ("spec", "policyBundle"), topology.spec.policy_bundle
-    for entry, group in draft.each(ResourceGroupDocument):
+    for entry, group in config.each(ResourceGroupDocument):
         yield entry, ("spec", "policyBundle"), group.spec.policy_bundle
 
 
-def _check_renames(draft: Draft, found: Findings) -> None:
-    groups, claims = draft.entries["ResourceGroup"], dict[str, Entry]()
-    for entry in (entry for named in draft.entries.values() for entry in named.values()):
+def _check_renames(config: UncheckedConfig, found: Findings) -> None:
+    groups, claims = config.entries["ResourceGroup"], dict[str, RawDocument]()
+    for entry in (entry for named in config.entries.values() for entry in named.values()):
         former = entry.document.metadata.renamed_from if entry.document else None
         if former is None:
             continue

@@ -5,56 +5,58 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from reconciler.config.checks.findings import Findings, where
-from reconciler.config.checks.unchecked_config import Draft
-from reconciler.config.reading.raw_document import UNKNOWN, Entry
+from reconciler.config.checks.unchecked_config import UncheckedConfig
+from reconciler.config.reading.raw_document import UNKNOWN, RawDocument
 from reconciler.config.wording import show_value
 from reconciler.model.documents.envelope import TopologyDocument
 from reconciler.model.documents.topology import Element
 from reconciler.model.names import MAX_NAMES, fold
 from reconciler.model.site import Node
 
-_Places = dict[str, tuple[Entry, int]]
+_Places = dict[str, tuple[RawDocument, int]]
 
 
-class Graph(NamedTuple):
+class MergedTopology(NamedTuple):
     elements: dict[str, Element]
     """Parents before their children."""
     nodes: dict[str, Node]
     survive_loss_of: tuple[str, ...]
 
 
-def merge_topologies(draft: Draft, models: Mapping[str, object], found: Findings) -> Graph:
-    elements, places = _elements(draft, found)
+def merge_topologies(config: UncheckedConfig, models: Mapping[str, object], found: Findings) -> MergedTopology:
+    elements, places = _elements(config, found)
     lost: set[str] = set()
-    for entry, document in draft.each(TopologyDocument):
+    for entry, document in config.each(TopologyDocument):
         found.dangling(entry, ("spec", "surviveLossOf"), document.spec.survive_loss_of, "element", elements)
         lost.update(document.spec.survive_loss_of)
         for index, element in enumerate(document.spec.elements):
             found.dangling(entry, ("spec", "elements", index, "parents"), element.parents, "element", elements)
-    nodes = _nodes(draft, places, models, found)
-    return Graph(_parents_first(elements, places, found), nodes, tuple(sorted(lost)))
+    nodes = _nodes(config, places, models, found)
+    return MergedTopology(_parents_first(elements, places, found), nodes, tuple(sorted(lost)))
 
 
-def _elements(draft: Draft, found: Findings) -> tuple[dict[str, Element], _Places]:
+def _elements(config: UncheckedConfig, found: Findings) -> tuple[dict[str, Element], _Places]:
     elements: dict[str, Element] = {}
     places: _Places = {}
-    for entry, document in draft.each(TopologyDocument):
+    for entry, document in config.each(TopologyDocument):
         for index, element in enumerate(document.spec.elements):
             if element.name == UNKNOWN and entry.flaws:
                 continue
             if element.name not in elements:
                 elements[element.name], places[element.name] = element, (entry, index)
-            elif draft.counts(entry):
+            elif config.counts(entry):
                 other, at = places[element.name]
                 message = f"is {element.name}, a duplicate of the element in {where(other, ('spec', 'elements', at))}"
                 found.error(entry, ("spec", "elements", index, "name"), "duplicate", f"{message}; expected each once")
     return dict(sorted(elements.items())), places
 
 
-def _nodes(draft: Draft, elements: _Places, models: Mapping[str, object], found: Findings) -> dict[str, Node]:
+def _nodes(
+    config: UncheckedConfig, elements: _Places, models: Mapping[str, object], found: Findings
+) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
     places: _Places = {}
-    for entry, document in draft.each(TopologyDocument):
+    for entry, document in config.each(TopologyDocument):
         for index, alike in enumerate(document.spec.nodes):
             if alike.model not in models:
                 found.dangling(entry, ("spec", "nodes", index, "model"), [alike.model], "DeviceModel", models)
@@ -74,7 +76,7 @@ def _nodes(draft: Draft, elements: _Places, models: Mapping[str, object], found:
                     taken.append(name)
                 if name not in nodes:
                     nodes[name], places[name] = Node(name, *rest), place
-            if taken and draft.counts(entry):
+            if taken and config.counts(entry):
                 what, (other, at) = (
                     ("element", elements[taken[0]]) if taken[0] in elements else ("node", places[taken[0]])
                 )

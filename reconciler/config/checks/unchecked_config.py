@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from reconciler.config.checks.findings import Findings, where
-from reconciler.config.reading.raw_document import UNKNOWN, Entry
+from reconciler.config.reading.raw_document import UNKNOWN, RawDocument
 from reconciler.model.documents.envelope import KINDS, Document
 
 D = TypeVar("D", bound=Document)
@@ -14,13 +14,13 @@ _KIND_OF: dict[type, str] = {model: kind for kind, model in KINDS.items()}
 
 
 @dataclass(frozen=True)
-class Draft:
-    entries: Mapping[str, Mapping[str, Entry]]
+class UncheckedConfig:
+    entries: Mapping[str, Mapping[str, RawDocument]]
     """By kind, then in order of name."""
-    extra: tuple[Entry, ...]
+    extra: tuple[RawDocument, ...]
     """Those whose name is taken or unknown. They are errors already, but what they name is still checked."""
 
-    def each(self, model: type[D]) -> Iterator[tuple[Entry, D]]:
+    def each(self, model: type[D]) -> Iterator[tuple[RawDocument, D]]:
         for entry in (*self.entries[_KIND_OF[model]].values(), *self.extra):
             if type(entry.document) is model:
                 yield entry, entry.document
@@ -29,13 +29,13 @@ class Draft:
         entries = self.entries[_KIND_OF[model]]
         return {name: entry.document for name, entry in entries.items() if type(entry.document) is model}
 
-    def counts(self, entry: Entry) -> bool:
+    def counts(self, entry: RawDocument) -> bool:
         """False for a copy, which would clash with its original in every way."""
         return self.entries[entry.kind].get(entry.name) is entry
 
 
-def draft_of(entries: Iterable[Entry], found: Findings) -> Draft:
-    by_kind: dict[str, dict[str, Entry]] = {kind: {} for kind in KINDS}
+def unchecked_config(entries: Iterable[RawDocument], found: Findings) -> UncheckedConfig:
+    by_kind: dict[str, dict[str, RawDocument]] = {kind: {} for kind in KINDS}
     extra = []
     for entry in entries:
         named = by_kind[entry.kind]
@@ -55,4 +55,4 @@ def draft_of(entries: Iterable[Entry], found: Findings) -> Draft:
             extra.append(entry)
         else:
             named[entry.name] = entry
-    return Draft({kind: dict(sorted(named.items())) for kind, named in by_kind.items()}, tuple(extra))
+    return UncheckedConfig({kind: dict(sorted(named.items())) for kind, named in by_kind.items()}, tuple(extra))

@@ -35,13 +35,13 @@ class Column(NamedTuple):
     unit: str = ""
 
 
-class Table(NamedTuple):
+class CsvTable(NamedTuple):
     columns: list[Column]
     rows: list[tuple[int, list[str]]]
     """Each with its line, and with at least a cell for each column."""
 
 
-def read_table(text: str, file: str) -> Table:
+def read_table(text: str, file: str) -> CsvTable:
     declared = re.match(r'"?sep=(.)"?[^\n]*\n', text, re.I)
     if declared:
         text = "\n" + text[declared.end() :]
@@ -63,7 +63,7 @@ def read_table(text: str, file: str) -> Table:
         for line, cells in _rows(text, delimiter, file, strict=True)
         if line > start and any(cells) and cells != headings and not cells[0].startswith("# ")
     ]
-    return Table(columns, rows)
+    return CsvTable(columns, rows)
 
 
 def _rows(text: str, delimiter: str, file: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:

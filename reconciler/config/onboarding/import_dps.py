@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from reconciler.config.onboarding.imported_site import FILL_IN, Imported, Inventory, read_text
+from reconciler.config.onboarding.imported_site import FILL_IN, Imported, ImportedTopology, read_text
 from reconciler.config.onboarding.write_yaml import power
 from reconciler.config.reading.yaml_values import parse
 from reconciler.config.wording import show_value
@@ -23,7 +23,7 @@ _ELEMENT_KEYS = {"Name", "Type", "Model", "Children", "FeedTag", "OperatingLimit
 
 def from_dps(file: Path, models: Path | None = None) -> Imported:
     """`models` is DPS's YAML list of device specifications, where limits and efficiencies often are."""
-    inventory, specs = Inventory(str(file)), _specs(models) if models else {}
+    inventory, specs = ImportedTopology(str(file)), _specs(models) if models else {}
     name, entities = _wired(file, inventory)
     elements = {key for key, entity in entities.items() if _is_element(entity)}
     parents: dict[str, list[str]] = defaultdict(list)
@@ -48,7 +48,7 @@ def _is_element(entity: _Entity) -> bool:
     return entity.get("Type") in _ELEMENT_TYPES or (entity.get("Type") != "ComputerSystem" and "Children" in entity)
 
 
-def _wired(file: Path, inventory: Inventory) -> tuple[str, dict[str, _Entity]]:
+def _wired(file: Path, inventory: ImportedTopology) -> tuple[str, dict[str, _Entity]]:
     """The topology's name, and each entity in it with the wiring's keys over the inventory's."""
     try:
         export = json.loads(read_text(file))
@@ -76,7 +76,7 @@ def _wired(file: Path, inventory: Inventory) -> tuple[str, dict[str, _Entity]]:
     return name, {key: listed.get(key, {}) | wiring.get(key, {}) for key in used}
 
 
-def _entities(file: Path, items: Any, where: str, inventory: Inventory) -> dict[str, _Entity]:
+def _entities(file: Path, items: Any, where: str, inventory: ImportedTopology) -> dict[str, _Entity]:
     if not isinstance(items, list):
         raise _not_an_export(file, f"expected {where} to be a list")
     entities: dict[str, _Entity] = {}
@@ -112,7 +112,9 @@ def _specs(file: Path) -> dict[str, _Entity]:
     return specs
 
 
-def _add_element(inventory: Inventory, name: str, entity: _Entity, parents: list[str], spec: _Entity | None) -> None:
+def _add_element(
+    inventory: ImportedTopology, name: str, entity: _Entity, parents: list[str], spec: _Entity | None
+) -> None:
     model, given = entity.get("Model"), entity.get("OperatingLimit") or entity.get("Constraints")
     limit, rating = _watts(given), _watts((spec or {}).get("maxLoadWatts"))
     # A limit that is given but not understood may be lower than the model's.
@@ -154,7 +156,7 @@ def _percent(factor: Any) -> str | None:
     return None if ratio == 1 else f"{plain(exact(ratio) * 100)}%"
 
 
-def _feeds(inventory: Inventory, elements: dict[str, _Entity], parents: dict[str, list[str]]) -> list[str]:
+def _feeds(inventory: ImportedTopology, elements: dict[str, _Entity], parents: dict[str, list[str]]) -> list[str]:
     """The topmost elements of each tagged feed: what is below them is lost with them."""
     tops: dict[str, list[str]] = defaultdict(list)
     for name, entity in elements.items():

@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from reconciler.config.onboarding.csv_table import Column, Table, read_table
-from reconciler.config.onboarding.imported_site import Imported, Inventory, read_text
+from reconciler.config.onboarding.csv_table import Column, CsvTable, read_table
+from reconciler.config.onboarding.imported_site import Imported, ImportedTopology, read_text
 from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import Diagnostic, Origin, Refusal, error, refusal
 from reconciler.model.names import expand
@@ -16,7 +16,7 @@ _LEAST_WATTS = 1000
 _SINGLE = ("node", "rack", "model", "bmc", "credentials", "rack limit")
 
 
-class _Row(NamedTuple):
+class _NodeRow(NamedTuple):
     rack: str
     model: str
     feeds: tuple[str, ...]
@@ -25,7 +25,7 @@ class _Row(NamedTuple):
 
 
 def from_csv(file: Path) -> Imported:
-    inventory = Inventory(str(file))
+    inventory = ImportedTopology(str(file))
     table = _one_of_each(read_table(read_text(file), str(file)), inventory)
     rows, limits = _read_rows(table, inventory)
     racks: dict[str, set[tuple[str, ...]]] = defaultdict(set)
@@ -53,7 +53,7 @@ def from_csv(file: Path) -> Imported:
     return inventory.finish("imported", [])
 
 
-def _one_of_each(table: Table, inventory: Inventory) -> Table:
+def _one_of_each(table: CsvTable, inventory: ImportedTopology) -> CsvTable:
     """Of two columns for one thing, such as `id` and `hostname`, the first with a telling heading is used."""
     columns = list(table.columns)
     for role in _SINGLE:
@@ -67,8 +67,8 @@ def _one_of_each(table: Table, inventory: Inventory) -> Table:
     return table._replace(columns=columns)
 
 
-def _read_rows(table: Table, inventory: Inventory) -> tuple[dict[str, _Row], dict[str, float]]:
-    rows: dict[str, _Row] = {}
+def _read_rows(table: CsvTable, inventory: ImportedTopology) -> tuple[dict[str, _NodeRow], dict[str, float]]:
+    rows: dict[str, _NodeRow] = {}
     limits: dict[str, float] = {}
     problems: list[Diagnostic] = []
     for line, cells in table.rows:
@@ -90,7 +90,7 @@ def _read_rows(table: Table, inventory: Inventory) -> tuple[dict[str, _Row], dic
             ]
             rack = inventory.name(given["rack"]) if "rack" in given else ""
             rest = given.get("bmc", ""), given.get("credentials", "")
-            row = _Row(rack, given.get("model", ""), tuple(sorted({feed for _, feed in feeds})), *rest)
+            row = _NodeRow(rack, given.get("model", ""), tuple(sorted({feed for _, feed in feeds})), *rest)
             for name in expand([given["node"]]):
                 if rows.setdefault(name, row) != row:
                     raise ValueError(f"{name} is also on an earlier row, with other values; expected each node once")

@@ -39,7 +39,7 @@ def read_text(file: Path) -> str:
 
 
 @dataclass(eq=False)
-class Inventory:
+class ImportedTopology:
     file: str
     elements: list[dict[str, Any]] = field(default_factory=list)
     nodes: list[dict[str, Any]] = field(default_factory=list)

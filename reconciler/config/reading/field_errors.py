@@ -35,7 +35,7 @@ _PATTERNS = {
 }
 
 
-class Fault(NamedTuple):
+class FieldError(NamedTuple):
     path: FieldPath
     """To the value that is wrong."""
     field: FieldPath
@@ -64,7 +64,7 @@ def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from models_in(argument)
 
 
-def locate(root: type[BaseModel], details: ErrorDetails) -> Fault:
+def locate(root: type[BaseModel], details: ErrorDetails) -> FieldError:
     path: FieldPath = ()
     field, owner = path, root
     choices, keyed = [root], False
@@ -81,10 +81,10 @@ def locate(root: type[BaseModel], details: ErrorDetails) -> Fault:
             path = field = (*path, step)
             owner, annotation = choices[0], keys_of(choices[0]).get(str(step))
             choices, keyed = list(models_in(annotation)), get_origin(annotation) is dict
-    return Fault(path, field, owner, choices[0] if len(choices) == 1 else None, details)
+    return FieldError(path, field, owner, choices[0] if len(choices) == 1 else None, details)
 
 
-def describe(fault: Fault) -> tuple[str, str]:
+def describe(fault: FieldError) -> tuple[str, str]:
     """Its code, and its message without the document's name."""
     kind, value, where = fault.details["type"], fault.details["input"], show_path(fault.path)
     key = str(fault.path[-1]) if fault.path else ""
@@ -122,7 +122,7 @@ def _about(key: str, owner: type[BaseModel]) -> str:
     return f": {about[0].lower()}{about[1:].rstrip('.')}" if about else ""
 
 
-def _expected(fault: Fault, key: str) -> str:
+def _expected(fault: FieldError, key: str) -> str:
     kind, context = fault.details["type"], fault.details.get("ctx", {})
     if kind == "value_error":
         return str(context["error"])
@@ -143,7 +143,7 @@ def _expected(fault: Fault, key: str) -> str:
     return fault.details["msg"]
 
 
-def _bounds(fault: Fault, key: str) -> str:
+def _bounds(fault: FieldError, key: str) -> str:
     rules = [rule for field in fault.owner.model_fields.values() if field.alias == key for rule in field.metadata]
     bounds = [getattr(rule, side) for side in ("ge", "le") for rule in rules if hasattr(rule, side)]
     return f"{bounds[0]} to {bounds[1]}" if len(bounds) == 2 else ""

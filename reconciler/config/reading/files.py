@@ -13,7 +13,7 @@ from reconciler.config.size_limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_TOTAL
 from reconciler.model.diagnostics import Diagnostic, Origin, error, refusal
 
 
-class Tree(Protocol):
+class FileTree(Protocol):
     """Folders and files. Every method raises OSError with the reason."""
 
     def names(self, folder: str) -> Iterable[str]: ...
@@ -25,7 +25,7 @@ class Tree(Protocol):
         """Raises `too_large()` without reading a file over the limit."""
 
 
-class Files(NamedTuple):
+class ConfigFiles(NamedTuple):
     contents: dict[str, bytes]
     """By path from the config folder, in order."""
     problems: list[Diagnostic]
@@ -59,7 +59,7 @@ class Disk:
             return stream.readall()
 
 
-def collect(tree: Tree, root: str) -> Files:
+def collect(tree: FileTree, root: str) -> ConfigFiles:
     """A folder that links lead to twice is read once, so a loop does no harm."""
     rules = _rules(tree, root)
     contents: dict[str, bytes] = {}
@@ -92,10 +92,10 @@ def collect(tree: Tree, root: str) -> Files:
                 # A broken link with no suffix may be a folder of groups, which must not read as deleted.
                 if (is_yaml(name) or "." not in name) and not ignored(rules, shown, folder=True):
                     problems.append(_unreadable(shown, problem))
-    return Files(dict(sorted(contents.items())), problems)
+    return ConfigFiles(dict(sorted(contents.items())), problems)
 
 
-def _rules(tree: Tree, root: str) -> tuple[Rule, ...]:
+def _rules(tree: FileTree, root: str) -> tuple[Rule, ...]:
     try:
         return parse_rules(decode(tree.read(tree.resolve(root, IGNORE_FILE)[0]), IGNORE_FILE))
     except FileNotFoundError:

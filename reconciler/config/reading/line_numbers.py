@@ -16,13 +16,13 @@ FieldPath = tuple[str | int, ...]
 
 
 @dataclass(slots=True)
-class _Spot:
+class _NodeLines:
     line: int
     text: str = ""
-    children: dict[str | int, "_Spot"] = field(default_factory=dict)
-    by_name: dict[str, "_Spot"] | None = None
+    children: dict[str | int, "_NodeLines"] = field(default_factory=dict)
+    by_name: dict[str, "_NodeLines"] | None = None
 
-    def child(self, step: str | int) -> "_Spot | None":
+    def child(self, step: str | int) -> "_NodeLines | None":
         """A name also finds the key or list item whose range holds it."""
         if step in self.children or isinstance(step, int):
             return self.children.get(step)
@@ -49,18 +49,18 @@ class Lines:
         return spot.line
 
     @cached_property
-    def _documents(self) -> list[_Spot]:
+    def _documents(self) -> list[_NodeLines]:
         return consume(self.text, self.file, _documents)
 
 
-def _documents(events: Iterator[Any]) -> list[_Spot]:
+def _documents(events: Iterator[Any]) -> list[_NodeLines]:
     return [_spot(next(events), events, {}) for event in events if type(event) is DocumentStartEvent]
 
 
-def _spot(event: Any, events: Iterator[Any], anchors: dict[str, _Spot]) -> _Spot:
-    spot = _Spot(event.start_mark.line + 1)
+def _spot(event: Any, events: Iterator[Any], anchors: dict[str, _NodeLines]) -> _NodeLines:
+    spot = _NodeLines(event.start_mark.line + 1)
     if type(event) is AliasEvent:
-        return _Spot(spot.line, anchors[event.anchor].text, anchors[event.anchor].children)
+        return _NodeLines(spot.line, anchors[event.anchor].text, anchors[event.anchor].children)
     if type(event) is ScalarEvent:
         spot.text = event.value
     else:
@@ -75,9 +75,9 @@ def _spot(event: Any, events: Iterator[Any], anchors: dict[str, _Spot]) -> _Spot
     return spot
 
 
-def _put(mapping: _Spot, key: _Spot, value: _Spot) -> None:
+def _put(mapping: _NodeLines, key: _NodeLines, value: _NodeLines) -> None:
     if key.text != MERGE_KEY:
-        mapping.children[key.text] = _Spot(key.line, value.text, value.children)
+        mapping.children[key.text] = _NodeLines(key.line, value.text, value.children)
         return
     for source in value.children.values() if 0 in value.children else [value]:
         mapping.children = source.children | mapping.children

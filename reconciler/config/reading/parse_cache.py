@@ -7,7 +7,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 from reconciler import __version__
-from reconciler.config.reading.yaml_values import Expansion, Parsed
+from reconciler.config.reading.yaml_values import Expansion, ParsedFile
 
 SMALLEST_KEPT = 64 * 1024
 MOST_KEPT = 32
@@ -20,18 +20,18 @@ def _place(content: bytes) -> Path | None:
     return Path(home, "reconciler", blake2b(content, digest_size=20, key=__version__.encode()).hexdigest())
 
 
-def recall(content: bytes) -> Parsed | None:
+def recall(content: bytes) -> ParsedFile | None:
     with suppress(OSError, ValueError, TypeError, RecursionError):
         # What is read here decides caps, so it must be this user's own, and whole.
         if (place := _place(content)) and place.stat().st_uid == os.geteuid():
             digest, _, body = place.read_bytes().partition(b"\n")
             if digest == _digest(place, body):
                 documents, expansion = json.loads(body)
-                return Parsed([(data, line) for data, line in documents], [], Expansion(*expansion))
+                return ParsedFile([(data, line) for data, line in documents], [], Expansion(*expansion))
     return None
 
 
-def remember(content: bytes, parsed: Parsed) -> None:
+def remember(content: bytes, parsed: ParsedFile) -> None:
     """Only for a file of a valid config, which can hold no secret."""
     if place := _place(content):
         with suppress(OSError):

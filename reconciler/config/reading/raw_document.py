@@ -25,7 +25,7 @@ class Position:
 
 
 @dataclass(eq=False)
-class Entry:
+class RawDocument:
     kind: str
     name: str
     document: Document | None

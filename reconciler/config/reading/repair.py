@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reconciler.config.reading.field_errors import Fault, keys_of
+from reconciler.config.reading.field_errors import FieldError, keys_of
 from reconciler.config.reading.line_numbers import FieldPath
 from reconciler.config.reading.raw_document import UNKNOWN
 from reconciler.config.wording import looks_secret
@@ -56,7 +56,7 @@ def holder_of(data: Any, path: FieldPath) -> tuple[Any, FieldPath]:
     return data, path
 
 
-def drop_empty(data: Any, fault: Fault) -> bool:
+def drop_empty(data: Any, fault: FieldError) -> bool:
     """An empty value reads as left out."""
     # An empty label or count is an error instead, since leaving it out would change where groups run.
     known = not fault.unknown and (fault.path == fault.field or fault.field[-1] == "annotations")
@@ -79,7 +79,7 @@ def _meant(key: str, owner: type[BaseModel]) -> str | None:
     return by_lower[close[0]] if close else None
 
 
-def respell(data: Any, fault: Fault) -> FieldPath | None:
+def respell(data: Any, fault: FieldError) -> FieldPath | None:
     """Give an unknown key's value to the key that was plainly meant, and say which; else drop it."""
     path = fault.path
     holder, reached = holder_of(data, path)
@@ -95,7 +95,7 @@ def respell(data: Any, fault: Fault) -> FieldPath | None:
     return (*path[:-1], meant)
 
 
-def patch(data: Any, fault: Fault) -> tuple[FieldPath, Any]:
+def patch(data: Any, fault: FieldError) -> tuple[FieldPath, Any]:
     """Replace or drop a wrong value. Returns the path to what was lost, and its value."""
     holder, path = holder_of(data, fault.field)
     key, model = path[-1], fault.inner.__name__ if fault.inner else ""

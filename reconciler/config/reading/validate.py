@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from reconciler.config.reading import repair
-from reconciler.config.reading.field_errors import Fault, describe, locate
+from reconciler.config.reading.field_errors import FieldError, describe, locate
 from reconciler.config.reading.ignore import IGNORE_FILE
 from reconciler.config.reading.line_numbers import FieldPath
-from reconciler.config.reading.raw_document import UNKNOWN, Entry, Position
+from reconciler.config.reading.raw_document import UNKNOWN, Position, RawDocument
 from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import Diagnostic, error
 from reconciler.model.documents.envelope import API_VERSION, KINDS, Document
@@ -22,16 +22,16 @@ _DEFINING = {"name", "names", "nodes", "elements", "metadata", "spec"}
 
 
 @dataclass(slots=True)
-class Reading:
+class ReadDocuments:
     """What some documents turned out to be."""
 
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[RawDocument] = field(default_factory=list)
     problems: list[Diagnostic] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
     """Text that could not be understood and may define names, which must then not be called dangling."""
 
 
-def read_document(data: Any, position: Position | None, into: Reading) -> None:
+def read_document(data: Any, position: Position | None, into: ReadDocuments) -> None:
     kind = data.get("kind") if isinstance(data, Mapping) else None
     if type(kind) is str and kind in KINDS:
         try:
@@ -39,7 +39,7 @@ def read_document(data: Any, position: Position | None, into: Reading) -> None:
         except ValidationError:
             pass
         else:
-            into.entries.append(Entry(kind, document.metadata.name, document, position))
+            into.entries.append(RawDocument(kind, document.metadata.name, document, position))
             return
     elif not (kind := _guess_kind(data, position, into)):
         into.lost.append(str(data))
@@ -47,7 +47,7 @@ def read_document(data: Any, position: Position | None, into: Reading) -> None:
     into.entries.append(_salvage(kind, repair.copied({**data, "kind": kind}), position, into))
 
 
-def _guess_kind(data: Any, position: Position | None, into: Reading) -> str | None:
+def _guess_kind(data: Any, position: Position | None, into: ReadDocuments) -> str | None:
     kinds, guess = ", ".join(KINDS), None
     path: FieldPath = ()
     if not isinstance(data, Mapping) or not data.keys() & {"apiVersion", "kind"}:
@@ -67,21 +67,21 @@ def _guess_kind(data: Any, position: Position | None, into: Reading) -> str | No
     return guess
 
 
-def _salvage(kind: str, data: dict[str, Any], position: Position | None, into: Reading) -> Entry:
+def _salvage(kind: str, data: dict[str, Any], position: Position | None, into: ReadDocuments) -> RawDocument:
     metadata = data.get("metadata")
     name = metadata.get("name") if isinstance(metadata, dict) else None
-    entry = Entry(kind, name if isinstance(name, str) else UNKNOWN, None, position)
+    entry = RawDocument(kind, name if isinstance(name, str) else UNKNOWN, None, position)
     title = kind if entry.name == UNKNOWN else f"{kind} {show_value(entry.name)}"
     flaws: set[FieldPath] = set()
     respelt: set[FieldPath] = set()
     for _ in range(_ROUNDS):
         document, faults = _validate(kind, data)
         if document:
-            return Entry(kind, document.metadata.name, document, position, frozenset(flaws))
+            return RawDocument(kind, document.metadata.name, document, position, frozenset(flaws))
         if [fault for fault in faults if repair.drop_empty(data, fault)]:
             continue
         # What is wrong at or around an earlier patch follows from that patch.
-        earlier = Entry(kind, UNKNOWN, None, None, frozenset(flaws | respelt))
+        earlier = RawDocument(kind, UNKNOWN, None, None, frozenset(flaws | respelt))
         for fault in sorted(faults, key=lambda fault: not fault.unknown):
             missing = fault.details["type"] == "missing"
             if missing and fault.path in respelt:
@@ -101,13 +101,13 @@ def _salvage(kind: str, data: dict[str, Any], position: Position | None, into: R
     return entry
 
 
-def _may_define(kind: str, path: FieldPath, fault: Fault) -> bool:
+def _may_define(kind: str, path: FieldPath, fault: FieldError) -> bool:
     if kind != "Topology":
         return path[0] == "metadata" and path[-1] in _DEFINING
     return path[-1] in _DEFINING or isinstance(path[-1], int) or (fault.unknown and len(path) <= 4)
 
 
-def _validate(kind: str, data: dict[str, Any]) -> tuple[Document | None, list[Fault]]:
+def _validate(kind: str, data: dict[str, Any]) -> tuple[Document | None, list[FieldError]]:
     try:
         return KINDS[kind].model_validate(data), []
     except ValidationError as invalid:

@@ -40,7 +40,7 @@ class Expansion(NamedTuple):
             raise refusal("too-large", f"ranges expand to more than the limit of {MAX_RANGED:,} names in all", origin)
 
 
-class Parsed(NamedTuple):
+class ParsedFile(NamedTuple):
     documents: list[tuple[Any, int]]
     """Each document's value and first line. An empty document's value is None."""
     problems: list[Diagnostic]
@@ -48,7 +48,7 @@ class Parsed(NamedTuple):
     expansion: Expansion
 
 
-def parse(text: str, file: str) -> Parsed:
+def parse(text: str, file: str) -> ParsedFile:
     return consume(text, file, lambda events: _Builder(events, file).stream())
 
 
@@ -62,14 +62,14 @@ class _Builder:
     anchors: dict[str, Any] = field(default_factory=dict)
     sizes: dict[int, tuple[int, int, int, Any]] = field(default_factory=dict)
 
-    def stream(self) -> Parsed:
+    def stream(self) -> ParsedFile:
         documents = []
         for event in self.events:
             if type(event) is DocumentStartEvent:
                 self.anchors.clear()
                 root = next(self.events)
                 documents.append((self.value(root, 0), root.start_mark.line + 1))
-        return Parsed(documents, self.problems, Expansion(self.aliased, self.ranged))
+        return ParsedFile(documents, self.problems, Expansion(self.aliased, self.ranged))
 
     def value(self, event: Any, depth: int) -> Any:
         kind = type(event)

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from reconciler.drivers.nvml.agent_session import Process, Session
-from reconciler.drivers.nvml.problems import Problem
+from reconciler.drivers.nvml.agent_session import AgentSession, Process
+from reconciler.drivers.nvml.problems import NvmlFailure
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -21,7 +21,7 @@ class Greeting(NamedTuple):
     admin: bool | None
 
 
-class Crew:
+class AgentPool:
     """The agents of one read or write. They share its deadline, and there is only one unless a GPU stalls."""
 
     def __init__(self, launch: Callable[[float], Awaitable[Process]], timeout: float, *, cut: bool) -> None:
@@ -30,7 +30,7 @@ class Crew:
         self._patience = _PATIENCE_IN_A_CUT if cut else _PATIENCE
         self._deadline = asyncio.get_running_loop().time() + timeout
         self._processes: list[Process] = []
-        self._free: Session | None = None
+        self._free: AgentSession | None = None
         self._dismissed = False
 
     async def start(self) -> Greeting:
@@ -40,7 +40,7 @@ class Crew:
     async def each(
         self,
         jobs: Sequence[Job],
-        work: Callable[[Session, Job], Coroutine[Any, Any, Result]],
+        work: Callable[[AgentSession, Job], Coroutine[Any, Any, Result]],
         undone: Callable[[Job, str], Result],
     ) -> list[Result]:
         """Begin the jobs in order. `undone` gives the result of one that never began."""
@@ -50,7 +50,7 @@ class Crew:
             for place, job in enumerate(jobs):
                 try:
                     session = self._free or await self._hire()
-                except Problem as problem:
+                except NvmlFailure as problem:
                     rest = [undone(left, str(problem)) for left in jobs[place:]]
                     break
                 task = group.create_task(work(session, job))
@@ -64,12 +64,12 @@ class Crew:
         self._dismissed = True
         await asyncio.gather(*(process.stop() for process in self._processes))
 
-    async def _hire(self) -> Session:
+    async def _hire(self) -> AgentSession:
         if not self._dismissed:
             self._processes.append(await self._launch(self._deadline))
         if self._dismissed:
-            raise Problem("the driver was closed")
-        session = Session(self._processes[-1], self._deadline, self._timeout)
+            raise NvmlFailure("the driver was closed")
+        session = AgentSession(self._processes[-1], self._deadline, self._timeout)
         # A little longer than the deadline here, so that a hang is seen as a hang and not as a crash.
         hello = await session.call("start", session.seconds_left + 0.25)
         self._greeting = Greeting(hello["count"], hello["root"], hello["admin"])

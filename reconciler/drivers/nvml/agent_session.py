@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from reconciler.drivers.nvml import problems
 from reconciler.drivers.nvml.agent import MARK
-from reconciler.drivers.nvml.problems import Problem
+from reconciler.drivers.nvml.problems import NvmlFailure
 from reconciler.model.units import format_duration
 
 # `-c` puts the current folder on the path, and a config repository must not be able to supply a module.
@@ -39,7 +39,7 @@ def _script() -> bytes:
     return b"%d\n%s" % (len(source), source)
 
 
-class Session:
+class AgentSession:
     """Calls are made one at a time, and all end by `deadline`, which is on the event loop's clock."""
 
     def __init__(self, process: Process, deadline: float, timeout: float) -> None:
@@ -86,8 +86,8 @@ class Session:
                 try:
                     return json.loads(line[len(MARK) :])
                 except ValueError:
-                    raise Problem("other output on the node garbled NVML's answer") from None
+                    raise NvmlFailure("other output on the node garbled NVML's answer") from None
             self._noise = (self._noise + line + newline)[-_KEPT_BYTES:]
 
-    def _hung(self) -> Problem:
-        return Problem(f"NVML hung: it did not answer within the {format_duration(self._timeout)} timeout")
+    def _hung(self) -> NvmlFailure:
+        return NvmlFailure(f"NVML hung: it did not answer within the {format_duration(self._timeout)} timeout")

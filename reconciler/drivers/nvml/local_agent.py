@@ -20,7 +20,7 @@ async def launch(sudo: bool) -> Process:
     except FileNotFoundError:
         raise problems.ended(f"{arguments[0]} not found", None) from None
     except OSError as error:
-        raise problems.Problem(f"the process that calls NVML could not start: {error.strerror}") from None
+        raise problems.NvmlFailure(f"the process that calls NVML could not start: {error.strerror}") from None
     connecting = asyncio.create_task(child.connect())
     try:
         await asyncio.shield(connecting)

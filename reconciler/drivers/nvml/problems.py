@@ -26,7 +26,7 @@ PERSISTENCE_OFF = Note(
 )
 
 
-class Problem(Exception):
+class NvmlFailure(Exception):
     """A call failed. `code` is NVML's, where NVML gave the answer."""
 
     def __init__(self, message: str, code: int | None = None) -> None:
@@ -39,33 +39,35 @@ class Problem(Exception):
         return self.code in _TURNED_DOWN
 
 
-def reported(kind: str, code: object, text: str) -> Problem:
+def reported(kind: str, code: object, text: str) -> NvmlFailure:
     """An exception that the agent caught."""
     if isinstance(code, int):
-        return Problem(_NVML.get(code, f"NVML failed with error {code}: {_printable(text)}"), code)
+        return NvmlFailure(_NVML.get(code, f"NVML failed with error {code}: {_printable(text)}"), code)
     if kind == "ModuleNotFoundError" and "pynvml" in text:
-        return Problem(_NO_BINDING)
-    return Problem(f"pynvml failed with {_printable(f'{kind}: {text}')}")
+        return NvmlFailure(_NO_BINDING)
+    return NvmlFailure(f"pynvml failed with {_printable(f'{kind}: {text}')}")
 
 
-def ended(output: str, status: int | None) -> Problem:
+def ended(output: str, status: int | None) -> NvmlFailure:
     """An agent that ended without being asked to, judged by what was printed around it."""
     lines = [line for line in output.splitlines() if line.strip()]
     last = lines[-1] if lines else ""
     absent = status == 127 or "not found" in last or "No such file" in last
     if any(sign in output for sign in ("password is required", "authentication is required", "must have a tty")):
-        return Problem("sudo wants a password or a terminal: give the user a NOPASSWD rule for Python in sudoers")
+        return NvmlFailure("sudo wants a password or a terminal: give the user a NOPASSWD rule for Python in sudoers")
     if any(sign in output for sign in ("not in the sudoers", "not allowed to execute", "may not run sudo")):
-        return Problem("sudo does not let the user run Python: give the user a NOPASSWD rule for it in sudoers")
+        return NvmlFailure("sudo does not let the user run Python: give the user a NOPASSWD rule for it in sudoers")
     if absent and "sudo" in last and not last.startswith("sudo: "):
-        return Problem("sudo is not installed: install it, or run as root without `sudo: true`")
+        return NvmlFailure("sudo is not installed: install it, or run as root without `sudo: true`")
     if absent:
-        return Problem("Python was not found on the node: install Python 3.8 or later, or set the driver's `python`")
+        return NvmlFailure(
+            "Python was not found on the node: install Python 3.8 or later, or set the driver's `python`"
+        )
     if last.startswith("SyntaxError") or last.endswith("no attribute 'buffer'"):
-        return Problem("the node's Python is too old: set the driver's `python` to version 3.8 or later")
+        return NvmlFailure("the node's Python is too old: set the driver's `python` to version 3.8 or later")
     if status is not None and status < 0:
-        return Problem("the process that calls NVML crashed or was killed")
-    return Problem("the process that calls NVML ended early" + (f": {_printable(last)}" if last else ""))
+        return NvmlFailure("the process that calls NVML crashed or was killed")
+    return NvmlFailure("the process that calls NVML ended early" + (f": {_printable(last)}" if last else ""))
 
 
 def no_privilege(root: bool) -> Note:

@@ -4,9 +4,9 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from reconciler.drivers.nvml.agent_pool import Crew
-from reconciler.drivers.nvml.agent_session import Session
-from reconciler.drivers.nvml.problems import PERSISTENCE_OFF, Problem, no_privilege
+from reconciler.drivers.nvml.agent_pool import AgentPool
+from reconciler.drivers.nvml.agent_session import AgentSession
+from reconciler.drivers.nvml.problems import PERSISTENCE_OFF, NvmlFailure, no_privilege
 from reconciler.model.observed import ChipReading, NodeReading
 
 
@@ -21,11 +21,11 @@ def watts_up(milliwatts: int | None) -> int | None:
     return -(-milliwatts // 1000) if milliwatts else None
 
 
-async def read_node(crew: Crew, profiles: bool) -> NodeReading:
-    greeting = await crew.start()
+async def read_node(agents: AgentPool, profiles: bool) -> NodeReading:
+    greeting = await agents.start()
     if not greeting.gpus:
-        raise Problem("NVML lists no GPU: check with nvidia-smi, and that a container is given the GPUs")
-    gpus = await crew.each(range(greeting.gpus), partial(_read_gpu, profiles), lambda _, why: _unread("", why))
+        raise NvmlFailure("NVML lists no GPU: check with nvidia-smi, and that a container is given the GPUs")
+    gpus = await agents.each(range(greeting.gpus), partial(_read_gpu, profiles), lambda _, why: _unread("", why))
     notes = [PERSISTENCE_OFF] if any(gpu.persistence_off for gpu in gpus) else []
     if greeting.admin is False:
         notes.append(no_privilege(greeting.root))
@@ -36,12 +36,12 @@ async def read_node(crew: Crew, profiles: bool) -> NodeReading:
     )
 
 
-async def _read_gpu(profiles: bool, session: Session, index: int) -> _Gpu:
+async def _read_gpu(profiles: bool, session: AgentSession, index: int) -> _Gpu:
     uuid = ""
     try:
         uuid = await session.call("select", index)
         found = await session.call("read")
-    except Problem as problem:
+    except NvmlFailure as problem:
         return _unread(uuid, str(problem))
     reading = ChipReading(
         id=uuid,
@@ -54,7 +54,7 @@ async def _read_gpu(profiles: bool, session: Session, index: int) -> _Gpu:
         problem=None if found["limit"] else "the GPU reports no power limit",
     )
     if profiles:
-        with suppress(Problem):
+        with suppress(NvmlFailure):
             masks = await session.call("profiles")
             reading = reading._replace(profiles=masks["requested"], supported_profiles=masks["supported"])
     return _Gpu(reading, found["name"], found["persistence"] == 0)

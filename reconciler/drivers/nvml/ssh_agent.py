@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 import asyncssh
 
 from reconciler.drivers.nvml.agent_session import Process, command
-from reconciler.drivers.nvml.problems import Problem
+from reconciler.drivers.nvml.problems import NvmlFailure
 from reconciler.drivers.nvml.ssh_login import log_in
-from reconciler.drivers.nvml.ssh_route import Route
+from reconciler.drivers.nvml.ssh_route import SshRoute
 from reconciler.model.documents.drivers import NvmlDriver
 from reconciler.model.units import format_duration
 
@@ -21,10 +21,10 @@ _CUT_PATIENCE = 1.0
 _LOST = "the SSH connection was lost"
 
 
-class Link:
+class SshConnection:
     """The way to one host, for one call at a time. A call that overlaps another logs in for itself."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: SshRoute) -> None:
         self._route = route
         self._connection: asyncssh.SSHClientConnection | None = None
         self.idle_since: float | None = None
@@ -35,7 +35,7 @@ class Link:
 
     async def launch(self, spec: NvmlDriver, deadline: float, *, cut: bool) -> Process:
         if not spec.python or spec.python.startswith("-") or not spec.python.isprintable():
-            raise Problem("the driver's `python` is not valid: expected a program's name or path")
+            raise NvmlFailure("the driver's `python` is not valid: expected a program's name or path")
         # Quoting keeps the shell from expanding `~`, but a command starts in the home folder.
         python = "." + spec.python[1:] if spec.python.startswith("~/") else spec.python
         line = shlex.join(command(python, spec.sudo))
@@ -56,10 +56,10 @@ class Link:
             raise
         except TimeoutError:
             self.close()
-            raise Problem(f"SSH did not answer within the {format_duration(spec.timeout)} timeout") from None
+            raise NvmlFailure(f"SSH did not answer within the {format_duration(spec.timeout)} timeout") from None
         except (asyncssh.Error, OSError):
             refused = "the SSH server refused to run a command: check its MaxSessions and the key's restrictions"
-            raise Problem(refused if self.connected else _LOST) from None
+            raise NvmlFailure(refused if self.connected else _LOST) from None
 
     def close(self) -> None:
         if self._connection:
@@ -68,11 +68,11 @@ class Link:
 
     async def _run(self, line: str) -> Process:
         if not self._connection:
-            raise Problem(_LOST)
+            raise NvmlFailure(_LOST)
         return _Command(await self._connection.create_process(line, stderr=asyncssh.STDOUT, encoding=None))
 
 
-class Links:
+class SshConnections:
     """Keeps up to `room` idle connections, the oldest first.
 
     When it is full the newcomer is closed. Passes visit the hosts in a cycle, so dropping the oldest would
@@ -81,12 +81,12 @@ class Links:
 
     def __init__(self, room: int) -> None:
         self._room = room
-        self._idle: dict[Route, Link] = {}
+        self._idle: dict[SshRoute, SshConnection] = {}
         self._open = True
 
     @contextmanager
-    def borrow(self, route: Route) -> Iterator[Link]:
-        link = self._idle.pop(route, None) or Link(route)
+    def borrow(self, route: SshRoute) -> Iterator[SshConnection]:
+        link = self._idle.pop(route, None) or SshConnection(route)
         try:
             yield link
         finally:
@@ -125,7 +125,7 @@ class _Command:
         try:
             return await self._process.stdout.read(65_536)
         except (asyncssh.Error, OSError):
-            raise Problem(_LOST) from None
+            raise NvmlFailure(_LOST) from None
 
     async def stop(self) -> int | None:
         try:

@@ -12,8 +12,8 @@ from typing import Any
 
 import asyncssh
 
-from reconciler.drivers.nvml.problems import Problem
-from reconciler.drivers.nvml.ssh_route import Route
+from reconciler.drivers.nvml.problems import NvmlFailure
+from reconciler.drivers.nvml.ssh_route import SshRoute
 
 _USER_KNOWN_HOSTS = ("~/.ssh/known_hosts", "~/.ssh/known_hosts2")
 _GLOBAL_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts",)
@@ -22,11 +22,11 @@ _COMMON_KINDS = ("ssh-ed25519", "ecdsa-sha2-nistp256", "rsa-sha2-512")
 _parsing = threading.Lock()
 
 
-async def log_in(route: Route) -> asyncssh.SSHClientConnection:
+async def log_in(route: SshRoute) -> asyncssh.SSHClientConnection:
     try:
         options, trusted = await asyncio.to_thread(_settings, route)
     except (OSError, ValueError) as error:
-        raise Problem(f"the SSH settings cannot be used: {error}") from None
+        raise NvmlFailure(f"the SSH settings cannot be used: {error}") from None
     listed: Any = ((), ())
 
     def keys_for(host: str, address: str, port: int | None) -> Any:
@@ -47,10 +47,10 @@ async def log_in(route: Route) -> asyncssh.SSHClientConnection:
             await asyncio.sleep(pause * random.uniform(0.5, 1.5))
         return await asyncssh.connect(**options, known_hosts=keys_for)
     except (asyncssh.Error, OSError, ValueError) as error:
-        raise Problem(_why(error, any(listed))) from None
+        raise NvmlFailure(_why(error, any(listed))) from None
 
 
-def _settings(route: Route) -> tuple[dict[str, Any], asyncssh.SSHKnownHosts]:
+def _settings(route: SshRoute) -> tuple[dict[str, Any], asyncssh.SSHKnownHosts]:
     where: dict[str, Any] = {"host": route.host, "port": route.port or (), "username": route.user or ()}
     config: Any = asyncssh.SSHClientConnectionOptions(**where, config=(), client_keys=None).config
     if route.identity_file:
@@ -86,7 +86,7 @@ def _present(names: list[str]) -> list[Path]:
 def _named_file(field: str, name: str) -> Path:
     if found := _present([name]):
         return found[0]
-    raise Problem(f"the driver's `{field}`, {name}, is missing or cannot be read")
+    raise NvmlFailure(f"the driver's `{field}`, {name}, is missing or cannot be read")
 
 
 @lru_cache(maxsize=8)

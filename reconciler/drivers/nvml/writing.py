@@ -6,9 +6,9 @@ from functools import partial
 from numbers import Integral
 
 from reconciler.drivers.nvml.agent import FUNCTION_NOT_FOUND
-from reconciler.drivers.nvml.agent_pool import Crew
-from reconciler.drivers.nvml.agent_session import Session
-from reconciler.drivers.nvml.problems import Problem
+from reconciler.drivers.nvml.agent_pool import AgentPool
+from reconciler.drivers.nvml.agent_session import AgentSession
+from reconciler.drivers.nvml.problems import NvmlFailure
 from reconciler.drivers.nvml.reading import watts_up
 from reconciler.drivers.protocol import WriteProgress
 from reconciler.model.observed import Write, WriteResult
@@ -23,7 +23,7 @@ def never_sent(progress: WriteProgress | None, write: Write, why: str) -> WriteR
 
 
 async def write_node(
-    crew: Crew, writes: Sequence[Write], may_write: Callable[[], bool], progress: WriteProgress | None
+    agents: AgentPool, writes: Sequence[Write], may_write: Callable[[], bool], progress: WriteProgress | None
 ) -> list[WriteResult]:
     stopped = False
 
@@ -34,10 +34,10 @@ async def write_node(
             progress.sending(write)
         return not stopped
 
-    async def attempt(session: Session, write: Write) -> WriteResult:
-        return _reported(progress, await _Attempt(session, write, partial(clear_to_send, write)).run())
+    async def attempt(session: AgentSession, write: Write) -> WriteResult:
+        return _reported(progress, await _GpuWrite(session, write, partial(clear_to_send, write)).run())
 
-    return await crew.each(writes, attempt, partial(never_sent, progress))
+    return await agents.each(writes, attempt, partial(never_sent, progress))
 
 
 def _reported(progress: WriteProgress | None, result: WriteResult) -> WriteResult:
@@ -48,23 +48,23 @@ def _reported(progress: WriteProgress | None, result: WriteResult) -> WriteResul
 
 def _check(write: Write) -> None:
     if write.chip.cpu:
-        raise Problem("NVML cannot cap a CPU: use the redfish driver")
+        raise NvmlFailure("NVML cannot cap a CPU: use the redfish driver")
     if not write.id:
-        raise Problem("the GPU's UUID could not be read, and a write never goes by index")
+        raise NvmlFailure("the GPU's UUID could not be read, and a write never goes by index")
     if write.watts is not None and not write.reset and not _whole(write.watts, 1, _MAX_WATTS):
-        raise Problem(f"{write.watts} is not a whole number of watts that NVML can take")
+        raise NvmlFailure(f"{write.watts} is not a whole number of watts that NVML can take")
     if write.profiles is not None and not _whole(write.profiles, 0, _MAX_MASK):
-        raise Problem(f"{write.profiles} is not a mask of workload profiles")
+        raise NvmlFailure(f"{write.profiles} is not a mask of workload profiles")
 
 
 def _whole(value: object, lowest: int, highest: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and lowest <= int(value) <= highest
 
 
-class _Attempt:
+class _GpuWrite:
     """One write. It is refused only while nothing that was sent for it can have changed the GPU."""
 
-    def __init__(self, session: Session, write: Write, clear_to_send: Callable[[], bool]) -> None:
+    def __init__(self, session: AgentSession, write: Write, clear_to_send: Callable[[], bool]) -> None:
         self._session = session
         self._write = write
         self._clear_to_send = clear_to_send
@@ -82,12 +82,12 @@ class _Attempt:
                 self._cap = watts_up(await self._session.call("limit"))
             if write.profiles is not None:
                 await self._set_profiles(int(write.profiles))
-        except Problem as problem:
+        except NvmlFailure as problem:
             return WriteResult(write, "unconfirmed" if self._touched else "refused", self._cap, str(problem))
         return WriteResult(write, "confirmed", self._cap, draw=await self._draw())
 
     async def _draw(self) -> float | None:
-        with suppress(Problem):
+        with suppress(NvmlFailure):
             if milliwatts := await self._session.call("draw"):
                 return float(milliwatts / 1000)
         return None
@@ -97,16 +97,16 @@ class _Attempt:
         wanted = bounds["default"] if self._write.reset else int(self._write.watts or 0) * 1000
         lowest, highest = bounds["minimum"], bounds["maximum"]
         if not wanted:
-            raise Problem("the GPU does not report its default limit")
+            raise NvmlFailure("the GPU does not report its default limit")
         if lowest and highest and not lowest <= wanted <= highest:
-            raise Problem(
+            raise NvmlFailure(
                 f"{wanted / 1000:g} W is outside the GPU's range of {lowest / 1000:g} to {highest / 1000:g} W"
             )
         doubt = await self._send("set_limit", wanted)
         found = await self._session.call("limit")
         self._cap = watts_up(found)
         if found != wanted:
-            raise doubt or Problem(f"NVML accepted {wanted / 1000:g} W, but the limit reads {found / 1000:g} W")
+            raise doubt or NvmlFailure(f"NVML accepted {wanted / 1000:g} W, but the limit reads {found / 1000:g} W")
 
     async def _set_profiles(self, wanted: int) -> None:
         before = (await self._session.call("profiles"))["requested"]
@@ -114,7 +114,7 @@ class _Attempt:
             return
         try:
             doubt = await self._send("update_profiles", wanted or before, not wanted)
-        except Problem as problem:
+        except NvmlFailure as problem:
             if problem.code != FUNCTION_NOT_FOUND:
                 raise
             doubt = None
@@ -122,18 +122,18 @@ class _Attempt:
                 if mask and not doubt:
                     doubt = await self._send("request_profiles", mask, clear)
         if (await self._session.call("profiles"))["requested"] != wanted:
-            raise doubt or Problem("NVML accepted the workload profiles, but others read back")
+            raise doubt or NvmlFailure("NVML accepted the workload profiles, but others read back")
 
-    async def _send(self, name: str, *arguments: object) -> Problem | None:
+    async def _send(self, name: str, *arguments: object) -> NvmlFailure | None:
         """Make one NVML write. An error that leaves it in doubt is returned, for the read back to settle."""
         if self._session.seconds_left <= 0:
-            raise Problem("not sent, because the timeout had passed")
+            raise NvmlFailure("not sent, because the timeout had passed")
         if not self._clear_to_send():
-            raise Problem("not sent, because the pass stopped writing")
+            raise NvmlFailure("not sent, because the pass stopped writing")
         touched, self._touched = self._touched, True
         try:
             await self._session.call(name, *arguments)
-        except Problem as problem:
+        except NvmlFailure as problem:
             if problem.turned_down:
                 self._touched = touched
             if problem.turned_down or not self._session.usable:

@@ -11,9 +11,9 @@ from reconciler.drivers.redfish.http.pool import Pool
 from reconciler.drivers.redfish.http.service import Service
 from reconciler.drivers.redfish.meter import MeterService
 from reconciler.drivers.redfish.read.chips import read_chip, read_node
-from reconciler.drivers.redfish.read.inventory_check import Survey
+from reconciler.drivers.redfish.read.inventory_check import InventoryCheck
 from reconciler.drivers.redfish.write.batch import write_node
-from reconciler.drivers.redfish.write.pending_write import Job
+from reconciler.drivers.redfish.write.pending_write import PendingWrite
 from reconciler.model.documents.drivers import Endpoint, Meter, RedfishDriver
 from reconciler.model.observed import MeterReading, NodeReading, Write, WriteResult
 from reconciler.model.site import Node
@@ -45,14 +45,14 @@ class Redfish:
         assert isinstance(node.driver, RedfishDriver)
         if not writes:
             return []
-        jobs = [Job(write, progress) for write in writes]
+        pending_writes = [PendingWrite(write, progress) for write in writes]
         problem = "the GPUs were renumbered during the write"
         try:
-            async with self._service(node).survey(hint, may_write, cut=cut) as survey:
-                await write_node(survey, jobs, node.driver.write_timeout)
+            async with self._service(node).inventory_check(hint, may_write, cut=cut) as inventory_check:
+                await write_node(inventory_check, pending_writes, node.driver.write_timeout)
         except Failure as failure:
             problem = str(failure)
-        return [job.finish(problem) for job in jobs]
+        return [pending.finish(problem) for pending in pending_writes]
 
     async def read_meter(self, meter: Meter) -> MeterReading:
         try:
@@ -75,14 +75,16 @@ class Redfish:
             await closing  # It is brief, and a BMC has room for few sessions.
             raise
 
-    async def _read(self, node: Node, hint: str, read: Callable[[Survey], Awaitable[NodeReading]]) -> NodeReading:
+    async def _read(
+        self, node: Node, hint: str, read: Callable[[InventoryCheck], Awaitable[NodeReading]]
+    ) -> NodeReading:
         try:
             service = self._service(node)
         except Failure as problem:
             return NodeReading(error=str(problem))
         try:
-            async with service.survey(hint) as survey:
-                reading = await read(survey)
+            async with service.inventory_check(hint) as inventory_check:
+                reading = await read(inventory_check)
         except Failure as problem:
             reading = NodeReading(error=str(problem))
         return reading._replace(hint=service.hint() or hint)

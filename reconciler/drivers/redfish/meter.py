@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from jsonpointer import JsonPointer, JsonPointerException
 
 from reconciler.drivers.redfish.http.client import service_time
-from reconciler.drivers.redfish.http.failure import Failure, Silence
+from reconciler.drivers.redfish.http.failure import Failure, NoAnswer
 from reconciler.drivers.redfish.http.json_values import Body, Reply, part, power, text
 from reconciler.drivers.redfish.http.service import Service
 from reconciler.model.observed import MeterReading
@@ -31,9 +31,9 @@ class MeterService:
             if self._silent_at > arrived:
                 raise Failure(self._silence)  # The read ahead has just waited out the timeout.
             try:
-                async with self.service.visit() as visit:
-                    return meter_reading(await visit.fetch(path), pointer)
-            except Silence as silence:
+                async with self.service.client() as client:
+                    return meter_reading(await client.fetch(path), pointer)
+            except NoAnswer as silence:
                 self._silent_at, self._silence = time.monotonic(), str(silence)
                 raise
 

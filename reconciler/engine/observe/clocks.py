@@ -15,7 +15,7 @@ SECONDS_OF_A_STALL = 0.8
 SECONDS_OF_A_JUMP = 2
 
 
-class Stalls:
+class StallDetector:
     """A thread that does nothing but beat, so that a missed beat means the whole process stood still."""
 
     def __init__(self) -> None:

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from functools import partial
 from time import monotonic
 
-from reconciler.engine.control import Progress
+from reconciler.engine.control import ProgressDisplay
 from reconciler.engine.fleet import Fleet, read_simulated
 from reconciler.engine.state.thread import StateThread
-from reconciler.engine.write.journal import Arrival, Journal
+from reconciler.engine.write.journal import Journal, TimedReading
 from reconciler.model.observed import NodeReading
 from reconciler.model.units import format_duration
 
@@ -23,7 +23,7 @@ SECONDS_GIVEN_TO_A_CUT = 5
 
 class Reader:
     def __init__(
-        self, fleet: Fleet, state: StateThread, journal: Journal, progress: Progress, wake: Callable[[], None]
+        self, fleet: Fleet, state: StateThread, journal: Journal, progress: ProgressDisplay, wake: Callable[[], None]
     ) -> None:
         self._fleet, self._state, self._journal, self._wake = fleet, state, journal, wake
         self._progress, self._display, self._shown = progress, ExitStack(), set[str]()
@@ -35,7 +35,7 @@ class Reader:
         self._simulated: list[tuple[Collection[str], float, asyncio.Future[dict[str, NodeReading]]]] = []
         self._postponed: dict[str, float] = {}
         self._spread: deque[tuple[float, str]] = deque()
-        self._arrived: list[Arrival] = []
+        self._arrived: list[TimedReading] = []
         self._bugs: list[BaseException] = []
         self.pending: set[str] = set()
         """The nodes asked for whose readings are not in the journal yet."""
@@ -97,7 +97,9 @@ class Reader:
         for nodes, began, answer in [asked for asked in self._simulated if asked[2].done()]:
             self._simulated.remove((nodes, began, answer))
             self.pending.difference_update(nodes)
-            self._arrived += (Arrival(name, reading, began, monotonic()) for name, reading in answer.result().items())
+            self._arrived += (
+                TimedReading(name, reading, began, monotonic()) for name, reading in answer.result().items()
+            )
         arrived, self._arrived = self._arrived, []
         self.pending.difference_update(arrival.node for arrival in arrived if arrival.node not in self._reads)
         if arrived:
@@ -159,7 +161,7 @@ class Reader:
             return NodeReading(error=f"no answer in the {format_duration(self.patience or 0)} that this command waits")
 
     def _arrive(self, name: str, reading: NodeReading, began: float) -> None:
-        self._arrived.append(Arrival(name, reading, began, monotonic()))
+        self._arrived.append(TimedReading(name, reading, began, monotonic()))
         self.answered_at = monotonic()
         if name in self._shown:
             self._shown.remove(name)

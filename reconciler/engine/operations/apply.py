@@ -9,7 +9,7 @@ import numpy as np
 from reconciler.config.load import load_applied
 from reconciler.engine.engine import Engine
 from reconciler.engine.observe.meters import read_meters_once
-from reconciler.engine.passes.decide.checks import Declined, Intent, check_ledger, is_later_config
+from reconciler.engine.passes.decide.checks import PassSettings, PlanDeclined, check_ledger, is_later_config
 from reconciler.engine.passes.decide.guard import new_load_targets
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.record.reached import net_actions
@@ -21,18 +21,18 @@ from reconciler.model.plan import Plan
 from reconciler.planner.safety.verdict import with_verdict
 
 
-async def apply(engine: Engine, intent: Intent) -> Plan:
+async def apply(engine: Engine, pass_settings: PassSettings) -> Plan:
     """The caller holds the lock. A Refusal means that the config was not applied."""
     journal, site = engine.journal, engine.journal.site
-    check_ledger(site, journal.base, intent)
+    check_ledger(site, journal.base, pass_settings)
     if is_later_config(site, journal.base):
-        intent = replace(intent, dropped_targets=journal.base.pending_targets)
+        pass_settings = replace(pass_settings, dropped_targets=journal.base.pending_targets)
     engine.read_since = monotonic()
     engine.reader.ask(site.nodes, label="Reading")
     try:
-        result = await run_passes(engine, intent, site.nodes)
-    except Declined as declined:
-        notices = await _enforce_what_was_applied(engine, intent, with_new_targets=declined.by_guard_alone)
+        result = await run_passes(engine, pass_settings, site.nodes)
+    except PlanDeclined as declined:
+        notices = await _enforce_what_was_applied(engine, pass_settings, with_new_targets=declined.by_guard_alone)
         raise declined.with_notices(notices) from None
     meters = {} if result.interrupted else await read_meters_once(engine)
     return with_verdict(result.plan, engine.evidence(meters))
@@ -40,7 +40,7 @@ async def apply(engine: Engine, intent: Intent) -> Plan:
 
 async def run_passes(
     engine: Engine,
-    intent: Intent,
+    pass_settings: PassSettings,
     first_reads: Collection[str] = (),
     *,
     ramp: Ramp | None = None,
@@ -48,14 +48,14 @@ async def run_passes(
     enough: Callable[[Plan], bool] = lambda _: False,
 ) -> PassResult:
     """A pass, and those that it hands over to, as one. `enough`: whether to leave the slow writes to others."""
-    result = await Pass(engine, intent, first_reads, ramp=ramp, at_each_turn=at_each_turn).run()
+    result = await Pass(engine, pass_settings, first_reads, ramp=ramp, at_each_turn=at_each_turn).run()
     assert result
     while result.handed_over:
         if enough(result.plan):
             await engine.writer.abandon()
             result = replace(result, commit=engine.save())
             break
-        later = await Pass(engine, intent.continued(), ramp=ramp, at_each_turn=at_each_turn).run()
+        later = await Pass(engine, pass_settings.continued(), ramp=ramp, at_each_turn=at_each_turn).run()
         assert later
         result = replace(later, plan=as_one(result.plan, later.plan))
     try:
@@ -83,7 +83,9 @@ def as_one(earlier: Plan, later: Plan) -> Plan:
     )
 
 
-async def _enforce_what_was_applied(engine: Engine, intent: Intent, *, with_new_targets: bool) -> list[Diagnostic]:
+async def _enforce_what_was_applied(
+    engine: Engine, pass_settings: PassSettings, *, with_new_targets: bool
+) -> list[Diagnostic]:
     """After a config was declined: the guard never holds back a curtailment, and no early cut is left standing."""
     journal, base = engine.journal, engine.journal.base
     targets = new_load_targets(base, journal.site, journal.now()) if with_new_targets else base.pending_targets
@@ -91,7 +93,7 @@ async def _enforce_what_was_applied(engine: Engine, intent: Intent, *, with_new_
         return []
     journal.base = replace(base, pending_targets=targets)
     engine.use_site(load_applied(base))
-    reached = (await run_passes(engine, Intent(at=intent.at, cluster=False))).plan
+    reached = (await run_passes(engine, PassSettings(at=pass_settings.at, cluster=False))).plan
     failures = [found for found in reached.diagnostics if found.severity == "error"]
     enforced = f"the load targets of this config are enforced all the same: {', '.join(targets)}"
     return [*[warning("pending-target", enforced)] * bool(with_new_targets and targets), *failures]

@@ -12,18 +12,18 @@ from math import ceil, inf
 from time import monotonic
 
 from reconciler.config.load import load_applied
-from reconciler.engine.control import Progress, Stop, clock, in_background, whoami
+from reconciler.engine.control import ProgressDisplay, StopRequest, clock, in_background, whoami
 from reconciler.engine.engine import Engine, running_engine
 from reconciler.engine.observe.meters import read_meters_once
 from reconciler.engine.operations.apply import as_one, run_passes
-from reconciler.engine.passes.decide.checks import Intent
+from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.decide.conditions import conditions_now
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.execute.without_lock import CutsWithoutLock
 from reconciler.engine.passes.record import reached
 from reconciler.engine.passes.run import INTERRUPTED, Pass
 from reconciler.engine.state.lock import LockKeeper
-from reconciler.engine.state.thread import Loaded, StateProblem, load
+from reconciler.engine.state.thread import LoadedState, StateProblem, load
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info, refusal, warning
 from reconciler.model.inbox import ClearHold, Inbox, SetHold, SetPause
 from reconciler.model.ledger import Hold, Ledger, Pause
@@ -84,7 +84,7 @@ def _check_element(site: Site, element: str) -> None:
 
 
 @dataclass(frozen=True)
-class Override:
+class EmergencyCommand:
     command: str
     order_for: Callable[[Site, Ledger], Order]
     lock_timeout: float
@@ -92,15 +92,15 @@ class Override:
     """Loads the config to cut by where the state cannot be read. Only a hold has a use for it."""
 
 
-async def override(store: Store, stop: Stop, asked: Override, progress: Progress) -> Plan:
+async def override(store: Store, stop: StopRequest, asked: EmergencyCommand, progress: ProgressDisplay) -> Plan:
     """It acts by the config last applied: an emergency is no time to apply anything else."""
     site, loaded = await stop.unless_asked(_starting_point(store, asked))
     order = asked.order_for(site, loaded.ledger)
     async with running_engine(store, stop, site, loaded, progress) as engine:
-        return await _CarryOut(engine, asked, order).run()
+        return await _OrderRunner(engine, asked, order).run()
 
 
-async def _starting_point(store: Store, asked: Override) -> tuple[Site, Loaded]:
+async def _starting_point(store: Store, asked: EmergencyCommand) -> tuple[Site, LoadedState]:
     loading = in_background(lambda: load(store))
     await asyncio.wait([loading], timeout=SECONDS_FOR_THE_STATE)
 
@@ -114,7 +114,7 @@ async def _starting_point(store: Store, asked: Override) -> tuple[Site, Loaded]:
             await asyncio.wait(unfinished, return_when=asyncio.FIRST_COMPLETED)
         if not has_loaded() and not (no_config := reading_config.exception()):
             site = reading_config.result()
-            return site, Loaded(adopt(site, Ledger(), Observed(), clock()), Inbox())
+            return site, LoadedState(adopt(site, Ledger(), Observed(), clock()), Inbox())
         await asyncio.wait([loading])
         if isinstance(no_state := loading.exception(), Refusal) and isinstance(no_config, Refusal):
             advice = info("no-config", "without its state, `limit` needs the config folder as PATH")
@@ -125,11 +125,11 @@ async def _starting_point(store: Store, asked: Override) -> tuple[Site, Loaded]:
     return load_applied(loaded.ledger), loaded
 
 
-class _CarryOut:
-    def __init__(self, engine: Engine, asked: Override, order: Order) -> None:
+class _OrderRunner:
+    def __init__(self, engine: Engine, asked: EmergencyCommand, order: Order) -> None:
         self._engine, self._journal, self._asked, self._order = engine, engine.journal, asked, order
         self._began, self._caps_before = monotonic(), (engine.journal.site.layout, engine.journal.as_found())
-        self._intent = Intent(trigger=asked.command, cluster=False, needs_writable_state=False)
+        self._pass_settings = PassSettings(trigger=asked.command, cluster=False, needs_writable_state=False)
         self._lock, self._ramp = LockKeeper(engine, asked.command), Ramp()
         # The lock is asked for first, so that an idle watcher does not take it and carry the order out in our place.
         self._lock.poll(wanted=self._has_ledger)
@@ -204,7 +204,7 @@ class _CarryOut:
                 self._read_nodes()
 
         try:
-            result = await run_passes(engine, self._intent, ramp=self._ramp, at_each_turn=read_once_cutting)
+            result = await run_passes(engine, self._pass_settings, ramp=self._ramp, at_each_turn=read_once_cutting)
         finally:
             released = self._lock.release()
         if result.problem:
@@ -268,7 +268,7 @@ class _CarryOut:
     def _report(self) -> Plan:
         journal, report = self._journal, self._reached
         if report is None or self._pass_needed:
-            present = reached.as_it_stands(reached.Progress(journal, self._intent), journal.ledger())
+            present = reached.as_it_stands(reached.PassProgress(journal, self._pass_settings), journal.ledger())
             report = as_one(report, present) if report else present
         if self._others_acted and self._caps_before[0] == journal.site.layout:
             report = replace(

@@ -4,9 +4,9 @@ from dataclasses import replace
 from datetime import datetime
 from time import monotonic
 
-from reconciler.engine.control import Progress, no_progress
+from reconciler.engine.control import ProgressDisplay, no_progress
 from reconciler.engine.fleet import Fleet
-from reconciler.engine.passes.decide.checks import Intent
+from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.decide.preview import plan_offline
 from reconciler.engine.passes.execute.kueue import survey_cluster, with_cluster
 from reconciler.model.ledger import Ledger
@@ -19,21 +19,21 @@ from reconciler.state.protocol import Store
 
 
 async def observe(
-    site: Site, store: Store, ledger: Ledger, progress: Progress = no_progress, *, meters: bool = False
+    site: Site, store: Store, ledger: Ledger, progress: ProgressDisplay = no_progress, *, meters: bool = False
 ) -> Observed:
     async with Fleet(store, progress) as fleet:
         return await fleet.observe(site, ledger, meters=meters)
 
 
 async def plan_online(
-    site: Site, store: Store, now: datetime, intent: Intent, progress: Progress = no_progress
+    site: Site, store: Store, now: datetime, pass_settings: PassSettings, progress: ProgressDisplay = no_progress
 ) -> Plan:
     ledger = store.load()
     observed = await observe(site, store, ledger, progress)
-    return with_cluster(plan_offline(site, ledger, now, intent, observed), await survey_cluster(site, now))
+    return with_cluster(plan_offline(site, ledger, now, pass_settings, observed), await survey_cluster(site, now))
 
 
-async def status_online(site: Site, store: Store, now: datetime, progress: Progress = no_progress) -> Plan:
+async def status_online(site: Site, store: Store, now: datetime, progress: ProgressDisplay = no_progress) -> Plan:
     ledger, began = store.load(), monotonic()
     observed = await observe(site, store, ledger, progress, meters=True)
     report = await with_usage(status(site, ledger, observed, now))

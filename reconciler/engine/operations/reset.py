@@ -12,7 +12,7 @@ from reconciler.engine.control import Interrupted
 from reconciler.engine.engine import Engine
 from reconciler.engine.passes.record.history import full_record
 from reconciler.engine.write.journal import Journal
-from reconciler.engine.write.writer import Wave
+from reconciler.engine.write.writer import WriteBatch
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info, refusal, warning
 from reconciler.model.documents.device import Chips
 from reconciler.model.layout import UNKNOWN, Ints
@@ -30,7 +30,7 @@ _MOST_BUDGETS_NAMED = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Reset:
+class CheckedReset:
     """A reset that has been judged, and may go ahead."""
 
     nodes: Sequence[str]
@@ -56,7 +56,9 @@ def site_with(nodes: Collection[str], site: Site, ledger: Ledger) -> Site:
     return stored
 
 
-def judge(site: Site, ledger: Ledger, observed: Observed, now: datetime, nodes: Sequence[str], *, force: bool) -> Reset:
+def check_reset(
+    site: Site, ledger: Ledger, observed: Observed, now: datetime, nodes: Sequence[str], *, force: bool
+) -> CheckedReset:
     """No lowering is counted on, so the writes may land in any order or fail."""
     before = status(site, ledger, observed, now)
     raised = {name: _at_most(site, name, observed.nodes[name]) for name in nodes if name in observed.nodes}
@@ -68,7 +70,7 @@ def judge(site: Site, ledger: Ledger, observed: Observed, now: datetime, nodes: 
         if reasons:
             raise Refusal([*reasons, info("forceable", "nothing was changed; --force resets regardless")])
     slots = site.layout.slots_of(np.array([site.layout.position[name] for name in nodes], dtype=np.int64))
-    return Reset(nodes, ledger, observed, before, slots[before.caps[slots] != UNKNOWN], after.caps)
+    return CheckedReset(nodes, ledger, observed, before, slots[before.caps[slots] != UNKNOWN], after.caps)
 
 
 def _at_most(site: Site, node: str, reading: NodeReading) -> NodeReading:
@@ -93,21 +95,21 @@ async def reset(engine: Engine, nodes: Sequence[str], *, force: bool) -> Plan:
     """The caller holds the lock. A reset applies no edit, so the ledger's nodes stay the same."""
     journal, site = engine.journal, engine.journal.site
     await engine.read(site.nodes)
-    judged = judge(site, journal.ledger(), journal.all_readings(), journal.now(), nodes, force=force)
+    judged = check_reset(site, journal.ledger(), journal.all_readings(), journal.now(), nodes, force=force)
     await engine.state.submit(lambda store: store.prove_writable())
-    wave = await _send(engine, judged)
+    batch = await _send(engine, judged)
     for node in _unread(judged):
         journal.note(node, "unreachable")
-    reached = with_verdict(_reached(judged, journal, withdrawn=wave.withdrawn), engine.evidence({}))
+    reached = with_verdict(_reached(judged, journal, withdrawn=batch.withdrawn), engine.evidence({}))
     record = replace(full_record(reached, "reset", steps_of(reached)), revision=journal.base.revision)
     try:
-        await engine.save(_without_profiles(journal.onto(journal.base), wave.results), lambda _: record)
+        await engine.save(_without_profiles(journal.onto(journal.base), batch.results), lambda _: record)
     except Refusal as failure:
         return replace(reached, diagnostics=[*failure.diagnostics, *reached.diagnostics])
     return reached
 
 
-async def _send(engine: Engine, reset: Reset) -> Wave:
+async def _send(engine: Engine, reset: CheckedReset) -> WriteBatch:
     journal, slots = engine.journal, reset.slots
     if (reset.highest[slots] > reset.before.caps[slots]).any():
         await engine.wait_for_settle()
@@ -119,9 +121,9 @@ async def _send(engine: Engine, reset: Reset) -> Wave:
         for write, clear in zip(journal.writes_for(slots, highest), ours, strict=True)
     ]
     await engine.record_raises(writes, highest)
-    wave = engine.send_raises(writes, highest, "Resetting", judged_at=reset.before.now)
-    await engine.wait_for_raises(wave)
-    return wave
+    batch = engine.send_raises(writes, highest, "Resetting", judged_at=reset.before.now)
+    await engine.wait_for_raises(batch)
+    return batch
 
 
 def _without_profiles(ledger: Ledger, results: Sequence[WriteResult]) -> Ledger:
@@ -132,12 +134,12 @@ def _without_profiles(ledger: Ledger, results: Sequence[WriteResult]) -> Ledger:
     return replace(ledger, caps=replace(ledger.caps, profiles=profiles))
 
 
-def _unread(reset: Reset) -> list[str]:
+def _unread(reset: CheckedReset) -> list[str]:
     layout, unread = reset.before.site.layout, reset.before.ledger.caps.unread_since != UNKNOWN
     return sorted({layout.nodes[position] for position in layout.node_of[unread].tolist()} & set(reset.nodes))
 
 
-def _reached(reset: Reset, journal: Journal, *, withdrawn: bool) -> Plan:
+def _reached(reset: CheckedReset, journal: Journal, *, withdrawn: bool) -> Plan:
     site, before = journal.site, reset.before
     present = status(site, journal.ledger(), Observed(), before.now)
     loads = {budget.name: budget.load for budget in before.budgets}
@@ -172,7 +174,7 @@ def _reached(reset: Reset, journal: Journal, *, withdrawn: bool) -> Plan:
     )
 
 
-def _actions(reset: Reset, caps: Ints) -> Iterator[Action]:
+def _actions(reset: CheckedReset, caps: Ints) -> Iterator[Action]:
     layout, was = reset.before.site.layout, reset.before.caps
     for node in reset.nodes:
         for cpu, slots in ((False, layout.gpu_slots(node)), (True, layout.cpu_slots(node))):

@@ -12,7 +12,7 @@ from threading import Event, Thread
 from time import monotonic
 from uuid import uuid4
 
-from reconciler.engine.observe.clocks import Stalls
+from reconciler.engine.observe.clocks import StallDetector
 from reconciler.engine.state.thread import StateProblem
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import EndJob, Inbox, InboxItem, LoweringWithoutLock, Message, StartJob
@@ -33,7 +33,7 @@ def is_urgent(item: InboxItem) -> bool:
 
 
 class InboxWatch:
-    def __init__(self, store: Store, stalls: Stalls, on_change: Callable[[], None]) -> None:
+    def __init__(self, store: Store, stalls: StallDetector, on_change: Callable[[], None]) -> None:
         self._stalls, self._on_change = stalls, on_change
         self._loop = asyncio.get_running_loop()
         self._found, self._looked_at = Inbox(), monotonic()

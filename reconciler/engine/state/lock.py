@@ -6,7 +6,7 @@ from time import monotonic
 
 from reconciler.engine.control import holder
 from reconciler.engine.engine import Engine
-from reconciler.engine.state.thread import Loaded, StateProblem
+from reconciler.engine.state.thread import LoadedState, StateProblem
 from reconciler.model.diagnostics import error
 from reconciler.model.ledger import Ledger
 
@@ -32,7 +32,7 @@ class LockKeeper:
         self.problem: StateProblem | None = None
         """It stands until the lock has been taken and the state has proved writable, or another process has it."""
         self.regained_at = -inf
-        self._call: asyncio.Future[Loaded] | None = None
+        self._call: asyncio.Future[LoadedState] | None = None
         self._locking = False
         self._asked_at = self._answered_at = -inf
         self._other_holder, self._other_holder_since = "", inf
@@ -95,7 +95,7 @@ class LockKeeper:
         if self.held:
             self.release()
 
-    def _take_answer(self, call: asyncio.Future[Loaded]) -> bool:
+    def _take_answer(self, call: asyncio.Future[LoadedState]) -> bool:
         self._call, self._answered_at = None, monotonic()
         try:
             loaded = call.result()

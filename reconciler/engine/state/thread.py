@@ -22,7 +22,7 @@ class StateProblem(Refusal):
     """The state cannot be read or written, or its lock was lost."""
 
 
-class Loaded(NamedTuple):
+class LoadedState(NamedTuple):
     ledger: Ledger
     inbox: Inbox
     """From just before the ledger, which has these messages applied."""
@@ -33,9 +33,9 @@ class Loaded(NamedTuple):
     """On the monotonic clock. A message stored later may be in neither the inbox nor the ledger."""
 
 
-def load(store: Store) -> Loaded:
+def load(store: Store) -> LoadedState:
     began, inbox = monotonic(), store.inbox()
-    return Loaded(store.load(), inbox, began=began)
+    return LoadedState(store.load(), inbox, began=began)
 
 
 class StateThread:
@@ -56,13 +56,13 @@ class StateThread:
         future.add_done_callback(self._answered)
         return future
 
-    def load(self) -> asyncio.Future[Loaded]:
+    def load(self) -> asyncio.Future[LoadedState]:
         return self.submit(lambda store: load(store)._replace(other_holder=store.holder()))
 
-    def try_lock(self, holder: str, *, prove_writable: bool) -> asyncio.Future[Loaded]:
+    def try_lock(self, holder: str, *, prove_writable: bool) -> asyncio.Future[LoadedState]:
         """Take the lock if it is free, and load the ledger either way."""
 
-        def try_lock(store: Store) -> Loaded:
+        def try_lock(store: Store) -> LoadedState:
             with ExitStack() as stack:
                 try:
                     stack.enter_context(store.lock(holder))

@@ -15,7 +15,7 @@ DRIFTS_OF_A_RIVAL = 3
 
 
 @dataclass(eq=False)
-class Backoff:
+class WriteBackoff:
     """A chip whose write failed is left alone for a while, twice as long each time.
 
     The planner takes it as stuck meanwhile, so a request that needs it is not tried, and its victims do not flap.
@@ -51,7 +51,7 @@ def _overloaded(plan: Plan) -> set[str]:
 
 
 @dataclass(eq=False)
-class Rivals:
+class RivalWriters:
     """Drift that keeps returning is someone else writing the same caps."""
 
     window: float

@@ -4,26 +4,28 @@ from collections.abc import Mapping
 from time import monotonic
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.passes.decide.checks import Intent, may_cut_early
+from reconciler.engine.passes.decide.checks import PassSettings, may_cut_early
 from reconciler.engine.passes.decide.guard import new_load_targets
 from reconciler.engine.passes.execute.without_lock import SECONDS_BEFORE_ASKING, CutsWithoutLock
 from reconciler.engine.state.lock import LockKeeper
-from reconciler.engine.watch.config.selector import Candidate, Choice
-from reconciler.engine.watch.monitor import Surroundings
-from reconciler.engine.watch.reporting.log import Log
+from reconciler.engine.watch.config.selector import CandidateConfig, ConfigSelector
+from reconciler.engine.watch.monitor import SiteMonitor
+from reconciler.engine.watch.reporting.log import WatchLog
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import SetPendingTargets, TightenExcursion
 from reconciler.model.ledger import Excursion, PendingTarget
 from reconciler.model.site import Site
 
 
-class Fallback:
-    def __init__(self, engine: Engine, lock: LockKeeper, choice: Choice, around: Surroundings, log: Log) -> None:
+class LimitsWithoutPass:
+    def __init__(
+        self, engine: Engine, lock: LockKeeper, selector: ConfigSelector, monitor: SiteMonitor, log: WatchLog
+    ) -> None:
         self._engine, self._journal, self._lock = engine, engine.journal, lock
-        self._choice, self._around, self._log = choice, around, log
+        self._selector, self._monitor, self._log = selector, monitor, log
         self._cuts = CutsWithoutLock(engine)
         self._since: float | None = None
-        self._told: Candidate | None = None
+        self._told: CandidateConfig | None = None
         self._told_excursions: dict[str, Excursion] = {}
         self._cuts_by_candidate = False
 
@@ -62,7 +64,7 @@ class Fallback:
     def keep_pending_targets(self) -> None:
         """Store the load targets of a config that only the guard refuses, and drop them when a later config does."""
         journal = self._journal
-        wanted = self._choice.pending_targets(journal.base, journal.now())
+        wanted = self._selector.pending_targets(journal.base, journal.now())
         if wanted is not None:
             self._set_pending(wanted)
 
@@ -70,12 +72,12 @@ class Fallback:
         if targets != self._journal.base.pending_targets:
             self._engine.inbox.post(SetPendingTargets(targets))
             self._engine.take_messages(jobs=False)
-            self._choice.saw_pending_targets(targets, ours=True)
+            self._selector.saw_pending_targets(targets, ours=True)
 
     def _tell_of_candidate(self) -> None:
         """A new config's lower limits go into the inbox. Where the guard lets them, its other cuts are made here."""
         journal, ledger = self._journal, self._journal.base
-        candidate, applied = self._choice.candidate(ledger), self._choice.applied(ledger)
+        candidate, applied = self._selector.candidate(ledger), self._selector.applied(ledger)
         if candidate == self._told or applied is None:
             return
         self._told, self._cuts_by_candidate = candidate, False
@@ -85,7 +87,9 @@ class Fallback:
         site, now, known = candidate.site, journal.now(), journal.onto(ledger)
         targets = {**ledger.pending_targets, **new_load_targets(ledger, site, now)}
         try:
-            passes_guard = may_cut_early(site, known, known, now, Intent(allow_large_change=candidate.has_trailer))
+            passes_guard = may_cut_early(
+                site, known, known, now, PassSettings(allow_large_change=candidate.has_trailer)
+            )
         except Refusal:
             return
         if passes_guard and _differ_beyond_targets(site, applied):
@@ -96,7 +100,7 @@ class Fallback:
         self._set_pending(targets)
 
     def _tell_of_excursions(self) -> None:
-        for name, (stored, new) in self._around.excursion_edits.items():
+        for name, (stored, new) in self._monitor.excursion_edits.items():
             told = self._told_excursions.get(name)
             if new and (not stored or new.limit < stored.limit) and (not told or told.moved_at != new.moved_at):
                 self._told_excursions[name] = new

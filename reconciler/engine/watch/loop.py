@@ -9,7 +9,7 @@ from time import monotonic
 
 from reconciler.engine.control import Interrupted
 from reconciler.engine.engine import Engine
-from reconciler.engine.passes.decide.checks import ADOPTING, Declined, Intent, check_ledger
+from reconciler.engine.passes.decide.checks import ADOPTING, PassSettings, PlanDeclined, check_ledger
 from reconciler.engine.passes.decide.conditions import conditions_now
 from reconciler.engine.passes.decide.preview import would_adopt
 from reconciler.engine.passes.execute.kueue import survey_cluster, with_cluster
@@ -17,12 +17,12 @@ from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.run import Pass, PassResult
 from reconciler.engine.state.lock import LockKeeper
 from reconciler.engine.state.thread import StateProblem
-from reconciler.engine.watch.config.selector import Candidate, Choice
-from reconciler.engine.watch.failing_devices import Backoff, Rivals
-from reconciler.engine.watch.fallback import Fallback
-from reconciler.engine.watch.monitor import Surroundings
+from reconciler.engine.watch.config.selector import CandidateConfig, ConfigSelector
+from reconciler.engine.watch.failing_devices import RivalWriters, WriteBackoff
+from reconciler.engine.watch.fallback import LimitsWithoutPass
+from reconciler.engine.watch.monitor import SiteMonitor
 from reconciler.engine.watch.reporting.reporter import Reporter
-from reconciler.engine.watch.reporting.view import View
+from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.engine.watch.reporting.watchdog import Watchdog
 from reconciler.engine.watch.triggers import LastPass, Trigger, trigger_for
 from reconciler.model.diagnostics import Diagnostic, Refusal, error
@@ -40,14 +40,16 @@ SECONDS_BEFORE_READING_AHEAD = 0.1
 
 
 class Watcher:
-    def __init__(self, engine: Engine, choice: Choice, view: View, interval: float, *, dry_run: bool) -> None:
-        self._engine, self._journal, self._choice, self._view = engine, engine.journal, choice, view
+    def __init__(
+        self, engine: Engine, selector: ConfigSelector, view: WatchStatus, interval: float, *, dry_run: bool
+    ) -> None:
+        self._engine, self._journal, self._selector, self._view = engine, engine.journal, selector, view
         self._interval, self._dry_run, self._started_at = interval, dry_run, monotonic()
         self._lock, self._ramp, self._watchdog = LockKeeper(engine, "watch", read_only=dry_run), Ramp(), Watchdog()
-        self._around = Surroundings(engine, view.log, interval, dry_run=dry_run)
-        self._fallback = Fallback(engine, self._lock, choice, self._around, view.log)
-        self._backoff, self._rivals = Backoff(max(2 * interval, 4)), Rivals(max(20 * interval, 900))
-        self.reporter = Reporter(engine, self._lock, self._around, view, interval, dry_run=dry_run)
+        self._monitor = SiteMonitor(engine, view.log, interval, dry_run=dry_run)
+        self._fallback = LimitsWithoutPass(engine, self._lock, selector, self._monitor, view.log)
+        self._backoff, self._rivals = WriteBackoff(max(2 * interval, 4)), RivalWriters(max(20 * interval, 900))
+        self.reporter = Reporter(engine, self._lock, self._monitor, view, interval, dry_run=dry_run)
         self._last: LastPass | None = None
         self._retry_at = -inf
         self._resting: dict[Chip, str] = {}
@@ -65,7 +67,7 @@ class Watcher:
                     await asyncio.sleep(0)
             await engine.wait_for_writes()
         finally:
-            self._around.close()
+            self._monitor.close()
 
     async def _turn(self) -> None:
         self._observe()
@@ -87,14 +89,14 @@ class Watcher:
     def _observe(self) -> None:
         """Every turn of the loop comes through here, in a pass too, and so only a loop that can cut feeds the dog."""
         self._watchdog.feed()
-        self._choice.check()
+        self._selector.check()
         for task in self._beside:
             if task.done():
                 task.result()
-        self._around.observe()
+        self._monitor.observe()
         if not self._dry_run:
             self._fallback.keep_pending_targets()
-        self._view.config_has(self._choice.problems)
+        self._view.config_has(self._selector.problems)
 
     def _poll_state(self, *, wanted: bool) -> bool:
         journal, lock, before = self._journal, self._lock, self._journal.stored
@@ -107,27 +109,27 @@ class Watcher:
             return False
         self._engine.no_raises_before = lock.regained_at + SECONDS_WITHOUT_RAISES_AFTER_AN_OUTAGE
         self._ramp.saw(before.caps, journal.stored.caps, journal.site.settings.ramp_up)
-        self._choice.saw(journal.base)
-        self._around.after_load()
-        if before.documents != journal.base.documents and (applied := self._choice.applied(journal.base)):
+        self._selector.saw(journal.base)
+        self._monitor.after_load()
+        if before.documents != journal.base.documents and (applied := self._selector.applied(journal.base)):
             self._engine.use_site(applied)
             self.reporter.site = applied
         return True
 
     def _trigger(self) -> Trigger | None:
-        if monotonic() < self._retry_at and not self._choice.candidate(self._journal.base):
+        if monotonic() < self._retry_at and not self._selector.candidate(self._journal.base):
             return None
-        awaiting_source = not self._choice.heard and monotonic() - self._started_at < SECONDS_AT_THE_START
-        if (awaiting_source or self._choice.asking_git) and self._last is None and not self._fallback.cuts_needed():
+        awaiting_source = not self._selector.heard and monotonic() - self._started_at < SECONDS_AT_THE_START
+        if (awaiting_source or self._selector.asking_git) and self._last is None and not self._fallback.cuts_needed():
             return None
         retry = bool(self._lock.problem) or self._retry_at > -inf or self._lock.holder_may_be_stuck
         return trigger_for(
-            self._engine, self._last, self._choice, self._around, self._ramp, retry=retry, dry_run=self._dry_run
+            self._engine, self._last, self._selector, self._monitor, self._ramp, retry=retry, dry_run=self._dry_run
         )
 
     async def _attempt(self, trigger: Trigger) -> None:
         """One pass: for the newest config if that may be tried, else for the one last applied."""
-        candidate, keep_lock = self._choice.candidate(self._journal.base), False
+        candidate, keep_lock = self._selector.candidate(self._journal.base), False
         try:
             keep_lock = await self._run(trigger, candidate)
         except StateProblem:
@@ -136,7 +138,7 @@ class Watcher:
             self._last = None
         except Refusal as refused:
             self._not_taken(
-                candidate, refused.diagnostics, by_guard=isinstance(refused, Declined) and refused.by_guard_alone
+                candidate, refused.diagnostics, by_guard=isinstance(refused, PlanDeclined) and refused.by_guard_alone
             )
             keep_lock = candidate is not None
         except Exception as bug:
@@ -150,49 +152,49 @@ class Watcher:
         if self._lock.held and not keep_lock:
             self._lock.release()
 
-    def _not_taken(self, candidate: Candidate | None, reasons: tuple[Diagnostic, ...], *, by_guard: bool) -> None:
+    def _not_taken(self, candidate: CandidateConfig | None, reasons: tuple[Diagnostic, ...], *, by_guard: bool) -> None:
         if not candidate:
             self._view.failed(reasons)
             self._retry_at = monotonic() + min(self._interval, SECONDS_BEFORE_A_RETRY)
             return
-        self._choice.decline(candidate, self._journal.base, reasons, by_guard=by_guard)
-        if applied := self._choice.applied(self._journal.base):
+        self._selector.decline(candidate, self._journal.base, reasons, by_guard=by_guard)
+        if applied := self._selector.applied(self._journal.base):
             self._engine.use_site(applied)
         if self._last and self._engine.has_written:
             self._last = replace(self._last, handed_over=True)
 
-    async def _run(self, trigger: Trigger, candidate: Candidate | None) -> bool:
+    async def _run(self, trigger: Trigger, candidate: CandidateConfig | None) -> bool:
         """Returns whether another pass must follow at once, under the same lock."""
         engine, journal, began = self._engine, self._journal, monotonic()
-        site = candidate.site if candidate else self._choice.applied(journal.base)
+        site = candidate.site if candidate else self._selector.applied(journal.base)
         if site is None:
             raise Refusal([error("empty-ledger", "no config has been applied yet, and the one on offer cannot be")])
-        intent = self._intent(trigger, candidate)
+        pass_settings = self._pass_settings(trigger, candidate)
         if not self._dry_run:
-            check_ledger(site, journal.base, intent)
+            check_ledger(site, journal.base, pass_settings)
         engine.use_site(site)
-        running = self._new_pass(trigger, candidate, intent)
+        running = self._new_pass(trigger, candidate, pass_settings)
         if self._dry_run:
             planned = with_cluster(await running.plan_only(), await survey_cluster(site, journal.now()))
-            planned = replace(planned, diagnostics=[*[ADOPTING] * intent.adopt, *planned.diagnostics])
-            self._last = LastPass.of(engine, conditions_now(journal), intent.trigger)
-            self.reporter.planned(planned, intent.trigger, monotonic() - began, swept=intent.steering)
+            planned = replace(planned, diagnostics=[*[ADOPTING] * pass_settings.adopt, *planned.diagnostics])
+            self._last = LastPass.of(engine, conditions_now(journal), pass_settings.trigger)
+            self.reporter.planned(planned, pass_settings.trigger, monotonic() - began, swept=pass_settings.steering)
             return False
         if (result := await running.run()) is None:
             return True
-        self._passed(result, intent, monotonic() - began)
+        self._passed(result, pass_settings, monotonic() - began)
         if result.problem:
             raise result.problem
         return result.handed_over
 
-    def _intent(self, trigger: Trigger, candidate: Candidate | None) -> Intent:
-        journal, swept_since = self._journal, self._around.take_sweep(first=self._last is None)
+    def _pass_settings(self, trigger: Trigger, candidate: CandidateConfig | None) -> PassSettings:
+        journal, swept_since = self._journal, self._monitor.take_sweep(first=self._last is None)
         name: str = trigger
         if trigger == "unfinished" and self._last:
             name = self._last.trigger
         elif trigger == "drift" and self._ramp.behind and not self._drifted():
             name = "ramp"
-        intent = Intent(
+        pass_settings = PassSettings(
             trigger=name,
             adopt=self._dry_run and would_adopt(candidate.site if candidate else journal.site, journal.stored),
             measured=True,
@@ -200,11 +202,11 @@ class Watcher:
             cluster=trigger not in ("ramp", "meter"),
             needs_writable_state=False,
             readings_since=monotonic() if swept_since is None else swept_since,
-            meters=self._around.meter_readings(),
+            meters=self._monitor.meter_readings(),
         )
-        return self._choice.intent_for(candidate, intent, journal.base) if candidate else intent
+        return self._selector.pass_settings_for(candidate, pass_settings, journal.base) if candidate else pass_settings
 
-    def _new_pass(self, trigger: Trigger, candidate: Candidate | None, intent: Intent) -> Pass:
+    def _new_pass(self, trigger: Trigger, candidate: CandidateConfig | None, pass_settings: PassSettings) -> Pass:
         engine, journal = self._engine, self._journal
         self._rivals.drifted(self._drifted())
         if candidate or trigger in ("schedule", "ledger"):
@@ -222,13 +224,18 @@ class Watcher:
             if self._resting and conditions_now(journal).limits != limits:
                 journal.stuck = {chip: why for chip, why in journal.stuck.items() if chip not in self._resting}
                 self._resting = {}
-            newest = self._choice.candidate(journal.base)
+            newest = self._selector.candidate(journal.base)
             running.superseded = newest is not None and (not candidate or newest.site is not candidate.site)
             running.others_waiting = has_news or self._ramp.behind
 
         first_reads = journal.site.nodes if self._last is None else journal.unsure
         return Pass(
-            engine, intent, first_reads, patience=SECONDS_AT_THE_START, ramp=self._ramp, at_each_turn=at_each_turn
+            engine,
+            pass_settings,
+            first_reads,
+            patience=SECONDS_AT_THE_START,
+            ramp=self._ramp,
+            at_each_turn=at_each_turn,
         )
 
     def _drifted(self) -> list[str]:
@@ -237,25 +244,29 @@ class Watcher:
         stored = self._journal.stored.caps.on(layout).confirmed
         return layout.nodes_of((found != stored) & (found != UNKNOWN) & (stored != UNKNOWN))
 
-    def _passed(self, result: PassResult, intent: Intent, seconds: float) -> None:
+    def _passed(self, result: PassResult, pass_settings: PassSettings, seconds: float) -> None:
         reached, self._retry_at = result.plan, -inf
         self._backoff.failed(result.stuck, self._resting, reached)
         if not result.problem:
-            self._last = LastPass.of(self._engine, result.conditions, intent.trigger, handed_over=result.handed_over)
+            self._last = LastPass.of(
+                self._engine, result.conditions, pass_settings.trigger, handed_over=result.handed_over
+            )
         if any(change.kind == "Topology" for change in reached.changes):
-            self._around.sweep_soon()  # It may have mended a node's address.
+            self._monitor.sweep_soon()  # It may have mended a node's address.
         if result.commit:
             result.commit.add_done_callback(partial(self._committed, reached.ledger))
-            result.commit.add_done_callback(self._around.excursions_committed())
+            result.commit.add_done_callback(self._monitor.excursions_committed())
         notices = [*self._rivals.warnings(), *self._ramp.notices(reached)]
         worth_a_line = reached.has_changes and not (
-            intent.trigger == "ramp" and self._ramp.behind and _only_raises(reached)
+            pass_settings.trigger == "ramp" and self._ramp.behind and _only_raises(reached)
         )
-        self.reporter.passed(result, notices, intent.trigger if worth_a_line else None, seconds, swept=intent.steering)
+        self.reporter.passed(
+            result, notices, pass_settings.trigger if worth_a_line else None, seconds, swept=pass_settings.steering
+        )
 
     def _committed(self, ledger: Ledger, commit: asyncio.Future[None]) -> None:
         if not commit.exception():
-            self._choice.saw(ledger, ours=True)
+            self._selector.saw(ledger, ours=True)
 
 
 def _only_raises(reached: Plan) -> bool:

@@ -13,7 +13,7 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.observe.clocks import ClockJumps
 from reconciler.engine.observe.meter_memory import MeterMemory
 from reconciler.engine.observe.meters import DEFAULT_INTERVAL, Meters
-from reconciler.engine.watch.reporting.log import Log
+from reconciler.engine.watch.reporting.log import WatchLog
 from reconciler.model.inbox import EndJob
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Excursion
@@ -21,16 +21,16 @@ from reconciler.model.observed import MeterReading
 from reconciler.model.units import format_duration
 from reconciler.planner.budgets.power_graph import nodes_under
 from reconciler.planner.measured.excursions import declared_limits
-from reconciler.planner.options import Beginning, Options
-from reconciler.planner.plan import situation_of
-from reconciler.schedulers.slurm.ended_jobs import running_jobs, without_gone
+from reconciler.planner.options import CapsBeforePass, Options
+from reconciler.planner.plan import gather_inputs
+from reconciler.schedulers.slurm.ended_jobs import running_jobs, without_ended
 
 SECONDS_FOR_SQUEUE = 10
 LEAST_SECONDS_A_METER_READING_STANDS = 10
 
 
-class Surroundings:
-    def __init__(self, engine: Engine, log: Log, interval: float, *, dry_run: bool) -> None:
+class SiteMonitor:
+    def __init__(self, engine: Engine, log: WatchLog, interval: float, *, dry_run: bool) -> None:
         self._engine, self._journal, self._log = engine, engine.journal, log
         self._interval, self._dry_run = interval, dry_run
         self._clock, self._meters, self._meter_memory = (
@@ -145,9 +145,9 @@ class Surroundings:
         high = [name for name, reading in meters.items() if (reading.watts or 0) > limits[name]]
         if high or not journal.base.excursions.keys().isdisjoint(meters):
             observed = replace(journal.observed(-inf), meters=meters)
-            options = Options(measured=True, began=Beginning(journal.base.caps, journal.table))
+            options = Options(measured=True, began=CapsBeforePass(journal.base.caps, journal.table))
             found, known = (
-                situation_of(site, journal.ledger(), observed, now, options).ledger.excursions,
+                gather_inputs(site, journal.ledger(), observed, now, options).ledger.excursions,
                 journal.base.excursions,
             )
             self._put_excursions(
@@ -173,5 +173,5 @@ class Surroundings:
     def _end_jobs_that_are_gone(self) -> None:
         if self._squeue and self._squeue[0].done():
             (answer, asked_at), self._squeue, jobs = self._squeue, None, self._journal.base.jobs
-            for job_id in jobs.keys() - without_gone(jobs, answer.result(), asked_at).keys():
+            for job_id in jobs.keys() - without_ended(jobs, answer.result(), asked_at).keys():
                 self._engine.inbox.post(EndJob(job_id, jobs[job_id].restarts))

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
-from reconciler.engine.control import Stop
+from reconciler.engine.control import StopRequest
 from reconciler.engine.engine import running_engine
-from reconciler.engine.passes.decide.checks import Intent, check_ledger
+from reconciler.engine.passes.decide.checks import PassSettings, check_ledger
 from reconciler.engine.state.thread import load
-from reconciler.engine.watch.config.selector import Choice
+from reconciler.engine.watch.config.selector import ConfigSelector
 from reconciler.engine.watch.loop import Watcher
 from reconciler.engine.watch.reporting.history import HistoryFollower
-from reconciler.engine.watch.reporting.log import Log
-from reconciler.engine.watch.reporting.view import View
+from reconciler.engine.watch.reporting.log import WatchLog
+from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import Plan
@@ -33,9 +33,11 @@ class WatchSettings:
     webhook_secret: str
 
 
-async def watch(store: Store, choice: Choice, log: Log, settings: WatchSettings, stop: Stop) -> Plan | None:
+async def watch(
+    store: Store, selector: ConfigSelector, log: WatchLog, settings: WatchSettings, stop: StopRequest
+) -> Plan | None:
     """Runs until it is stopped, and returns the last state shown."""
-    view = View(log, health=Health(dry_run=settings.dry_run))
+    view = WatchStatus(log, health=Health(dry_run=settings.dry_run))
     async with AsyncExitStack() as parts:
         if settings.listen:
             from reconciler.engine.watch.reporting.listener import listening
@@ -49,18 +51,18 @@ async def watch(store: Store, choice: Choice, log: Log, settings: WatchSettings,
             webhooks = await parts.enter_async_context(Webhooks(settings.webhooks, settings.webhook_secret, view))
             view.announce = webhooks.tell_events
         loaded = load(store)
-        choice.saw(loaded.ledger)
-        choice.start()
-        parts.push_async_callback(choice.close)
-        if (site := await _first_site(choice, loaded.ledger, stop)) is None:
+        selector.saw(loaded.ledger)
+        selector.start()
+        parts.push_async_callback(selector.close)
+        if (site := await _first_site(selector, loaded.ledger, stop)) is None:
             return None
         if not settings.dry_run:
-            check_ledger(site, loaded.ledger, Intent())
+            check_ledger(site, loaded.ledger, PassSettings())
 
         engine = await parts.enter_async_context(running_engine(store, stop, site, loaded))
-        choice.wake = engine.wakeup.set
+        selector.wake = engine.wakeup.set
         history = HistoryFollower(engine.state, view, webhooks.tell_pass if webhooks else lambda *_: None)
-        watcher = Watcher(engine, choice, view, settings.interval, dry_run=settings.dry_run)
+        watcher = Watcher(engine, selector, view, settings.interval, dry_run=settings.dry_run)
         beside = [asyncio.create_task(watcher.reporter.run()), asyncio.create_task(history.run())]
         try:
             await watcher.run(beside)
@@ -75,14 +77,14 @@ async def watch(store: Store, choice: Choice, log: Log, settings: WatchSettings,
     return view.plan
 
 
-async def _first_site(choice: Choice, ledger: Ledger, stop: Stop) -> Site | None:
+async def _first_site(selector: ConfigSelector, ledger: Ledger, stop: StopRequest) -> Site | None:
     """Refuse to start where there is nothing that could be enforced. None where it was stopped first."""
-    while not ledger.documents and not choice.heard and not stop.asked.is_set():
-        choice.check()
+    while not ledger.documents and not selector.heard and not stop.asked.is_set():
+        selector.check()
         await asyncio.sleep(0.01)
     if stop.asked.is_set():
         return None
-    site = choice.applied(ledger) or choice.offer.site
-    if site is None or choice.needs_state_named:
-        raise Refusal(choice.problems)
+    site = selector.applied(ledger) or selector.newest.site
+    if site is None or selector.needs_state_named:
+        raise Refusal(selector.problems)
     return site

@@ -6,10 +6,10 @@ from time import monotonic
 from typing import Literal
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.passes.decide.conditions import Conditions, conditions_now
+from reconciler.engine.passes.decide.conditions import PlanConditions, conditions_now
 from reconciler.engine.passes.execute.ramp import Ramp
-from reconciler.engine.watch.config.selector import Choice
-from reconciler.engine.watch.monitor import Surroundings
+from reconciler.engine.watch.config.selector import ConfigSelector
+from reconciler.engine.watch.monitor import SiteMonitor
 from reconciler.model.ledger import Job
 from reconciler.model.site import Revision, Site
 
@@ -25,14 +25,14 @@ class LastPass:
     site: Site
     applied: tuple[Mapping[str, str], Revision | None]
     jobs: Mapping[str, Job]
-    conditions: Conditions
+    conditions: PlanConditions
     surprises: int
     trigger: str
     ended_at: float
     handed_over: bool
 
     @classmethod
-    def of(cls, engine: Engine, conditions: Conditions, trigger: str, *, handed_over: bool = False) -> "LastPass":
+    def of(cls, engine: Engine, conditions: PlanConditions, trigger: str, *, handed_over: bool = False) -> "LastPass":
         journal, ledger = engine.journal, engine.journal.base
         applied = ledger.documents, ledger.revision
         return cls(journal.site, applied, ledger.jobs, conditions, journal.surprises, trigger, monotonic(), handed_over)
@@ -41,15 +41,15 @@ class LastPass:
 def trigger_for(
     engine: Engine,
     last: LastPass | None,
-    choice: Choice,
-    around: Surroundings,
+    selector: ConfigSelector,
+    monitor: SiteMonitor,
     ramp: Ramp,
     *,
     retry: bool,
     dry_run: bool,
 ) -> Trigger | None:
     journal, ledger = engine.journal, engine.journal.base
-    candidate = choice.candidate(ledger)
+    candidate = selector.candidate(ledger)
     if last is None:
         return "commit" if candidate else "drift"
     # A dry run applies nothing, so the config that it has planned stays a candidate.
@@ -60,10 +60,10 @@ def trigger_for(
         "ledger": (ledger.documents, ledger.revision) != last.applied
         or (ledger.jobs, conditions.orders) != (last.jobs, last.conditions.orders)
         or (not dry_run and bool(engine.unacknowledged)),
-        "meter": around.excursions_moved,
+        "meter": monitor.excursions_moved,
         "schedule": conditions != last.conditions,
         "unfinished": last.handed_over,
-        "drift": around.sweep_is_done or journal.surprises != last.surprises,
+        "drift": monitor.sweep_is_done or journal.surprises != last.surprises,
         "retry": retry and not dry_run,
         "ramp": ramp.behind and monotonic() - last.ended_at >= SECONDS_BETWEEN_RAMP_STEPS,
     }

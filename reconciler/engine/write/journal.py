@@ -23,7 +23,7 @@ from reconciler.model.plan import NodeResult
 from reconciler.model.site import Node, Site
 from reconciler.model.units import milliseconds
 from reconciler.planner.inputs.after_lowering import STILL_FALLING, with_draw, without_lag
-from reconciler.planner.inputs.devices import survey
+from reconciler.planner.inputs.devices import device_states
 from reconciler.planner.inputs.inventory import inventory_of
 
 WRITE_LIFETIME = 120
@@ -33,7 +33,7 @@ HARDWARE_COLUMNS = ("confirmed", "unconfirmed", "lands_by", "unread_since", "low
 _WORST_LAST: tuple[NodeResult, ...] = ("confirmed", "refused", "unconfirmed", "unreachable")
 
 
-class Arrival(NamedTuple):
+class TimedReading(NamedTuple):
     node: str
     reading: NodeReading
     began: float
@@ -49,7 +49,7 @@ class Journal:
         self.base = self._stored = ledger
         """Grants, admissions, holds and jobs. Its word on the hardware is older than `table`."""
         self.hardware: Mapping[str, Hardware] = ledger.hardware
-        self.readings: dict[str, Arrival] = {}
+        self.readings: dict[str, TimedReading] = {}
         """Each node's latest."""
         self.stuck: dict[Chip, str] = {}
         self.results: dict[str, NodeResult] = {}
@@ -109,7 +109,7 @@ class Journal:
 
     def accept_site(self) -> None:
         """The site has passed its checks. What was known of nodes that it drops or takes offline is let go."""
-        devices = survey(self.site, Ledger(_copy(self.table), hardware=self.hardware), Observed(), self.now())
+        devices = device_states(self.site, Ledger(_copy(self.table), hardware=self.hardware), Observed(), self.now())
         self.table, self.hardware = _copy(devices.table), devices.hardware
 
     def start_from(self, ledger: Ledger) -> None:
@@ -228,7 +228,7 @@ class Journal:
         failing = layout.mask_of(layout.nodes_of(self.table.unread_since != UNKNOWN))
         return layout.nodes_of(unknown & ~failing & ~inventory.offline & ~inventory.uncappable)
 
-    def take_readings(self, arrivals: Sequence[Arrival]) -> list[str]:
+    def take_readings(self, arrivals: Sequence[TimedReading]) -> list[str]:
         """Returns the nodes to read again, because a write may have overtaken their readings."""
         overtaken = [arrival.node for arrival in arrivals if self._is_overtaken(arrival)]
         if not (fresh := {arrival.node: arrival for arrival in arrivals if arrival.node not in overtaken}):
@@ -239,7 +239,7 @@ class Journal:
         # Whether an old write can still land is judged by when the read began, and not by when it was answered.
         then = self.now() - timedelta(seconds=0 if self._at else monotonic() - began.min())
         readings = without_lag({name: arrival.reading for name, arrival in fresh.items()}, table, self.hardware, then)
-        devices = survey(site, Ledger(table, hardware=self.hardware), Observed(readings), then)
+        devices = device_states(site, Ledger(table, hardware=self.hardware), Observed(readings), then)
         seen = (began[layout.node_of] > self.written_at) & (self.in_flight == UNKNOWN) & layout.mask_of(fresh)
         new = replace(
             table,
@@ -349,7 +349,7 @@ class Journal:
             same = all(found[:3] == self.hardware.get(name, Hardware(()))[:3] for name, found in hardware.items())
         self.surprises += not same
 
-    def _is_overtaken(self, arrival: Arrival) -> bool:
+    def _is_overtaken(self, arrival: TimedReading) -> bool:
         name, reading, began, _ = arrival
         if reading.error or name not in self.hardware:
             return began < self._others_wrote_at and name in self.site.simulated

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
 
-from reconciler.engine.control import Progress
+from reconciler.engine.control import ProgressDisplay
 from reconciler.engine.fleet import Fleet, write_simulated
 from reconciler.engine.state.thread import StateProblem, StateThread
 from reconciler.engine.write.journal import Journal
@@ -21,7 +21,7 @@ from reconciler.model.observed import Chip, Write, WriteResult
 
 
 @dataclass(eq=False)
-class Wave:
+class WriteBatch:
     """Writes that were handed to the writer together."""
 
     cut: bool
@@ -45,7 +45,7 @@ class Wave:
 class _Call:
     """One call of a driver, which reports its progress here."""
 
-    wave: Wave
+    batch: WriteBatch
     open_writes: dict[Chip, Write]
     answer: Callable[[WriteResult], None]
     sent: set[Chip] = field(default_factory=set)
@@ -54,7 +54,7 @@ class _Call:
     task: asyncio.Task[None] | None = None
 
     def may_write(self) -> bool:
-        self.stopped = self.stopped or not self.wave.allowed()
+        self.stopped = self.stopped or not self.batch.allowed()
         return not self.stopped
 
     def sending(self, write: Write) -> None:
@@ -64,14 +64,14 @@ class _Call:
         # A write that was not tried, or not tried again, says nothing of its device. It stays to be withdrawn.
         if not (self.stopped and result.outcome == "refused") and result.write.chip in self.open_writes:
             del self.open_writes[result.write.chip]
-            self.wave.answered_at = monotonic()
-            self.wave.results.append(result)
+            self.batch.answered_at = monotonic()
+            self.batch.results.append(result)
             self.answer(result)
 
 
 class Writer:
     def __init__(
-        self, fleet: Fleet, state: StateThread, journal: Journal, progress: Progress, wake: Callable[[], None]
+        self, fleet: Fleet, state: StateThread, journal: Journal, progress: ProgressDisplay, wake: Callable[[], None]
     ) -> None:
         self._fleet, self._state, self._journal, self._progress, self._wake = fleet, state, journal, progress, wake
         self._calls: dict[_Call, None] = {}
@@ -84,8 +84,8 @@ class Writer:
         return bool(self._calls or self._answers)
 
     @property
-    def waves(self) -> set[Wave]:
-        return {call.wave for call in self._calls}
+    def batches(self) -> set[WriteBatch]:
+        return {call.batch for call in self._calls}
 
     def reserve(self, writes: Sequence[Write], caps: Ints) -> None:
         """Count these raises as in flight while they are being recorded."""
@@ -96,26 +96,28 @@ class Writer:
         if reserved:
             self._journal.forget(reserved)
 
-    def send(self, writes: Sequence[Write], caps: Ints, allowed: Callable[[], bool], label: str, *, cut: bool) -> Wave:
+    def send(
+        self, writes: Sequence[Write], caps: Ints, allowed: Callable[[], bool], label: str, *, cut: bool
+    ) -> WriteBatch:
         """`caps` is the most that each write could leave its chip at. `allowed` is asked before each goes out."""
-        journal, wave = self._journal, Wave(cut, allowed)
+        journal, batch = self._journal, WriteBatch(cut, allowed)
         journal.in_flight[journal.slots_of(writes)] = caps
         self._reserved = () if self._reserved is writes else self._reserved
         by_node: dict[str | None, dict[Chip, Write]] = defaultdict(dict)
         for write in writes:
             by_node[None if write.chip.node in journal.site.simulated else write.chip.node][write.chip] = write
         if label and (real := len(by_node) - (None in by_node)):
-            wave.advance = wave.display.enter_context(self._progress(label, real))
+            batch.advance = batch.display.enter_context(self._progress(label, real))
         for node, open_writes in by_node.items():
-            call = _Call(wave, open_writes, self._answers.append)
+            call = _Call(batch, open_writes, self._answers.append)
             call.task = asyncio.create_task(self._call_driver(call, node) if node else self._call_simulator(call))
             call.task.add_done_callback(partial(self._ended, call))
             self._calls[call] = None
-            wave.open_calls += 1
-        return wave
+            batch.open_calls += 1
+        return batch
 
     def withdraw_raises(self) -> None:
-        self._withdraw(call for call in self._calls if not call.wave.cut)
+        self._withdraw(call for call in self._calls if not call.batch.cut)
 
     def withdraw_from(self, nodes: Set[str]) -> None:
         """Withdraw whatever has not been sent to these nodes."""
@@ -125,9 +127,11 @@ class Writer:
         """The lowerings handed over longer ago than that, in waves from which nothing has been heard for `quiet`."""
         now = monotonic()
         overdue = {
-            wave for wave in self.waves if wave.cut and now - wave.began >= seconds and now - wave.answered_at >= quiet
+            batch
+            for batch in self.batches
+            if batch.cut and now - batch.began >= seconds and now - batch.answered_at >= quiet
         }
-        return [chip for call in self._calls if call.wave in overdue for chip in call.open_writes] if overdue else []
+        return [chip for call in self._calls if call.batch in overdue for chip in call.open_writes] if overdue else []
 
     def deliver(self) -> None:
         """Put the answers so far into the journal."""
@@ -154,7 +158,7 @@ class Writer:
             call.stopped = True
             for chip in call.open_writes.keys() - call.sent:
                 unsent.append(call.open_writes.pop(chip))
-                call.wave.withdrawn = True
+                call.batch.withdrawn = True
         if unsent:
             self._journal.forget(unsent)
 
@@ -165,10 +169,10 @@ class Writer:
         node, known = self._journal.site.nodes[name], self._journal.hardware.get(name)
         writes, hint = list(call.open_writes.values()), known.hint if known else ""
         driver = self._fleet.driver(node)
-        for result in await driver.write(node, writes, call.may_write, hint, cut=call.wave.cut, progress=call):
+        for result in await driver.write(node, writes, call.may_write, hint, cut=call.batch.cut, progress=call):
             call.finished(result)
         call.sent.clear()
-        call.wave.advance()
+        call.batch.advance()
 
     async def _call_simulator(self, call: _Call) -> None:
         if not call.open_writes or not call.may_write():
@@ -190,8 +194,8 @@ class Writer:
         if call.open_writes:
             self._withdraw([call])
         del self._calls[call]
-        call.wave.open_calls -= 1
-        if call.wave.done:
-            call.wave.display.close()
-            call.wave.ended.set()
+        call.batch.open_calls -= 1
+        if call.batch.done:
+            call.batch.display.close()
+            call.batch.ended.set()
             self._wake()

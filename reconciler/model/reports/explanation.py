@@ -7,7 +7,7 @@ from reconciler.model.plan import BudgetReport, GroupReport
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class PolicySource:
     """One policy in force, and where it came from."""
 
     policy: str
@@ -18,7 +18,7 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class GroupShare:
     """A group's share of a budget. `group` is None for the ungrouped GPUs."""
 
     group: str | None
@@ -29,7 +29,7 @@ class Standing:
 
 
 @dataclass(frozen=True, slots=True)
-class CapStory:
+class CapExplanation:
     """GPUs or CPUs that are at the same cap for the same reason."""
 
     nodes: tuple[str, ...]
@@ -41,12 +41,12 @@ class CapStory:
     grant: int
     request: int
     floor: int
-    sources: tuple[Source, ...]
+    sources: tuple[PolicySource, ...]
     why: str
     """One sentence."""
     binding: BudgetReport | None
     """The budget that keeps them from their request."""
-    ahead: tuple[Standing, ...]
+    ahead: tuple[GroupShare, ...]
     """Those under that budget who are served first or cannot be lowered, most important first."""
 
 
@@ -56,9 +56,9 @@ class Explanation:
     name: str
     facts: tuple[str, ...]
     """Whole sentences about the subject itself."""
-    caps: tuple[CapStory, ...] = ()
+    caps: tuple[CapExplanation, ...] = ()
     budgets: tuple[BudgetReport, ...] = ()
     """Those above a node or a group, or an element's own; tightest first."""
-    standings: tuple[Standing, ...] = ()
+    standings: tuple[GroupShare, ...] = ()
     """For an element: who is under it, most important first."""
     group: GroupReport | None = None

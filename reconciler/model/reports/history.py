@@ -10,7 +10,7 @@ from reconciler.model.site import Revision
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class RecordedActions:
     """Like actions, folded."""
 
     verb: Verb
@@ -34,7 +34,7 @@ class PassRecord:
     compliant: bool
     changes: tuple[str, ...] = ()
     """Such as `update ResourceGroup/batch`."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[RecordedActions, ...] = ()
     results: Mapping[NodeResult, str] = field(default_factory=dict)
     """For each result, its nodes as ranges."""
     diagnostics: tuple[Diagnostic, ...] = ()

@@ -14,7 +14,7 @@ from reconciler.model.plan import BudgetKind
 from reconciler.model.site import Site
 
 
-class BudgetCourse(NamedTuple):
+class BudgetSeries(NamedTuple):
     """One value of each for every pass; NaN while the budget is not in force, or nothing is drawn from a trace."""
 
     name: str
@@ -25,7 +25,7 @@ class BudgetCourse(NamedTuple):
     over: Mask
 
 
-class GroupCourse(NamedTuple):
+class GroupSeries(NamedTuple):
     """One value of each for every pass. A group that is not active is granted nothing."""
 
     name: str
@@ -35,7 +35,7 @@ class GroupCourse(NamedTuple):
     drawn: Floats
 
 
-class Happening(NamedTuple):
+class ReplayEvent(NamedTuple):
     """An event, or a diagnostic at the pass where it appeared."""
 
     at: datetime
@@ -43,14 +43,14 @@ class Happening(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rehearsal:
+class Replay:
     site: Site
     passes: Sequence[datetime]
     """What a pass reached holds until the next. The first and the last are the ends of the span."""
-    budgets: Sequence[BudgetCourse]
+    budgets: Sequence[BudgetSeries]
     """Without the pools and the implied loss cases, unless they were ever over."""
-    groups: Sequence[GroupCourse]
-    happenings: Sequence[Happening]
+    groups: Sequence[GroupSeries]
+    happenings: Sequence[ReplayEvent]
     writes: int
     from_ledger: bool
     """Otherwise it began with a first apply."""

@@ -7,23 +7,23 @@ import numpy as np
 
 from reconciler.model.layout import Floats, Ints, Mask
 from reconciler.model.site import Site
-from reconciler.planner.budgets.matrix import Sum
-from reconciler.planner.budgets.power_graph import Graph
-from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.budgets.matrix import SumBudget
+from reconciler.planner.budgets.power_graph import PowerGraph
+from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.power.claims import Claims
 
 
 @dataclass(eq=False)
-class Sums:
+class GroupBudgets:
     """A group that is asking for more GPUs has each budget twice: over what it holds, and over what it wants."""
 
-    budgets: list[Sum] = field(default_factory=list)
+    budgets: list[SumBudget] = field(default_factory=list)
     standing: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     wanted: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     """By group: the rows that go out of force, and into force, when its request is admitted."""
 
 
-def pooled(claims: Claims, devices: Devices, places: slice = slice(None)) -> Mask:
+def pooled(claims: Claims, devices: DeviceStates, places: slice = slice(None)) -> Mask:
     """The claims that count in a pool. A GPU that is fixed, or shared by groups, is outside it on both sides."""
     slots = claims.slot[places]
     return ~(devices.fixed[slots] | devices.layout.is_cpu[slots] | claims.shared[places])
@@ -34,13 +34,13 @@ def pool_limit(shares: Floats) -> Ints:
     return np.floor(shares + 1e-3).astype(np.int64)
 
 
-def sums_for(site: Site, graph: Graph, devices: Devices, claims: Claims) -> Sums:
-    layout, sums = devices.layout, Sums()
+def group_budgets_for(site: Site, graph: PowerGraph, devices: DeviceStates, claims: Claims) -> GroupBudgets:
+    layout, sums = devices.layout, GroupBudgets()
 
-    def aggregate(name: str, nodes: Ints, limit: float) -> Sum:
+    def aggregate(name: str, nodes: Ints, limit: float) -> SumBudget:
         nodes = nodes[graph.counted[nodes]]
         base = sum(graph.node_base[node] for node in nodes.tolist())
-        return Sum(f"aggregate:{name}", "aggregate", layout.slots_of(nodes), limit, base)
+        return SumBudget(f"aggregate:{name}", "aggregate", layout.slots_of(nodes), limit, base)
 
     for topology, bundle in site.topologies.items():
         if bundle and (policy := site.bundles[bundle].aggregate):
@@ -67,7 +67,7 @@ def sums_for(site: Site, graph: Graph, devices: Devices, claims: Claims) -> Sums
             if binding:
                 inside = among & in_pool[mine]
                 limit = int(pool_limit(claims.share[mine][inside].sum()))
-                found.append(Sum(f"pool:{group.name}", "pool", claims.slot[mine][inside], limit))
+                found.append(SumBudget(f"pool:{group.name}", "pool", claims.slot[mine][inside], limit))
             for budget in found:
                 if not held.all():
                     rows[number].append(len(graph.rows) + len(sums.budgets))

@@ -9,7 +9,7 @@ from reconciler.model.ledger import Hold, Ledger, PendingTarget
 from reconciler.model.plan import Event
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
-from reconciler.planner.budgets.matrix import Target
+from reconciler.planner.budgets.matrix import LimitInForce
 from reconciler.planner.budgets.power_graph import graph_of
 
 # A hold that has ended is kept this long, so that it returns if the clock turns out to have been wrong.
@@ -20,7 +20,7 @@ class TimedLimit(NamedTuple):
     """A load target or a hold."""
 
     element: str
-    target: Target
+    target: LimitInForce
     end: datetime | None
     """By this machine's clock."""
     source: LoadTargetSpec | PendingTarget | Hold
@@ -30,12 +30,12 @@ def timed_limits(site: Site, ledger: Ledger, now: datetime | None) -> list[Timed
     """Those in force at that time; with None, all."""
     ahead = timedelta(seconds=ledger.clocks.store_ahead)
     limits = [
-        TimedLimit(target.element, Target(name, target.limit, f"load target {name}"), target.end, target)
+        TimedLimit(target.element, LimitInForce(name, target.limit, f"load target {name}"), target.end, target)
         for name, target in _load_targets(site, ledger)
         if now is None or target.in_force(now) or name in ledger.clocks.kept_in_force
     ]
     for element, hold in (ledger.holds_in_force(now) if now else ledger.holds).items():
-        target = Target(f"hold:{element}", hold.limit, f'a hold for "{hold.reason}"')
+        target = LimitInForce(f"hold:{element}", hold.limit, f'a hold for "{hold.reason}"')
         limits.append(TimedLimit(element, target, hold.until - ahead, hold))
     return [limit for limit in limits if limit.element in site.elements]
 
@@ -53,16 +53,16 @@ def _load_targets(site: Site, ledger: Ledger) -> list[tuple[str, LoadTargetSpec 
     return [*site.targets.items(), *ledger.pending_targets.items()]
 
 
-def targets_in_force(site: Site, ledger: Ledger, now: datetime) -> dict[str, Target]:
+def targets_in_force(site: Site, ledger: Ledger, now: datetime) -> dict[str, LimitInForce]:
     """By element, the lowest load target, hold or excursion, where that is below its rating."""
     candidates = [(limit.element, limit.target) for limit in timed_limits(site, ledger, now)]
     candidates += [
-        (element, Target("excursion", excursion.limit, "an excursion of its meter"))
+        (element, LimitInForce("excursion", excursion.limit, "an excursion of its meter"))
         for element, excursion in ledger.excursions.items()
         if element in site.elements
     ]
     graph = graph_of(site)
-    lowest: dict[str, Target] = {}
+    lowest: dict[str, LimitInForce] = {}
     for element, target in sorted(candidates, key=lambda candidate: candidate[1].limit):
         if target.limit <= graph.rows[graph.row_of[element]].rating:
             lowest.setdefault(element, target)

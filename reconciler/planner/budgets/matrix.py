@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from reconciler.model.layout import Floats, Ints, Layout, Mask, spans
 from reconciler.model.plan import BudgetKind
-from reconciler.planner.budgets.power_graph import Exact, Graph, Row, whole
+from reconciler.planner.budgets.power_graph import BudgetRow, Exact, PowerGraph, exact_number
 
 Scaled = NDArray[Any]
 """Whole numbers in a budget's own scale: int64, or Python ints on a site whose fractions would overflow that."""
 
 
-class Target(NamedTuple):
+class LimitInForce(NamedTuple):
     """A limit in force that is lower than an element's rating."""
 
     name: str
@@ -27,7 +27,7 @@ class Target(NamedTuple):
     description: str
 
 
-class Sum(NamedTuple):
+class SumBudget(NamedTuple):
     """A budget that is a plain sum of some caps: an aggregate policy, or a pool."""
 
     name: str
@@ -39,7 +39,7 @@ class Sum(NamedTuple):
     """False until the request that it comes with is admitted."""
 
 
-class Reach(NamedTuple):
+class MatrixSlice(NamedTuple):
     """The entries of some slots, which are in order."""
 
     firsts: Ints
@@ -54,10 +54,10 @@ class Reach(NamedTuple):
 
 @dataclass(eq=False)
 class Budgets:
-    rows: list[Row]
-    sums: Sequence[Sum]
+    rows: list[BudgetRow]
+    sums: Sequence[SumBudget]
     """These are the last of the rows."""
-    targets: Mapping[int, Target]
+    targets: Mapping[int, LimitInForce]
     room: Scaled
     """What each budget's weighted caps may add up to."""
     ceiling: Scaled
@@ -67,9 +67,9 @@ class Budgets:
     _starts: Ints
     _rows: Ints
     _weights: Scaled
-    _everything: Reach | None = None
+    _everything: MatrixSlice | None = None
 
-    def reach(self, slots: Ints | None = None) -> Reach:
+    def reach(self, slots: Ints | None = None) -> MatrixSlice:
         if slots is None:
             self._everything = self._everything or self.reach(np.arange(len(self._cell_of)))
             return self._everything
@@ -80,9 +80,11 @@ class Budgets:
         counts = self._starts[cells + 1] - self._starts[cells]
         entries = spans(self._starts[cells], counts)
         owners = np.repeat(np.arange(len(cells)), counts)
-        return Reach(np.flatnonzero(first), np.cumsum(first) - 1, owners, self._rows[entries], self._weights[entries])
+        return MatrixSlice(
+            np.flatnonzero(first), np.cumsum(first) - 1, owners, self._rows[entries], self._weights[entries]
+        )
 
-    def weigh(self, watts: Ints | Floats, reach: Reach | None = None) -> Scaled:
+    def load_of(self, watts: Ints | Floats, reach: MatrixSlice | None = None) -> Scaled:
         """What these watts, one for each slot, add to each budget."""
         reach = reach or self.reach()
         total = np.zeros(len(self.rows), dtype=np.result_type(self.room.dtype, watts.dtype))
@@ -93,26 +95,26 @@ class Budgets:
     def over(self, used: Scaled) -> Mask:
         return np.greater(used, self.ceiling).astype(bool)
 
-    def under(self, budgets: Mask, reach: Reach | None = None) -> Mask:
+    def under(self, budgets: Mask, reach: MatrixSlice | None = None) -> Mask:
         """The slots that count in any of these budgets."""
         reach = reach or self.reach()
         cells = np.zeros(len(reach.firsts), dtype=bool)
         cells[reach.owners[budgets[reach.rows]]] = True
         return cells[reach.cell_of]
 
-    def above(self, reach: Reach) -> Mask:
+    def above(self, reach: MatrixSlice) -> Mask:
         """The budgets that any of these slots count in."""
         budgets = np.zeros(len(self.rows), dtype=bool)
         budgets[reach.rows] = True
         return budgets
 
-    def headroom(self, used: Scaled, reach: Reach) -> Scaled:
+    def headroom(self, used: Scaled, reach: MatrixSlice) -> Scaled:
         """For each slot, how many watts it alone could rise."""
         least = np.full(len(reach.firsts), self._unreachable, dtype=self.room.dtype)
         np.minimum.at(least, reach.owners, (self.ceiling - used)[reach.rows] // reach.weights)
         return least[reach.cell_of]
 
-    def tightest(self, used: Scaled, reach: Reach) -> Ints:
+    def tightest(self, used: Scaled, reach: MatrixSlice) -> Ints:
         """For each slot, the budget that leaves it the least headroom, or -1 where it is under none."""
         spare = (self.ceiling - used)[reach.rows] // reach.weights
         binding = np.equal(spare, self.headroom(used, reach)[reach.firsts][reach.owners]).astype(bool)
@@ -127,7 +129,7 @@ class Budgets:
     def in_force(self, row: int) -> bool:
         return bool(self.ceiling[row] == self.room[row])
 
-    def sum_at(self, row: int) -> Sum | None:
+    def sum_at(self, row: int) -> SumBudget | None:
         place = row - (len(self.rows) - len(self.sums))
         return self.sums[place] if place >= 0 else None
 
@@ -145,7 +147,12 @@ class Budgets:
 
 
 def budgets_for(
-    graph: Graph, layout: Layout, targets: Mapping[str, Target], sums: Sequence[Sum], extra: Ints, most_watts: int
+    graph: PowerGraph,
+    layout: Layout,
+    targets: Mapping[str, LimitInForce],
+    sums: Sequence[SumBudget],
+    extra: Ints,
+    most_watts: int,
 ) -> Budgets:
     """`extra` is what each node draws beyond its model; all caps together never pass `most_watts`."""
     boundary = np.zeros(layout.size + 1, dtype=bool)
@@ -156,11 +163,13 @@ def budgets_for(
     cell_of = np.cumsum(boundary[:-1]) - 1
     node_of_cell = layout.node_of[boundary[:-1]]
 
-    rows = graph.rows + [Row(s.name, "", 1, s.base, int((whole(s.limit) - s.base) // 1), s.limit) for s in sums]
+    rows = graph.rows + [
+        BudgetRow(s.name, "", 1, s.base, int((exact_number(s.limit) - s.base) // 1), s.limit) for s in sums
+    ]
     in_force = {graph.row_of[element]: target for element, target in targets.items()}
     room = [row.room for row in rows]
     for row, target in in_force.items():
-        room[row] = rows[row].room_under(whole(target.limit))
+        room[row] = rows[row].room_under(exact_number(target.limit))
     unreachable = 2 * (max(graph.entry_weights, default=1) * (most_watts + 1) + max(map(abs, room), default=0))
     dtype = np.int64 if unreachable < 2**61 else object
 
@@ -188,7 +197,7 @@ def budgets_for(
 
 def _count_extra(budgets: Budgets, layout: Layout, extra: Ints) -> None:
     nodes = np.flatnonzero(extra * np.diff(layout.starts))
-    added = budgets.weigh(extra[nodes], budgets.reach(layout.starts[nodes]))
+    added = budgets.load_of(extra[nodes], budgets.reach(layout.starts[nodes]))
     for row in np.flatnonzero(added).tolist():
         if (budget := budgets.sum_at(row)) is None or budget.kind != "pool":
             old, watts = budgets.rows[row], int(added[row])

@@ -18,14 +18,14 @@ from reconciler.planner.inputs.memo import by_documents
 Exact = int | Fraction
 Shares = dict[str, Exact]
 """For one watt drawn somewhere, the load that it puts on each element."""
-Source = str | tuple[str, ...]
+LoadSource = str | tuple[str, ...]
 """Where watts are drawn: an element (its static load), or the nodes that have these parents."""
 
 # With more loss cases than this, those that change nothing for an element are not listed for it.
 MOST_CASES_LISTED = 8
 
 
-class Row(NamedTuple):
+class BudgetRow(NamedTuple):
     """One element in one case. Its load is `(base + the weighted caps) / scale`, and the weights are whole."""
 
     name: str
@@ -41,8 +41,8 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
-    rows: list[Row]
+class PowerGraph:
+    rows: list[BudgetRow]
     """The normal case of every element first, in the order of `Site.elements`."""
     row_of: dict[str, int]
     implied: list[tuple[str, int]]
@@ -63,7 +63,7 @@ class Graph:
     """Each node's overhead and memory."""
 
 
-class _Flow:
+class _LoadFlow:
     """How load travels up to the roots while an element is lost.
 
     Load passes through a dead element only where it has no live one to go to, which is the case for a dead node.
@@ -93,11 +93,11 @@ class _Flow:
             self._above[parents] = total if live else None
         return self._above[parents]
 
-    def of(self, source: Source) -> Shares:
+    def of(self, source: LoadSource) -> Shares:
         return (self.carried[source] if isinstance(source, str) else self.above(source)) or {}
 
 
-def whole(number: float) -> Exact:
+def exact_number(number: float) -> Exact:
     """As `exact`, but an int stays one, which is many times quicker to compute with."""
     return number if isinstance(number, int) else exact(number)
 
@@ -119,28 +119,28 @@ def nodes_under(site: Site, elements: Iterable[str]) -> Mask:
 
 
 @by_documents("Topology", "DeviceModel")
-def graph_of(site: Site) -> Graph:
+def graph_of(site: Site) -> PowerGraph:
     nodes, dead = site.nodes.values(), dead_elements(site)
-    normal = _Flow(site, dead, {})
+    normal = _LoadFlow(site, dead, {})
     normal.trace(site.elements, None)
     offline = np.array([node.offline for node in nodes], dtype=bool)
     cut_off = [bool(dead and node.parents) and dead.issuperset(node.parents) for node in nodes]
     counted = [not node.offline and (not is_dead or node.real) for node, is_dead in zip(nodes, cut_off, strict=True)]
 
-    bases = {name: whole(model.overhead) + whole(model.memory) for name, model in site.models.items()}
-    node_watts: dict[Source, Exact] = {}
+    bases = {name: exact_number(model.overhead) + exact_number(model.memory) for name, model in site.models.items()}
+    node_watts: dict[LoadSource, Exact] = {}
     for node in compress(nodes, counted):
         node_watts[node.parents] = node_watts.get(node.parents, 0) + bases[node.model]
     wirings = {parents: number for number, parents in enumerate(node_watts)}
     in_use = {name for parents in wirings for name in normal.of(parents)} if dead else set()
-    watts: dict[Source, Exact] = {
-        name: 0 if name in dead else whole(element.static_load)
+    watts: dict[LoadSource, Exact] = {
+        name: 0 if name in dead else exact_number(element.static_load)
         for name, element in site.elements.items()
         if name not in dead or name in in_use
     }
     watts |= node_watts
 
-    carries: dict[str, dict[Source, Exact]] = {name: {} for name in site.elements}
+    carries: dict[str, dict[LoadSource, Exact]] = {name: {} for name in site.elements}
     for source in watts:
         for element, share in normal.of(source).items():
             carries[element][source] = share
@@ -156,7 +156,7 @@ def graph_of(site: Site) -> Graph:
             elif name not in changed and carries[name]:
                 implied.append((f"{name} without {lost}", row_of[name]))
 
-    rows: list[Row] = []
+    rows: list[BudgetRow] = []
     entries: list[list[tuple[int, int]]] = [[] for _ in range(len(wirings) + 1)]
     for name, element_name, sources in cases:
         scale = lcm(*{share.denominator for share in sources.values()})
@@ -166,11 +166,11 @@ def graph_of(site: Site) -> Graph:
             base += weight * watts[source]
             if source in wirings:
                 entries[wirings[source]].append((len(rows), weight))
-        rating = whole(site.elements[element_name].limit) * whole(site.elements[element_name].derate)
-        rows.append(Row(name, element_name, scale, base, floor(rating * scale - base), plain(rating)))
+        rating = exact_number(site.elements[element_name].limit) * exact_number(site.elements[element_name].derate)
+        rows.append(BudgetRow(name, element_name, scale, base, floor(rating * scale - base), plain(rating)))
 
     wiring = [wirings[node.parents] if counts else len(wirings) for node, counts in zip(nodes, counted, strict=True)]
-    return Graph(
+    return PowerGraph(
         rows=rows,
         row_of=row_of,
         implied=implied,
@@ -186,13 +186,17 @@ def graph_of(site: Site) -> Graph:
 
 
 def _without(
-    site: Site, lost: str, normal: _Flow, carries: dict[str, dict[Source, Exact]], watts: dict[Source, Exact]
-) -> dict[str, dict[Source, Exact]]:
+    site: Site,
+    lost: str,
+    normal: _LoadFlow,
+    carries: dict[str, dict[LoadSource, Exact]],
+    watts: dict[LoadSource, Exact],
+) -> dict[str, dict[LoadSource, Exact]]:
     """What each element carries with one lost, for those where that differs. A dead one carries nothing."""
     below = list(carries[lost])
-    flow = _Flow(site, normal.dead, ChainMap({}, normal.carried))
+    flow = _LoadFlow(site, normal.dead, ChainMap({}, normal.carried))
     flow.trace((source for source in below if isinstance(source, str)), lost)
-    differences: dict[str, dict[Source, Exact]] = defaultdict(dict)
+    differences: dict[str, dict[LoadSource, Exact]] = defaultdict(dict)
     for source in below:
         if isinstance(source, str) and not watts[source]:
             continue

@@ -13,43 +13,43 @@ from reconciler.model.names import fold
 from reconciler.model.observed import Observed
 from reconciler.model.plan import BudgetReport, GroupReport, Plan
 from reconciler.model.policy import own_limits
-from reconciler.model.reports.explanation import CapStory, Explanation, Source, Standing
+from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare, PolicySource
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
 from reconciler.planner.explain.policy_sources import sources_of
 from reconciler.planner.explain.subjects import element_facts, find, node_facts
 from reconciler.planner.options import Options
 from reconciler.planner.placement.place import place_and_power
-from reconciler.planner.plan import situation_of
+from reconciler.planner.plan import gather_inputs
 from reconciler.planner.power.claims import ungrouped_policies
-from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.power.sharing import PlanInputs, PowerResult
 from reconciler.planner.report.actions import limit_words, owners
 from reconciler.planner.report.assemble import describe
 
 
 def explain(site: Site, ledger: Ledger, observed: Observed, now: datetime, subject: str) -> Explanation:
     """Of the state that `apply` would reach."""
-    situation = situation_of(site, ledger, observed, now, Options())
-    kind, name = find(situation.site, subject)
-    seating, power = place_and_power(situation)
+    inputs = gather_inputs(site, ledger, observed, now, Options())
+    kind, name = find(inputs.site, subject)
+    placed_groups, power = place_and_power(inputs)
     claims, size = power.claims, site.layout.size
     holders = np.bincount(claims.slot[claims.held], minlength=size)
-    teller = _Teller(situation, observed, power, describe(situation, seating, power), owners(claims, size), holders)
+    teller = Explainer(inputs, observed, power, describe(inputs, placed_groups, power), owners(claims, size), holders)
     return {"node": teller.node, "group": teller.group, "element": teller.element}[kind](name)
 
 
 @dataclass(frozen=True, eq=False)
-class _Teller:
-    situation: Situation
+class Explainer:
+    inputs: PlanInputs
     observed: Observed
-    power: Power
+    power: PowerResult
     plan: Plan
     owner: Ints
     holders: Ints
     """For each slot, how many groups hold it."""
 
     def node(self, name: str) -> Explanation:
-        site, layout = self.situation.site, self.situation.devices.layout
+        site, layout = self.inputs.site, self.inputs.devices.layout
         slots = layout.slots_of(np.array([layout.position[name]]))
         facts = (*node_facts(site, name), *self._pending({name}))
         if site.nodes[name].offline:
@@ -57,21 +57,21 @@ class _Teller:
         return Explanation("node", name, facts, tuple(self._stories(slots)), self._above(slots))
 
     def group(self, name: str) -> Explanation:
-        claims, report, layout = self.power.claims, self.plan.groups[name], self.situation.devices.layout
+        claims, report, layout = self.power.claims, self.plan.groups[name], self.inputs.devices.layout
         number = next((number for number, group in enumerate(claims.groups) if group.name == name), UNKNOWN)
         mine = claims.group_of == number
         facts = [_standing_words(report)] if report.reason or report.status == "inactive" else []
         if (mine & claims.held & ~claims.eligible).any():
             facts.append("It is not lowered for a budget or for another group: its policy does not make it eligible.")
-        if offline := [node for node in report.gpus if self.situation.site.nodes[node].offline]:
+        if offline := [node for node in report.gpus if self.inputs.site.nodes[node].offline]:
             facts.append(f"Offline, and drawing nothing: {fold(offline)}.")
         facts += self._pending(set(report.gpus))
         # What it shares with a more important group is told here by its own policy.
         held, owner = claims.slot[mine & claims.held], self.owner.copy()
         owner[held] = number
-        stories = tuple(replace(self, owner=owner)._stories(held[~self.situation.devices.inventory.offline[held]]))
+        stories = tuple(replace(self, owner=owner)._stories(held[~self.inputs.devices.inventory.offline[held]]))
         # A group that was refused holds nothing, but the budgets above its members are why.
-        members = self.situation.site.groups[name].members
+        members = self.inputs.site.groups[name].members
         named = [layout.gpu_slots(node)[index] for node, indexes in members.items() for index in indexes]
         slots = np.union1d(claims.slot[mine], np.array(named, dtype=np.int64))
         budgets = () if report.status == "inactive" else self._above(slots)
@@ -80,14 +80,14 @@ class _Teller:
     def element(self, name: str) -> Explanation:
         budgets = self.power.grants.budgets
         row = next(at for at, found in enumerate(budgets.rows) if found.name == name)
-        facts = list(element_facts(self.situation.site, name))
+        facts = list(element_facts(self.inputs.site, name))
         if row in budgets.targets:
             facts.append(f"For now, {limit_words(budgets, row)}.")
         own = [
             budget for budget in self.plan.budgets if budget.name == name or budget.name.startswith(f"{name} without ")
         ]
         under = budgets.under(np.arange(len(budgets.rows)) == row)
-        layout = self.situation.devices.layout
+        layout = self.inputs.devices.layout
         facts += self._pending({layout.nodes[node] for node in np.unique(layout.node_of[under]).tolist()})
         return Explanation(
             "element", name, tuple(facts), budgets=_tightest_first(own), standings=self._standings(under)
@@ -104,7 +104,7 @@ class _Teller:
         names = {budgets.rows[row].name for row in np.unique(budgets.reach(slots).rows).tolist()}
         return _tightest_first([budget for budget in self.plan.budgets if budget.name in names])
 
-    def _standings(self, slots: Mask) -> tuple[Standing, ...]:
+    def _standings(self, slots: Mask) -> tuple[GroupShare, ...]:
         grants, groups = self.power.grants, self.power.claims.groups
         slots = slots & ~grants.devices.layout.is_cpu
         whose = np.where(self.owner == UNKNOWN, len(groups), self.owner)[slots]
@@ -117,14 +117,14 @@ class _Teller:
             (None, None),
         ]
         return tuple(
-            Standing(named[n][0], named[n][1], requested[n], granted[n], not rigid[n])
+            GroupShare(named[n][0], named[n][1], requested[n], granted[n], not rigid[n])
             for n in np.unique(whose).tolist()
         )
 
-    def _stories(self, slots: Ints) -> Iterator[CapStory]:
-        grants, devices, layout = self.power.grants, self.situation.devices, self.situation.devices.layout
+    def _stories(self, slots: Ints) -> Iterator[CapExplanation]:
+        grants, devices, layout = self.power.grants, self.inputs.devices, self.inputs.devices.layout
         throttled = (grants.caps < grants.ladder.request)[slots] & ~devices.fixed[slots]
-        if self.situation.ledger.pause or devices.dead.any():
+        if self.inputs.ledger.pause or devices.dead.any():
             throttled &= (grants.caps < grants.most)[slots]
         binding = np.where(throttled, grants.budgets.tightest(grants.used, grants.budgets.reach(slots)), UNKNOWN)
         groups = self.power.claims.groups
@@ -147,11 +147,11 @@ class _Teller:
         for (_, indexes), firsts in alike.items():
             yield self._story(firsts, indexes, row_of[firsts[0]])
 
-    def _story(self, firsts: list[int], indexes: tuple[int, ...], row: int) -> CapStory:
-        grants, devices, slot = self.power.grants, self.situation.devices, firsts[0]
+    def _story(self, firsts: list[int], indexes: tuple[int, ...], row: int) -> CapExplanation:
+        grants, devices, slot = self.power.grants, self.inputs.devices, firsts[0]
         budgets, layout, owner = grants.budgets, devices.layout, int(self.owner[slot])
         group = None if owner == UNKNOWN else self.power.claims.groups[owner]
-        binding, ahead = None, tuple[Standing, ...]()
+        binding, ahead = None, tuple[GroupShare, ...]()
         if row != UNKNOWN:
             binding = next(budget for budget in self.plan.budgets if budget.name == budgets.rows[row].name)
             mine = group.spec.priority if group else float("inf")
@@ -163,7 +163,7 @@ class _Teller:
                 and other.group != (group and group.name)
                 and (other.priority < mine or not other.eligible)
             )
-        return CapStory(
+        return CapExplanation(
             nodes=tuple(layout.nodes[node] for node in layout.node_of[firsts].tolist()),
             cpu=bool(layout.is_cpu[slot]),
             indexes=indexes,
@@ -178,9 +178,9 @@ class _Teller:
             ahead=ahead,
         )
 
-    def _sources(self, slot: int) -> tuple[Source, ...]:
-        claims, devices, owner = self.power.claims, self.situation.devices, int(self.owner[slot])
-        site, position = self.situation.site, int(devices.layout.node_of[slot])
+    def _sources(self, slot: int) -> tuple[PolicySource, ...]:
+        claims, devices, owner = self.power.claims, self.inputs.devices, int(self.owner[slot])
+        site, position = self.inputs.site, int(devices.layout.node_of[slot])
         node, cpu = site.nodes[devices.layout.nodes[position]], bool(devices.layout.is_cpu[slot])
         if owner == UNKNOWN:
             policy = ungrouped_policies(site, devices)[devices.inventory.kind_of[position]]
@@ -192,22 +192,22 @@ class _Teller:
             node.name in group.spec.gpu_limits
             and not cpu
             and group.spec.shared_gpu_enable
-            and owner not in self.power.verdicts
+            and owner not in self.power.rejections
         ):
             held = claims.wanted[owner][node.name]
             written = dict(zip(held, own_limits(group.spec.gpu_limits[node.name], held), strict=True))
             if (request := int(claims.request[place])) < written[int(devices.layout.index_of[slot])]:
-                sources += (Source("clamped to", format_watts(request), f"pool:{group.name}"),)
+                sources += (PolicySource("clamped to", format_watts(request), f"pool:{group.name}"),)
         return sources
 
     def _why(self, slot: int, row: int) -> str:
-        if self.situation.devices.fixed[slot]:
+        if self.inputs.devices.fixed[slot]:
             return self._why_fixed(slot)
         shared = f" {self.holders[slot]} groups share it, so it takes their highest request and best priority."
         return self._why_granted(slot, row) + shared * bool(self.holders[slot] > 1)
 
     def _why_fixed(self, slot: int) -> str:
-        devices = self.situation.devices
+        devices = self.inputs.devices
         if devices.inventory.uncappable[slot]:
             return "Its driver cannot cap it, so it counts at its hardware maximum."
         reading = self.observed.nodes.get(devices.layout.nodes[devices.layout.node_of[slot]])
@@ -220,14 +220,14 @@ class _Teller:
         grants, owner = self.power.grants, int(self.owner[slot])
         if grants.caps[slot] < grants.ladder.request[slot]:
             level = "its floor" if grants.caps[slot] < grants.ladder.floor[slot] else "its request"
-            if self.situation.devices.dead[slot]:
+            if self.inputs.devices.dead[slot]:
                 return f"It is below {level}, and is not raised while every element that feeds it is offline."
             if row == UNKNOWN:
                 return f"It is below {level}, and raises are paused."
             return f"It is below {level} because {limit_words(grants.budgets, row)}."
         if owner == UNKNOWN:
             return "It is in no group, and has all that it requests."
-        if owner in self.power.verdicts:
+        if owner in self.power.rejections:
             return "It has the request that it was admitted with; the change to its group was refused."
         if owner in self.power.claims.steered:
             return "Its request follows measured demand."

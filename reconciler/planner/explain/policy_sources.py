@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from reconciler.model.documents.bundle import ChipLimit, NodeLimit, PolicyBundleSpec
 from reconciler.model.policy import Policy
-from reconciler.model.reports.explanation import Source
+from reconciler.model.reports.explanation import PolicySource
 from reconciler.model.site import Group, Node, Site
 from reconciler.model.units import Percent, format_watts
 
@@ -13,25 +13,27 @@ _GPUS_ONLY = ("limits.gpu", "limits.node", "steering", "workloadProfiles")
 
 def sources_of(
     site: Site, node: Node, policy: Policy, group: Group | None, bundle: str | None, *, cpu: bool
-) -> Iterator[Source]:
+) -> Iterator[PolicySource]:
     kinds = {kind for kind, _ in policy.sources}
     # A CPU's cap bears on the GPUs only by what it leaves of a node limit.
     others = _GPUS_ONLY if cpu else () if "limits.node" in kinds else ("limits.cpu",)
     for kind, name in policy.sources:
         if kind not in others:
             whose = f"group {group.name}" if group and name == bundle else f"topology {node.topology}"
-            yield Source(kind, _value(kind, site.bundles[name]), f"bundle {name} of {whose}")
+            yield PolicySource(kind, _value(kind, site.bundles[name]), f"bundle {name} of {whose}")
     if cpu:
         if "limits.cpu" not in kinds:
-            yield Source("no limit", format_watts(policy.cpu_request), f"the maximum of model {node.model}")
+            yield PolicySource("no limit", format_watts(policy.cpu_request), f"the maximum of model {node.model}")
         return
     if not kinds & {"limits.gpu", "limits.node"}:
         default = "maximum" if group else "idle cap" if site.models[node.model].gpus.idle else "minimum"
-        yield Source("no limit", format_watts(policy.gpu_request), f"the {default} of model {node.model}")
+        yield PolicySource("no limit", format_watts(policy.gpu_request), f"the {default} of model {node.model}")
     if group and node.name in group.spec.gpu_limits:
-        yield Source("gpuLimits", ", ".join(map(str, group.spec.gpu_limits[node.name])) + " W", f"group {group.name}")
+        yield PolicySource(
+            "gpuLimits", ", ".join(map(str, group.spec.gpu_limits[node.name])) + " W", f"group {group.name}"
+        )
     if group and group.spec.shared_gpu_enable and group.spec.shared_gpu_minimum:
-        yield Source("sharedGpuMinimum", format_watts(group.spec.shared_gpu_minimum), f"group {group.name}")
+        yield PolicySource("sharedGpuMinimum", format_watts(group.spec.shared_gpu_minimum), f"group {group.name}")
 
 
 def _value(kind: str, spec: PolicyBundleSpec) -> str:

@@ -14,12 +14,12 @@ from reconciler.model.ledger import Hardware
 from reconciler.model.names import fold_numbers
 from reconciler.model.observed import ChipReading, NodeReading
 from reconciler.model.site import Node, Site
-from reconciler.planner.inputs.inventory import Inventory
+from reconciler.planner.inputs.inventory import SiteInventory
 
 _ABSENT = ChipReading("", None)
 
 
-class Finding(NamedTuple):
+class NodeFinding(NamedTuple):
     node: str
     severity: Severity
     code: str
@@ -27,18 +27,18 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Identity:
+class ChipMatch:
     chips: dict[int, tuple[ChipReading, ...]]
     """By node position, one reading for each slot."""
     hardware: Mapping[str, Hardware]
     strangers: Mask
     """Slots of real nodes whose chip is not known to be the one that the ledger last read."""
-    findings: list[Finding]
+    findings: list[NodeFinding]
 
 
-def identify(
-    site: Site, inventory: Inventory, known: Mapping[str, Hardware], readings: Mapping[str, NodeReading]
-) -> Identity:
+def match_chips(
+    site: Site, inventory: SiteInventory, known: Mapping[str, Hardware], readings: Mapping[str, NodeReading]
+) -> ChipMatch:
     layout = inventory.layout
     hardware = {
         name: found
@@ -49,7 +49,7 @@ def identify(
     }
     strangers = inventory.real & ~np.array([name in hardware for name in layout.nodes], dtype=bool)[layout.node_of]
     chips: dict[int, tuple[ChipReading, ...]] = {}
-    findings: list[Finding] = []
+    findings: list[NodeFinding] = []
     for name, reading in readings.items():
         node, position = site.nodes[name], layout.position[name]
         if node.driver.type == "sim":
@@ -59,14 +59,14 @@ def identify(
         last = hardware.get(name, Hardware(("",) * (count + model.cpu_count)))
         chips[position] = found = _seat(reading.gpus, last.ids[:count]) + _seat(reading.cpus, last.ids[count:])
         if reading.error:
-            findings.append(Finding(name, "error", "unreachable", f"cannot be read: {reading.error}"))
+            findings.append(NodeFinding(name, "error", "unreachable", f"cannot be read: {reading.error}"))
             continue
         hardware[name] = _hardware(model, reading, found, last)
         for place, (chip, last_id) in enumerate(zip(found, last.ids, strict=True)):
             if chip.cap is None and _displaced(chip, last_id, found, last):
                 strangers[layout.starts[position] + place] = True
-        findings += (Finding(name, *finding) for finding in differences(node, model, reading))
-    return Identity(chips, known if hardware == known else hardware, strangers, findings)
+        findings += (NodeFinding(name, *finding) for finding in differences(node, model, reading))
+    return ChipMatch(chips, known if hardware == known else hardware, strangers, findings)
 
 
 def _displaced(chip: ChipReading, last_id: str, found: tuple[ChipReading, ...], last: Hardware) -> bool:

@@ -16,15 +16,15 @@ from reconciler.model.site import Site
 from reconciler.model.units import format_duration, milliseconds
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.after_lowering import with_draw, without_lag
-from reconciler.planner.inputs.chip_matching import Finding, identify
-from reconciler.planner.inputs.inventory import Inventory, inventory_of
+from reconciler.planner.inputs.chip_matching import NodeFinding, match_chips
+from reconciler.planner.inputs.inventory import SiteInventory, inventory_of
 
 _NOT_OBEYED = "a lowered GPU still draws more than its cap, so it counts at its draw"
 
 
 @dataclass(frozen=True, eq=False)
-class Devices:
-    inventory: Inventory
+class DeviceStates:
+    inventory: SiteInventory
     before: CapTable
     """The ledger's table, on this site's layout."""
     table: CapTable
@@ -64,14 +64,16 @@ class Devices:
         return self.inventory.layout
 
 
-def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, recorded: bool = False) -> Devices:
+def device_states(
+    site: Site, ledger: Ledger, observed: Observed, now: datetime, *, recorded: bool = False
+) -> DeviceStates:
     """`recorded`: the ledger already has these readings, and whatever has been written since."""
     inventory, graph = inventory_of(site), graph_of(site)
     layout, clock = inventory.layout, milliseconds(now)
     before = ledger.caps.on(layout)
     passive = inventory.offline | inventory.uncappable
     readings = observed.nodes if recorded else without_lag(observed.nodes, before, ledger.hardware, now)
-    identity = identify(site, inventory, ledger.hardware, readings)
+    identity = match_chips(site, inventory, ledger.hardware, readings)
     minimum, maximum, uncapped, extra = _ranges(inventory, identity.hardware)
     draw = _draw(layout, identity.chips, uncapped)
 
@@ -105,11 +107,11 @@ def survey(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, rec
     findings = identity.findings + _failed_writes(observed)
     findings += _unread(site, layout, unread & ~unpowered, asked, overdue | (table.confirmed == UNKNOWN))
     findings += _dead(layout, dead_nodes_that_answer(site, table), unpowered)
-    findings += (Finding(node, "warning", "cap-not-obeyed", _NOT_OBEYED) for node in layout.nodes_of(excess > 0))
+    findings += (NodeFinding(node, "warning", "cap-not-obeyed", _NOT_OBEYED) for node in layout.nodes_of(excess > 0))
     real = {
         position: chips for position, chips in identity.chips.items() if layout.nodes[position] not in site.simulated
     }
-    return Devices(
+    return DeviceStates(
         inventory=inventory,
         before=before,
         table=table,
@@ -160,7 +162,7 @@ def _unpowered(layout: Layout, dead: Mask, given_up: Mask, readings: Mapping[str
     return dead & ~layout.mask_of([*answering, *layout.nodes_of(dead & ~given_up)])
 
 
-def _ranges(inventory: Inventory, hardware: Mapping[str, Hardware]) -> tuple[Ints, Ints, Ints, Ints]:
+def _ranges(inventory: SiteInventory, hardware: Mapping[str, Hardware]) -> tuple[Ints, Ints, Ints, Ints]:
     layout = inventory.layout
     lowest, highest = inventory.minimum.copy(), inventory.maximum.copy()
     extra = np.zeros(len(layout.nodes), dtype=np.int64)
@@ -197,13 +199,14 @@ def _draw(layout: Layout, chips: Mapping[int, tuple[ChipReading, ...]], uncapped
     return np.where((draw > 0) & (draw < 2 * uncapped), draw, np.nan)
 
 
-def _failed_writes(observed: Observed) -> list[Finding]:
+def _failed_writes(observed: Observed) -> list[NodeFinding]:
     return [
-        Finding(chip.node, "error", "write-failed", f"a write failed: {why}") for chip, why in observed.stuck.items()
+        NodeFinding(chip.node, "error", "write-failed", f"a write failed: {why}")
+        for chip, why in observed.stuck.items()
     ]
 
 
-def _unread(site: Site, layout: Layout, unread: Mask, asked: Mask, at_maximum: Mask) -> list[Finding]:
+def _unread(site: Site, layout: Layout, unread: Mask, asked: Mask, at_maximum: Mask) -> list[NodeFinding]:
     grace = format_duration(site.settings.unreachable_grace)
     cases: list[tuple[Mask, Severity, str]] = [
         (unread & ~asked, "warning", "could not be read at the last attempt"),
@@ -211,22 +214,22 @@ def _unread(site: Site, layout: Layout, unread: Mask, asked: Mask, at_maximum: M
         (unread & ~at_maximum, "info", f"what cannot be read is counted at its last confirmed cap for up to {grace}"),
     ]
     return [
-        Finding(node, severity, "unreachable", text)
+        NodeFinding(node, severity, "unreachable", text)
         for slots, severity, text in cases
         for node in layout.nodes_of(slots)
     ]
 
 
-def _dead(layout: Layout, answering: list[str], unpowered: Mask) -> list[Finding]:
+def _dead(layout: Layout, answering: list[str], unpowered: Mask) -> list[NodeFinding]:
     answers = "it answers although every element that feeds it is offline, so it still counts and is never raised"
     silent = "its elements are offline and it has not answered for unreachableGrace, so it counts as drawing nothing"
     return [
-        *(Finding(node, "warning", "dead-node-answers", answers) for node in answering),
-        *(Finding(node, "info", "unreachable", silent) for node in layout.nodes_of(unpowered)),
+        *(NodeFinding(node, "warning", "dead-node-answers", answers) for node in answering),
+        *(NodeFinding(node, "info", "unreachable", silent) for node in layout.nodes_of(unpowered)),
     ]
 
 
-def _folded(findings: list[Finding]) -> list[Diagnostic]:
+def _folded(findings: list[NodeFinding]) -> list[Diagnostic]:
     nodes: dict[tuple[Severity, str, str], list[str]] = defaultdict(list)
     for finding in findings:
         nodes[finding.severity, finding.code, finding.text].append(finding.node)

@@ -12,6 +12,6 @@ def overlap(held: Holding, wanted: Holding) -> Holding:
     return {node: tuple(sorted(common.elements())) for node, common in both.items() if common}
 
 
-def less(holding: Holding, other: Holding) -> Holding:
+def difference(holding: Holding, other: Holding) -> Holding:
     left = {node: Counter(indexes) - Counter(other.get(node, ())) for node, indexes in holding.items()}
     return {node: tuple(sorted(indexes.elements())) for node, indexes in left.items() if indexes}

@@ -10,7 +10,7 @@ from reconciler.planner.inputs.memo import by_documents
 
 
 @dataclass(frozen=True, eq=False)
-class Inventory:
+class SiteInventory:
     layout: Layout
     kinds: list[tuple[str, str]]
     """The distinct pairs of model and topology, which is all that a policy needs to know of a node."""
@@ -34,7 +34,7 @@ def _spread(layout: Layout, kind_of: list[int], gpu: list[int], cpu: list[int]) 
 
 
 @by_documents("Topology", "DeviceModel")
-def inventory_of(site: Site) -> Inventory:
+def inventory_of(site: Site) -> SiteInventory:
     layout, nodes = site.layout, site.nodes.values()
     kinds: dict[tuple[str, str], int] = {}
     kind_of = [kinds.setdefault((node.model, node.topology), len(kinds)) for node in nodes]
@@ -43,7 +43,7 @@ def inventory_of(site: Site) -> Inventory:
     offline = np.array([node.offline for node in nodes], dtype=bool)[layout.node_of]
     drivers = np.array([node.driver.type for node in nodes], dtype=str)
     none, nvml, redfish = ((drivers == name)[layout.node_of] for name in ("none", "nvml", "redfish"))
-    return Inventory(
+    return SiteInventory(
         layout=layout,
         kinds=list(kinds),
         kind_of=kind_of,

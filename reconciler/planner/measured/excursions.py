@@ -18,10 +18,10 @@ from reconciler.model.site import Site
 from reconciler.model.units import format_time, format_watts
 from reconciler.planner.budgets.limits_in_force import targets_in_force
 from reconciler.planner.budgets.power_graph import graph_of
-from reconciler.planner.power.as_recorded import standing
+from reconciler.planner.power.as_recorded import power_as_recorded
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.grants import Grants, meet_limits
-from reconciler.planner.power.sharing import Situation
+from reconciler.planner.power.sharing import PlanInputs
 
 # A cut aims this share of the limit under it, and power returns only into twice that, so that noise moves nothing.
 MARGIN = 0.005
@@ -41,20 +41,20 @@ def declared_limits(site: Site, ledger: Ledger, now: datetime) -> dict[str, floa
     }
 
 
-def follow_meters(situation: Situation) -> Mapping[str, Excursion]:
-    site, ledger, now = situation.site, situation.ledger, situation.now
+def follow_meters(inputs: PlanInputs) -> Mapping[str, Excursion]:
+    site, ledger, now = inputs.site, inputs.ledger, inputs.now
     excursions = {
         name: found
         for name, found in ledger.excursions.items()
         if name in site.elements and site.elements[name].meter and not site.elements[name].offline
     }
-    if not (situation.options.measured and situation.options.follow_meters) or not situation.meters:
+    if not (inputs.options.measured and inputs.options.follow_meters) or not inputs.meters:
         return excursions
     graph, limits = graph_of(site), declared_limits(site, ledger, now)
     grants: Grants | None = None
     # Children first: what is cut for a rack then counts toward its feed.
-    for element in [name for name in reversed(list(site.elements)) if name in situation.meters]:
-        row, (watts, _, previous), excursion = graph.row_of[element], situation.meters[element], excursions.get(element)
+    for element in [name for name in reversed(list(site.elements)) if name in inputs.meters]:
+        row, (watts, _, previous), excursion = graph.row_of[element], inputs.meters[element], excursions.get(element)
         limit = limits[element]
         if excursion and (watts is None or watts > limit):
             excursions[element] = excursion = replace(excursion, calm_since=None)
@@ -64,40 +64,40 @@ def follow_meters(situation: Situation) -> Mapping[str, Excursion]:
         if watts is None or previous is None or not (excursion or min(watts, previous) > limit):
             continue
         if grants is None:
-            grants = standing(situation)[0].grants
+            grants = power_as_recorded(inputs)[0].grants
             meet_limits(grants)
         if min(watts, previous) > limit:
-            shown = _cut_has_shown(situation, excursion, watts, previous, limit)
-            if shown and not _awaits_another(situation, grants, element, watts - limit):
-                excursions[element] = _cut(situation, grants, row, excursion, min(watts, previous), limit)
+            shown = _cut_has_shown(inputs, excursion, watts, previous, limit)
+            if shown and not _awaits_another(inputs, grants, element, watts - limit):
+                excursions[element] = _cut(inputs, grants, row, excursion, min(watts, previous), limit)
         elif excursion and max(watts, previous) <= limit:
-            if eased := _ease(situation, grants, row, excursion, max(watts, previous), limit):
+            if eased := _ease(inputs, grants, row, excursion, max(watts, previous), limit):
                 excursions[element] = eased
             else:
                 del excursions[element]
     return excursions
 
 
-def _cut_has_shown(situation: Situation, last: Excursion | None, watts: float, previous: float, limit: float) -> bool:
+def _cut_has_shown(inputs: PlanInputs, last: Excursion | None, watts: float, previous: float, limit: float) -> bool:
     if previous - watts > (watts - limit) / 4:
         return False  # It is still on its way down.
     if last is None:
         return True
-    waited = (situation.now - last.moved_at).total_seconds()
-    if waited < max(situation.site.settings.settle, SECONDS_BETWEEN_CUTS):
+    waited = (inputs.now - last.moved_at).total_seconds()
+    if waited < max(inputs.site.settings.settle, SECONDS_BETWEEN_CUTS):
         return False
     change = abs(watts - last.reading)
     return change >= abs(last.reading - limit) / 2 or (change > 0 and waited >= SECONDS_FOR_A_CUT_TO_SHOW)
 
 
-def _awaits_another(situation: Situation, grants: Grants, element: str, excess: float) -> bool:
+def _awaits_another(inputs: PlanInputs, grants: Grants, element: str, excess: float) -> bool:
     """Whether enough was just cut from these GPUs for other meters, which this one may have yet to show."""
-    budgets, row_of = grants.budgets, graph_of(situation.site).row_of
+    budgets, row_of = grants.budgets, graph_of(inputs.site).row_of
     recent = {
         row_of[name]: other.taken
-        for name, other in situation.ledger.excursions.items()
-        if name != element and name in row_of and (other.calm_since or situation.now) >= other.moved_at
-        if (situation.now - other.moved_at).total_seconds() < SECONDS_OF_LAG
+        for name, other in inputs.ledger.excursions.items()
+        if name != element and name in row_of and (other.calm_since or inputs.now) >= other.moved_at
+        if (inputs.now - other.moved_at).total_seconds() < SECONDS_OF_LAG
     }
     if not recent:
         return False
@@ -111,18 +111,16 @@ def _under(grants: Grants, row: int) -> Mask:
 
 def _load(grants: Grants, row: int, caps: Ints) -> float:
     found = grants.budgets.rows[row]
-    return float((found.base + int(grants.budgets.weigh(caps)[row])) / found.scale)
+    return float((found.base + int(grants.budgets.load_of(caps)[row])) / found.scale)
 
 
-def _cut(
-    situation: Situation, grants: Grants, row: int, last: Excursion | None, watts: float, limit: float
-) -> Excursion:
+def _cut(inputs: PlanInputs, grants: Grants, row: int, last: Excursion | None, watts: float, limit: float) -> Excursion:
     # When planning again in the middle of a pass, the meter has not seen that pass's writes.
-    budgets, devices = grants.budgets, situation.began
+    budgets, devices = grants.budgets, inputs.began
     drawn = np.where(np.isnan(devices.draw), devices.counted, np.fmin(devices.draw, devices.counted)).astype(np.int64)
     enough = _load(grants, row, drawn) - (watts - limit * (1 - MARGIN))
     lowest = np.where(_under(grants, row), grants.lowest(), grants.caps)
-    least = budgets.weigh(lowest)
+    least = budgets.load_of(lowest)
 
     def caps_under(watts: int) -> Ints:
         budgets.ceiling[row] = budgets.rows[row].room_under(watts)
@@ -140,14 +138,14 @@ def _cut(
     if last and low >= last.limit:
         return last
     taken = before - low + (last.taken if last else 0)
-    return Excursion(low, last.since if last else situation.now, situation.now, watts, taken=taken)
+    return Excursion(low, last.since if last else inputs.now, inputs.now, watts, taken=taken)
 
 
 def _ease(
-    situation: Situation, grants: Grants, row: int, excursion: Excursion, watts: float, limit: float
+    inputs: PlanInputs, grants: Grants, row: int, excursion: Excursion, watts: float, limit: float
 ) -> Excursion | None:
     """The excursion a step further back, if one is due; None once it is over."""
-    settings, now = situation.site.settings, situation.now
+    settings, now = inputs.site.settings, inputs.now
     if (now - (excursion.calm_since or now)).total_seconds() < settings.excursion_hold:
         return excursion
     unneeded = min(limit, _load(grants, row, grants.bounded(grants.ladder.request)))
@@ -172,18 +170,18 @@ def _step(excursion: Excursion, watts: float, limit: float, rest: float) -> int:
     return ceil(min((limit * (1 - MARGIN) - watts) / 2, most)) if limit - watts >= 2 * MARGIN * limit else 0
 
 
-def excursion_notices(situation: Situation) -> Iterator[Diagnostic]:
-    for element, excursion in situation.ledger.excursions.items():
+def excursion_notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
+    for element, excursion in inputs.ledger.excursions.items():
         message = (
             f"excursion at {element} since {format_time(excursion.since)}: its meter read above its limit, "
             f"so its load is held to {format_watts(excursion.limit)}"
         )
         yield Diagnostic("warning", "excursion", message, subject=element)
-        watts = situation.meters[element].watts if element in situation.meters else None
-        overdue = (situation.now - excursion.moved_at).total_seconds() >= SECONDS_FOR_A_CUT_TO_SHOW
+        watts = inputs.meters[element].watts if element in inputs.meters else None
+        overdue = (inputs.now - excursion.moved_at).total_seconds() >= SECONDS_FOR_A_CUT_TO_SHOW
         if watts == excursion.reading and overdue and excursion.calm_since is None:
             advice = f"so no more is cut; if it is stuck, `reconciler limit {element} --clear` ends the excursion"
             yield warning("meter-stuck", f"the meter of {element} has not moved since the last cut, {advice}")
-    for element, reading in situation.meters.items():
+    for element, reading in inputs.meters.items():
         if reading.watts is None:
             yield warning("meter-unknown", f"the meter of {element} is unknown: {reading.problem}")

@@ -8,7 +8,7 @@ from reconciler.model.observed import MeterReading
 from reconciler.model.site import Site
 from reconciler.planner.budgets.matrix import budgets_for
 from reconciler.planner.budgets.power_graph import graph_of
-from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.inputs.devices import DeviceStates
 
 # A reading this many times both the element's rating and all that its nodes could draw is a fault of the meter.
 ABSURD = 3
@@ -16,7 +16,9 @@ ABSURD = 3
 TOO_LITTLE = 0.01
 
 
-def believable(site: Site, devices: Devices, meters: Mapping[str, MeterReading]) -> dict[str, MeterReading]:
+def plausible_readings(
+    site: Site, devices: DeviceStates, meters: Mapping[str, MeterReading]
+) -> dict[str, MeterReading]:
     """The readings, with those that cannot be true made unknown."""
     if not meters:
         return {}
@@ -24,8 +26,8 @@ def believable(site: Site, devices: Devices, meters: Mapping[str, MeterReading])
     budgets = budgets_for(
         graph, devices.layout, {}, (), devices.extra, int(devices.uncapped.sum() + devices.extra.sum())
     )
-    uncapped = budgets.loads(budgets.weigh(devices.uncapped))
-    least = TOO_LITTLE * budgets.loads(budgets.weigh(np.nan_to_num(devices.draw)))
+    uncapped = budgets.loads(budgets.load_of(devices.uncapped))
+    least = TOO_LITTLE * budgets.loads(budgets.load_of(np.nan_to_num(devices.draw)))
     believed = {}
     for element in sorted(meters.keys() & site.elements.keys()):
         reading, row = meters[element], graph.row_of[element]

@@ -14,18 +14,18 @@ import numpy as np
 from reconciler.model.layout import Ints
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.power.grants import give_back
-from reconciler.planner.power.sharing import Power, Situation, share_power
+from reconciler.planner.power.sharing import PlanInputs, PowerResult, share_power
 
 
-def share_fairly(situation: Situation, power: Power) -> None:
-    claims, grants, devices = power.claims, power.grants, situation.devices
-    records = (situation.records.get(group.name) for group in claims.groups)
+def share_fairly(inputs: PlanInputs, power: PowerResult) -> None:
+    claims, grants, devices = power.claims, power.grants, inputs.devices
+    records = (inputs.records.get(group.name) for group in claims.groups)
     were_steered = [number for number, record in enumerate(records) if record and record.steering_stamp]
-    if not were_steered or situation.options.rebalance or grants.over().any():
+    if not were_steered or inputs.options.rebalance or grants.over().any():
         return
     table, ladder = devices.table, grants.ladder
     steered, ended = (
-        [slots for slots in _alike(situation, power, groups) if (table.grant[slots] < table.request[slots]).any()]
+        [slots for slots in _alike(inputs, power, groups) if (table.grant[slots] < table.request[slots]).any()]
         for groups in (claims.steered.keys(), were_steered - claims.steered.keys())
     )
     if all(np.array_equal(grants.caps[slots], table.grant[slots]) for slots in steered + ended):
@@ -35,10 +35,10 @@ def share_fairly(situation: Situation, power: Power) -> None:
         least, most = devices.minimum[slots], devices.maximum[slots]
         request[slots] = _between(least, most, int(request[slots].sum()), ladder.step)
         grant[slots] = _between(least, request[slots], int(grant[slots].sum()), ladder.step)
-    even = replace(situation, devices=replace(devices, table=replace(table, grant=grant, request=request)))
+    even = replace(inputs, devices=replace(devices, table=replace(table, grant=grant, request=request)))
     wanted = {group.name: gpus for group, gpus in zip(claims.groups, claims.wanted, strict=True)}
-    fair = share_power(even, wanted, situation.records)
-    if fair.verdicts.keys() != power.verdicts.keys() or not np.array_equal(fair.claims.held, claims.held):
+    fair = share_power(even, wanted, inputs.records)
+    if fair.rejections.keys() != power.rejections.keys() or not np.array_equal(fair.claims.held, claims.held):
         return
 
     caps = fair.grants.caps.copy()
@@ -50,20 +50,20 @@ def share_fairly(situation: Situation, power: Power) -> None:
         elif total >= floor.sum():
             caps[slots] = _between(floor, before, total, ladder.step)
     caps = grants.bounded(np.minimum(caps, ladder.request))
-    if not grants.budgets.over(grants.budgets.weigh(caps)).any():
+    if not grants.budgets.over(grants.budgets.load_of(caps)).any():
         grants.set(caps)
         grants.stolen_for, grants.causes = fair.grants.stolen_for, fair.grants.causes
         give_back(grants)
 
 
-def _alike(situation: Situation, power: Power, groups: Collection[int]) -> list[Ints]:
+def _alike(inputs: PlanInputs, power: PowerResult, groups: Collection[int]) -> list[Ints]:
     """These groups' GPUs, in sets of one group that count alike in every budget. None whose members changed."""
-    claims, devices = power.claims, situation.devices
-    same = [number for number in groups if situation.records[claims.groups[number].name].gpus == claims.wanted[number]]
+    claims, devices = power.claims, inputs.devices
+    same = [number for number in groups if inputs.records[claims.groups[number].name].gpus == claims.wanted[number]]
     apart = (devices.fixed | devices.layout.is_cpu | power.grants.pinned)[claims.slot] | claims.listed
     places = np.flatnonzero(np.isin(claims.group_of, same) & ~apart)
     slots = claims.slot[places]
-    wiring = graph_of(situation.site).wiring[devices.layout.node_of[slots]]
+    wiring = graph_of(inputs.site).wiring[devices.layout.node_of[slots]]
     keys = np.stack((claims.group_of[places], claims.policy_of[places], wiring))
     order = np.lexsort(keys)
     return np.split(slots[order], np.flatnonzero(np.diff(keys[:, order]).any(axis=0)) + 1)

@@ -14,30 +14,30 @@ from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.measured.steered_shares import share_fairly
 from reconciler.planner.power.claims import steerable, steering_stamp
 from reconciler.planner.power.grants import Grants, give_back
-from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.power.sharing import PlanInputs, PowerResult
 
 # As shares of a GPU's maximum: it is pressed within the first of its cap, keeps the second above its draw, and is not
 # written for less than the third.
 PRESSED, CUSHION, DEADBAND = 0.04, 0.06, 0.04
 
 
-def steer(situation: Situation, power: Power) -> list[Diagnostic]:
-    share_fairly(situation, power)
-    if not (situation.options.measured and situation.options.steering) or situation.ledger.pause:
+def steer(inputs: PlanInputs, power: PowerResult) -> list[Diagnostic]:
+    share_fairly(inputs, power)
+    if not (inputs.options.measured and inputs.options.steering) or inputs.ledger.pause:
         return []
-    claims, grants, devices = power.claims, power.grants, situation.devices
-    graph, budgets = graph_of(situation.site), grants.budgets
+    claims, grants, devices = power.claims, power.grants, inputs.devices
+    graph, budgets = graph_of(inputs.site), grants.budgets
     # Steering makes more of the granted watts be drawn, which is the last thing that an overloaded element needs.
     strained = grants.over()
-    strained[[graph.row_of[element] for element in situation.ledger.excursions]] = True
-    steady = ~np.isnan(devices.draw) & (grants.caps == situation.began.reading) & (grants.caps >= grants.ladder.floor)
+    strained[[graph.row_of[element] for element in inputs.ledger.excursions]] = True
+    steady = ~np.isnan(devices.draw) & (grants.caps == inputs.began.reading) & (grants.caps >= grants.ladder.floor)
     free = steady & ~(devices.fixed | devices.dead) & (grants.caps <= grants.ladder.request) & ~budgets.under(strained)
     movable = steerable(claims, devices) & claims.held & ~claims.shared & free[claims.slot]
     hungry = _pressed(grants) & (grants.caps < devices.maximum)
 
     diagnostics = []
     for group in np.unique(claims.group_of[movable & hungry[claims.slot]]).tolist():
-        if group in power.verdicts:
+        if group in power.rejections:
             continue
         places = claims.of(group).start + np.flatnonzero(movable[claims.of(group)])
         slots = claims.slot[places]
@@ -74,7 +74,9 @@ def _wired_alike(wiring: Ints) -> Iterator[Mask]:
 
 def _broken_by(grants: Grants, slots: Ints, caps: Ints) -> str | None:
     budgets = grants.budgets
-    broken = budgets.over(grants.used + budgets.weigh(caps - grants.caps[slots], budgets.reach(slots))) & ~grants.over()
+    broken = (
+        budgets.over(grants.used + budgets.load_of(caps - grants.caps[slots], budgets.reach(slots))) & ~grants.over()
+    )
     return budgets.rows[int(broken.argmax())].name if broken.any() else None
 
 

@@ -7,7 +7,7 @@ from reconciler.model.documents.quota import GroupDiversitySpec
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.plan import DiversityReport
 from reconciler.model.site import Group, Holding, Node, Site
-from reconciler.planner.placement.state.capacity import Stock, resource_of, stock_of
+from reconciler.planner.placement.state.capacity import GpuCapacity, capacity_of, resource_of
 
 ANYTHING = ("task_count", "gpu_count")
 
@@ -32,17 +32,17 @@ def partition_of(rule: GroupDiversitySpec, group: Group) -> str | None:
     return group.spec.tenant if rule.partition == "tenant" else group.labels.get(rule.partition)
 
 
-def in_dimension(rule: GroupDiversitySpec, stock: Stock, node: int, resource: str | None) -> bool:
-    return rule.dimension in (*ANYTHING, stock.flavors[node], *stock.takes(node, resource))
+def in_dimension(rule: GroupDiversitySpec, capacity: GpuCapacity, node: int, resource: str | None) -> bool:
+    return rule.dimension in (*ANYTHING, capacity.flavors[node], *capacity.takes(node, resource))
 
 
 def violations(site: Site, rule: GroupDiversitySpec, holdings: Mapping[str, Holding]) -> dict[str, int]:
-    stock = stock_of(site)
+    capacity = capacity_of(site)
     present: dict[str | None, set[str]] = defaultdict(set)
     for name, holding in holdings.items():
         if not site.groups[name].job and (partition := partition_of(rule, site.groups[name])) is not None:
             for node in holding:
-                if in_dimension(rule, stock, stock.layout.position[node], resource_of(site, name)):
+                if in_dimension(rule, capacity, capacity.layout.position[node], resource_of(site, name)):
                     present[item_of(rule, site.nodes[node])].add(partition)
     sign = 1 if rule.bound == "MAX" else -1
     return {item: max(sign * (len(present[item]) - limit), 0) for item, limit in limits_of(site, rule).items()}

@@ -10,16 +10,16 @@ from reconciler.model.ledger import GroupRecord
 from reconciler.model.plan import QuotaReport
 from reconciler.model.site import Site
 from reconciler.model.units import format_time
-from reconciler.planner.placement.state.capacity import Type, resource_of, stock_of
+from reconciler.planner.placement.state.capacity import QuotaType, capacity_of, resource_of
 
 EXPIRY_NOTICE = timedelta(days=14)
 
-Guarantees = Mapping[str, Mapping[Type, int]]
+Guarantees = Mapping[str, Mapping[QuotaType, int]]
 """By tenant. A type that is listed may be used, and one that is not is denied."""
 
 
 def guarantees_at(site: Site, time: datetime) -> Guarantees:
-    guarantees: dict[str, dict[Type, int]] = {}
+    guarantees: dict[str, dict[QuotaType, int]] = {}
     for allocation in site.allocations.values():
         if allocation.in_force(time):
             listed = guarantees.setdefault(allocation.group, {})
@@ -29,40 +29,40 @@ def guarantees_at(site: Site, time: datetime) -> Guarantees:
     return guarantees
 
 
-def type_words(kind: Type) -> str:
+def type_words(kind: QuotaType) -> str:
     return f"{kind[0]} of flavor {kind[1]}"
 
 
-def types_asked(site: Site, name: str) -> set[Type]:
+def types_asked(site: Site, name: str) -> set[QuotaType]:
     group = site.groups[name]
     if placement := group.spec.placement:
         return {(placement.resource, placement.flavor)}
-    return set(stock_of(site).use(group.members, None))
+    return set(capacity_of(site).use(group.members, None))
 
 
-def _use_by_tenant(site: Site, records: Mapping[str, GroupRecord]) -> dict[str, dict[str, Counter[Type]]]:
-    use: dict[str, dict[str, Counter[Type]]] = defaultdict(dict)
+def _use_by_tenant(site: Site, records: Mapping[str, GroupRecord]) -> dict[str, dict[str, Counter[QuotaType]]]:
+    use: dict[str, dict[str, Counter[QuotaType]]] = defaultdict(dict)
     for name, record in records.items():
         if record.gpus and (tenant := site.groups[name].spec.tenant):
-            use[tenant][name] = stock_of(site).use(record.gpus, resource_of(site, name))
+            use[tenant][name] = capacity_of(site).use(record.gpus, resource_of(site, name))
     return use
 
 
 def quota_reports(site: Site, records: Mapping[str, GroupRecord], now: datetime) -> list[QuotaReport]:
     guarantees = guarantees_at(site, now)
-    used: Counter[tuple[str, Type]] = Counter(
+    used: Counter[tuple[str, QuotaType]] = Counter(
         {(tenant, kind): 0 for tenant, kinds in guarantees.items() for kind in kinds}
     )
     for tenant, groups in _use_by_tenant(site, records).items():
         for use in groups.values():
             used.update({(tenant, kind): count for kind, count in use.items()})
-    waiting: dict[tuple[str, Type], list[str]] = defaultdict(list)
+    waiting: dict[tuple[str, QuotaType], list[str]] = defaultdict(list)
     for name, record in records.items():
         whose = site.groups[name].spec.tenant
         if whose and record.reason and not record.refused and record.status in ("waiting", "active"):
             for kind in types_asked(site, name):
                 waiting[whose, kind].append(name)
-    expiries: dict[tuple[str, Type], list[datetime]] = defaultdict(list)
+    expiries: dict[tuple[str, QuotaType], list[datetime]] = defaultdict(list)
     for allocation in site.allocations.values():
         for resource, flavors in allocation.resources.items():
             for flavor in flavors:

@@ -9,7 +9,7 @@ from reconciler.model.site import Holding
 
 
 @dataclass(frozen=True, eq=False)
-class Seating:
+class PlacementResult:
     wanted: dict[str, Holding]
     """The GPUs that each group is to have, if it gets the power."""
     records: dict[str, GroupRecord]

@@ -6,34 +6,37 @@ from reconciler.model.documents.group import WHOLE_GPU, Placement
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.names import fold
 from reconciler.model.plan import Move
-from reconciler.planner.inputs.holdings import less
+from reconciler.planner.inputs.holdings import difference
 from reconciler.planner.placement.serving import greedy
 from reconciler.planner.placement.serving.greedy import Obstacles
-from reconciler.planner.placement.serving.request_queue import Serving
-from reconciler.planner.placement.state.gpu_requests import Want
+from reconciler.planner.placement.serving.request_queue import RequestQueue
+from reconciler.planner.placement.state.gpu_requests import GpuRequest
 
 
-def why_waiting(serving: Serving, want: Want, obstacles: Obstacles) -> str:
-    board, parts = serving.board, []
-    if want in serving.preempted:
-        parts.append(f"preempted for {serving.preempted[want][0].name}")
-    if want.resource is None:
-        if others := board.in_the_way(want, want.group.members):
-            nodes = {node for other in others for node in board.holding(other)} & want.group.members.keys()
+def why_waiting(request_queue: RequestQueue, request: GpuRequest, obstacles: Obstacles) -> str:
+    state, parts = request_queue.state, []
+    if request in request_queue.preempted:
+        parts.append(f"preempted for {request_queue.preempted[request][0].name}")
+    if request.resource is None:
+        if others := state.blockers_of(request, request.group.members):
+            nodes = {node for other in others for node in state.holding(other)} & request.group.members.keys()
             parts.append(f"its members on {fold(nodes)} are held by {', '.join(other.name for other in others)}")
     else:
-        missing, room = want.least - want.replicas(board.stock, board.holding(want)), greedy.room_for(board, want)
-        placement = want.group.spec.placement
+        missing, room = (
+            request.least - request.replicas(state.capacity, state.holding(request)),
+            greedy.replicas_that_fit(state, request),
+        )
+        placement = request.group.spec.placement
         if placement and room < missing:
             parts.append(_shortage(placement, missing, room))
             obstacles = Obstacles()
     if obstacles.rules:
         parts.append(f"constraint {', '.join(obstacles.rules)} allows it no place")
     if obstacles.budgets:
-        names = [board.wiring.budgets.rows[row].name for row in obstacles.budgets]
+        names = [state.wiring.budgets.rows[row].name for row in obstacles.budgets]
         parts.append(f"the free GPUs are under {', '.join(names[:3])}, which cannot power them")
-    if want.tenant and not serving.tally.within_guarantee(want):
-        parts.append(f"it would take {want.tenant} beyond its guarantee, so it cannot reclaim")
+    if request.tenant and not request_queue.usage.within_guarantee(request):
+        parts.append(f"it would take {request.tenant} beyond its guarantee, so it cannot reclaim")
     return "; ".join(parts) or "its GPUs are needed to mend a diversity constraint"
 
 
@@ -47,14 +50,17 @@ def _shortage(placement: Placement, missing: int, room: int) -> str:
 
 
 def moves_of(
-    serving: Serving, wants: Mapping[str, Want], records: Mapping[str, GroupRecord], denied: Mapping[str, str]
+    request_queue: RequestQueue,
+    requests: Mapping[str, GpuRequest],
+    records: Mapping[str, GroupRecord],
+    denied: Mapping[str, str],
 ) -> Iterator[Move]:
-    for name, want in wants.items():
+    for name, request in requests.items():
         before = records[name].gpus if name in records else {}
-        after = dict(sorted(serving.board.holding(want).items()))
-        if want in serving.preempted:
-            winner = serving.preempted[want][0]
-            whose = f"{want.tenant} is above its guarantee" if want.tenant else "it has no tenant"
+        after = dict(sorted(request_queue.state.holding(request).items()))
+        if request in request_queue.preempted:
+            winner = request_queue.preempted[request][0]
+            whose = f"{request.tenant} is above its guarantee" if request.tenant else "it has no tenant"
             yield Move(
                 "preempt",
                 name,
@@ -65,10 +71,10 @@ def moves_of(
             before = {}
         if name in denied and before and not after:
             yield Move("revoke", name, {}, before, denied[name])
-        elif want.resource and after != before:
-            gained, lost = less(after, before), less(before, after)
+        elif request.resource and after != before:
+            gained, lost = difference(after, before), difference(before, after)
             if not lost:
-                optional = want.replicas(serving.board.stock, after) > want.least
+                optional = request.replicas(request_queue.state.capacity, after) > request.least
                 yield Move(
                     "place",
                     name,
@@ -76,9 +82,15 @@ def moves_of(
                     {},
                     "a diversity rule gains by it" if optional else "its placement asks for it",
                 )
-            elif less(lost, want.had) or (not gained and want.replicas(serving.board.stock, want.had) > want.most):
+            elif difference(lost, request.had) or (
+                not gained and request.replicas(request_queue.state.capacity, request.had) > request.most
+            ):
                 yield Move("move", name, gained, lost, "its placement, or its nodes, changed")
             else:
-                moved = "for a diversity rule, or to make room" if serving.board.mixes else "to make room for another"
+                moved = (
+                    "for a diversity rule, or to make room"
+                    if request_queue.state.diversity_counters
+                    else "to make room for another"
+                )
                 why = moved if gained else "an optional replica is no longer of use"
                 yield Move("move", name, gained, lost, why)

@@ -13,12 +13,12 @@ import numpy as np
 
 from reconciler.model.layout import Ints, Mask
 from reconciler.model.units import format_watts
-from reconciler.planner.budgets.group_budgets import Sums
-from reconciler.planner.budgets.matrix import Reach, Scaled
+from reconciler.planner.budgets.group_budgets import GroupBudgets
+from reconciler.planner.budgets.matrix import MatrixSlice, Scaled
 from reconciler.planner.power.claims import Claims
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.grants import Grants
-from reconciler.planner.power.requests import Request, asking, request_of
+from reconciler.planner.power.requests import PowerRequest, asking, request_of
 from reconciler.planner.power.shared_gpu_updates import limits_of, update_for
 
 # The slots that one plan may spend on fills for single requests: 50 fills of 80,000 GPUs, 4,000 of 1,000.
@@ -56,7 +56,7 @@ class _Bounds:
 
 
 class Admission:
-    def __init__(self, claims: Claims, grants: Grants, sums: Sums) -> None:
+    def __init__(self, claims: Claims, grants: Grants, sums: GroupBudgets) -> None:
         self._claims, self._grants, self._budgets, self._sums = claims, grants, grants.budgets, sums
         self.rejected: dict[int, Rejection] = {}
         self.clamped: set[int] = set()
@@ -90,17 +90,17 @@ class Admission:
         return pending
 
     def _admit_together(self, groups: list[int]) -> None:
-        if verdict := self._attempt(groups, own_fill=False):
+        if rejection := self._attempt(groups, own_fill=False):
             if len(groups) == 1:
-                self.rejected[groups[0]] = verdict
+                self.rejected[groups[0]] = rejection
             else:
                 self._admit_together(groups[: len(groups) // 2])
                 self._admit_together(groups[len(groups) // 2 :])
 
     def _admit_alone(self, group: int) -> None:
-        verdict = self._update(group) if group in self._claims.updates else self._attempt([group], own_fill=True)
-        if verdict:
-            self.rejected[group] = verdict
+        rejection = self._update(group) if group in self._claims.updates else self._attempt([group], own_fill=True)
+        if rejection:
+            self.rejected[group] = rejection
 
     def _update(self, group: int) -> Rejection | None:
         """A shared-GPU update, together with whatever else the group asks for."""
@@ -118,13 +118,13 @@ class Admission:
         ladder.request[slots], ladder.floor[slots] = update.slot_requests, update.slot_floors
         self._budgets.enforce(self._sums.standing.get(group, ()), False)
 
-        if verdict := self._attempt([group], own_fill=True, pinned=slots):
+        if rejection := self._attempt([group], own_fill=True, pinned=slots):
             claims.request[mine], claims.updating[mine] = written, updating
             grants.set_some(slots, standing[0])
             ladder.request[slots], ladder.floor[slots] = standing[1:]
             if claims.held[mine].any():
                 self._fill()
-            return verdict
+            return rejection
         grants.requested[slots] = grants.pinned[slots] = True
         claims.limits[group] = limits_of(claims, grants.devices, group), claims.updates.pop(group)
         if (update.requests < written).any():
@@ -144,25 +144,25 @@ class Admission:
         kept = touched if spec.strict and self._sheltering else pinned
         self._switch(groups, admitted=True)
 
-        verdict = self._blocked(request, touched, reach, self._lower(request, touched, kept), bounds.low)
-        if verdict is None and self._hurried and self._admit_if_sure(request, touched, reach):
+        rejection = self._blocked(request, touched, reach, self._lower(request, touched, kept), bounds.low)
+        if rejection is None and self._hurried and self._admit_if_sure(request, touched, reach):
             return None
-        if verdict is None and own_fill and (self._fills_left > 0 or not spec.allow_reprovision):
+        if rejection is None and own_fill and (self._fills_left > 0 or not spec.allow_reprovision):
             if not self._unfilled:
-                verdict = self._admit_with_fill(request, touched, reach, kept)
+                rejection = self._admit_with_fill(request, touched, reach, kept)
             elif self._fills_left > 0:
                 self._fill()
                 self._switch(groups, admitted=False)
                 return self._attempt(groups, own_fill=True, pinned=pinned)
             else:
-                verdict = Rejection("it is tried again once the others have their power")
-        elif verdict is None:
+                rejection = Rejection("it is tried again once the others have their power")
+        elif rejection is None:
             self._move(bounds.low, touched, reach, self._lower(request, touched, kept))
             bounds.sure = bounds.near = None
             self._commit(request, request.lower)
-        if verdict:
+        if rejection:
             self._switch(groups, admitted=False)
-        return verdict
+        return rejection
 
     def _asks(self, group: int) -> bool:
         return bool(asking(self._claims, self._grants, self._claims.of(group)).any())
@@ -177,10 +177,10 @@ class Admission:
         return self._known
 
     def _level(self, watts: Ints) -> _Level:
-        return _Level(watts, self._budgets.weigh(watts))
+        return _Level(watts, self._budgets.load_of(watts))
 
-    def _move(self, level: _Level, slots: Ints, reach: Reach, watts: Ints) -> None:
-        level.used += self._budgets.weigh(watts - level.watts[slots], reach)
+    def _move(self, level: _Level, slots: Ints, reach: MatrixSlice, watts: Ints) -> None:
+        level.used += self._budgets.load_of(watts - level.watts[slots], reach)
         level.watts[slots] = watts
 
     def _switch(self, groups: Sequence[int], *, admitted: bool) -> None:
@@ -188,7 +188,7 @@ class Admission:
             self._budgets.enforce(self._sums.standing.get(group, ()), not admitted)
             self._budgets.enforce(self._sums.wanted.get(group, ()), admitted)
 
-    def _lower(self, request: Request, touched: Ints, kept: Ints | None) -> Ints:
+    def _lower(self, request: PowerRequest, touched: Ints, kept: Ints | None) -> Ints:
         """The lower bounds of the requesting slots and of the group's other members, but for those kept."""
         if len(touched) == len(request.slots):
             return request.lower
@@ -198,7 +198,9 @@ class Admission:
         lower[np.searchsorted(touched, request.slots)] = request.lower
         return lower
 
-    def _blocked(self, request: Request, touched: Ints, reach: Reach, lower: Ints, base: _Level) -> Rejection | None:
+    def _blocked(
+        self, request: PowerRequest, touched: Ints, reach: MatrixSlice, lower: Ints, base: _Level
+    ) -> Rejection | None:
         budgets, grants, over = self._budgets, self._grants, self._bounds().over
         if over.any():
             requesting = budgets.reach(request.slots)
@@ -206,10 +208,10 @@ class Admission:
             relief = (
                 np.minimum(request.upper - grants.caps[request.slots], 0) * grants.devices.layout.is_cpu[request.slots]
             )
-            still = over & budgets.above(requesting) & budgets.over(base.used + budgets.weigh(relief, requesting))
+            still = over & budgets.above(requesting) & budgets.over(base.used + budgets.load_of(relief, requesting))
             if rows := np.flatnonzero(still).tolist():
                 return Rejection(f"{budgets.rows[rows[0]].name} is already over its limit", tuple(rows))
-        used = base.used + budgets.weigh(lower - base.watts[touched], reach)
+        used = base.used + budgets.load_of(lower - base.watts[touched], reach)
         broken = budgets.over(used) & budgets.above(reach) & ~(over & (used <= base.used))
         if not broken.any():
             return None
@@ -220,14 +222,14 @@ class Admission:
         need = "its full request" if spec.strict else "its floor"
         return Rejection(f"{need} would put {short} over the limit, {victims}", tuple(rows))
 
-    def _admit_if_sure(self, request: Request, touched: Ints, reach: Reach) -> bool:
+    def _admit_if_sure(self, request: PowerRequest, touched: Ints, reach: MatrixSlice) -> bool:
         """Admit a request that fits whole at no group's expense. The ungrouped pay at the next fill."""
         bounds, grants, budgets = self._bounds(), self._grants, self._budgets
         if bounds.sure is None:
             return False
         whole = bounds.sure.watts[touched]
         whole[np.searchsorted(touched, request.slots)] = request.upper
-        used = bounds.sure.used + budgets.weigh(whole - bounds.sure.watts[touched], reach)
+        used = bounds.sure.used + budgets.load_of(whole - bounds.sure.watts[touched], reach)
         if (budgets.over(used) & budgets.above(reach)).any():
             return False
         if not self._risen:
@@ -243,13 +245,15 @@ class Admission:
         bounds.near = None
         return True
 
-    def _admit_with_fill(self, request: Request, touched: Ints, reach: Reach, kept: Ints | None) -> Rejection | None:
+    def _admit_with_fill(
+        self, request: PowerRequest, touched: Ints, reach: MatrixSlice, kept: Ints | None
+    ) -> Rejection | None:
         bounds, grants = self._bounds(), self._grants
         lower = self._lower(request, touched, kept)
         if not self._claims.groups[request.groups[0]].spec.allow_reprovision:
             bounds.near = bounds.near or self._level(np.where(grants.grouped, grants.caps, bounds.low.watts))
-            if verdict := self._blocked(request, touched, reach, lower, bounds.near):
-                return verdict
+            if rejection := self._blocked(request, touched, reach, lower, bounds.near):
+                return rejection
             bounds.low = bounds.near
         self._move(bounds.low, touched, reach, lower)
         self._commit(request, request.lower)
@@ -257,7 +261,7 @@ class Admission:
         self._fill()
         return None
 
-    def _commit(self, request: Request, caps: Ints) -> None:
+    def _commit(self, request: PowerRequest, caps: Ints) -> None:
         claims, grants, ladder, slots = self._claims, self._grants, self._grants.ladder, request.slots
         ladder.request[slots], ladder.floor[slots], ladder.band[slots] = request.request, request.floor, request.band
         grants.eligible[slots], grants.keep[slots], grants.requested[slots] = request.eligible, request.keep, True

@@ -3,18 +3,18 @@
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.site import Holding
 from reconciler.planner.inputs.group_records import bundle_of
-from reconciler.planner.power.sharing import Power, Situation, start
+from reconciler.planner.power.sharing import PlanInputs, PowerResult, start
 
 
-def standing(situation: Situation) -> tuple[Power, dict[str, GroupRecord]]:
-    records = standing_records(situation)
+def power_as_recorded(inputs: PlanInputs) -> tuple[PowerResult, dict[str, GroupRecord]]:
+    records = present_records(inputs)
     wanted = {name: record.gpus for name, record in records.items() if record.status == "active"}
-    return start(situation, wanted, records), records
+    return start(inputs, wanted, records), records
 
 
-def standing_records(situation: Situation) -> dict[str, GroupRecord]:
+def present_records(inputs: PlanInputs) -> dict[str, GroupRecord]:
     """A record for each of today's groups, without the GPUs that have left the topology."""
-    site, layout = situation.site, situation.devices.layout
+    site, layout = inputs.site, inputs.devices.layout
 
     def present(holding: Holding) -> Holding:
         fits = (
@@ -26,7 +26,7 @@ def standing_records(situation: Situation) -> dict[str, GroupRecord]:
 
     records = {}
     for name, group in site.groups.items():
-        record = situation.records.get(name)
+        record = inputs.records.get(name)
         if record is None:
             bundle, active = bundle_of(site, group, None), group.spec.active
             record = GroupRecord("waiting" if active else "inactive", {}, bundle, reason="not applied yet" * active)

@@ -11,7 +11,7 @@ from reconciler.model.layout import Floats, Ints, Layout, Mask, spans
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.policy import Policy, compose, own_limits
 from reconciler.model.site import Group, Holding, Site
-from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.inputs.group_records import bundle_of
 from reconciler.planner.inputs.holdings import overlap
 
@@ -68,7 +68,7 @@ class Claims:
         return np.array(values, dtype=np.int64)[self.group_of]
 
 
-def steerable(claims: Claims, devices: Devices) -> Mask:
+def steerable(claims: Claims, devices: DeviceStates) -> Mask:
     """Claims on GPUs of a group with steering on, a shared pool and `dpmEnable`, other than its `gpuLimits`."""
     by_policy = claims.from_policy([policy.steering for policy in claims.policies])
     by_group = claims.from_group([group.spec.shared_gpu_enable and group.spec.dpm_enable for group in claims.groups])
@@ -76,7 +76,7 @@ def steerable(claims: Claims, devices: Devices) -> Mask:
     return found
 
 
-def steering_stamp(claims: Claims, devices: Devices, group: int) -> str:
+def steering_stamp(claims: Claims, devices: DeviceStates, group: int) -> str:
     mine, spec = claims.of(group), claims.groups[group].spec
     steering = [claims.policies[policy].steering for policy in dict.fromkeys(claims.policy_of[mine].tolist())]
     bounds = claims.target[mine].tobytes(), claims.floor[mine].tobytes(), spec.shared_gpu_minimum
@@ -87,7 +87,7 @@ def steering_stamp(claims: Claims, devices: Devices, group: int) -> str:
     )
 
 
-def _keep_steered(claims: Claims, devices: Devices, records: Mapping[str, GroupRecord]) -> None:
+def _keep_steered(claims: Claims, devices: DeviceStates, records: Mapping[str, GroupRecord]) -> None:
     """Steered requests stand until anything that they were steered within changes; then the bundle's return."""
     for number, group in enumerate(claims.groups):
         stamp = records[group.name].steering_stamp if group.name in records else ""
@@ -100,13 +100,13 @@ def _keep_steered(claims: Claims, devices: Devices, records: Mapping[str, GroupR
         claims.request = np.where(steered, standing, claims.request)
 
 
-def ungrouped_policies(site: Site, devices: Devices) -> list[Policy]:
+def ungrouped_policies(site: Site, devices: DeviceStates) -> list[Policy]:
     """For each kind of node."""
     return [compose(site, model, topology, None, grouped=False) for model, topology in devices.inventory.kinds]
 
 
 def claims_for(
-    site: Site, devices: Devices, wanted: Mapping[str, Holding], records: Mapping[str, GroupRecord]
+    site: Site, devices: DeviceStates, wanted: Mapping[str, Holding], records: Mapping[str, GroupRecord]
 ) -> Claims:
     layout, inventory = devices.layout, devices.inventory
     groups = sorted((site.groups[name] for name in wanted), key=lambda group: (group.spec.priority, group.name))
@@ -192,20 +192,20 @@ def _columns(rows: Sequence[tuple[int, ...]], width: int) -> Ints:
     return np.ascontiguousarray(np.array(rows, dtype=np.int64).reshape(-1, width).T)
 
 
-def within_range(devices: Devices, slots: Ints | slice, watts: Ints) -> Ints:
+def within_range(devices: DeviceStates, slots: Ints | slice, watts: Ints) -> Ints:
     """An offline node asks for nothing, so that its return is a request like any other."""
     least = devices.minimum[slots]
     return np.where(devices.inventory.offline[slots], least, np.clip(watts, least, devices.maximum[slots]))
 
 
-def places_of(claims: Claims, number: int, devices: Devices, node: str) -> Ints:
+def places_of(claims: Claims, number: int, devices: DeviceStates, node: str) -> Ints:
     """A group's claims on one node's GPUs."""
     mine, gpus = claims.of(number), devices.layout.gpu_slots(node)
     first, last = np.searchsorted(claims.slot[mine], (gpus.start, gpus.stop))
     return np.arange(mine.start + first, mine.start + last)
 
 
-def _apply_gpu_limits(claims: Claims, number: int, devices: Devices, record: GroupRecord | None) -> None:
+def _apply_gpu_limits(claims: Claims, number: int, devices: DeviceStates, record: GroupRecord | None) -> None:
     spec, wanted = claims.groups[number].spec, claims.wanted[number]
     limits = {node: own_limits(watts, wanted[node]) for node, watts in spec.gpu_limits.items() if node in wanted}
     if spec.shared_gpu_enable:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reconciler.model.layout import Ints
-from reconciler.planner.budgets.matrix import Budgets, Reach, Scaled
+from reconciler.planner.budgets.matrix import Budgets, MatrixSlice, Scaled
 
 # Fractions of a rung are compared as multiples of 2**-42, which keeps apart any two with denominators up to a million.
 _ONE = 2**42
@@ -33,7 +33,7 @@ def fill(budgets: Budgets, ladder: Ladder, lower: Ints, upper: Ints, used: Scale
     caps = lower.copy()
     if not (upper > lower).any():
         return caps
-    used = budgets.weigh(lower) if used is None else used.copy()
+    used = budgets.load_of(lower) if used is None else used.copy()
     for bottom, top in ((ladder.minimum, ladder.floor), (ladder.floor, ladder.request)):
         goal = np.minimum(upper, top)
         slots = np.flatnonzero((caps >= bottom) & (caps < goal))
@@ -59,7 +59,7 @@ class _Rung:
         next_step = np.minimum(caps // step * step + step, goal) - caps
         moving = (next_step > 0) & (next_step <= budgets.headroom(self.used, reach))
         rise = (goal - caps) * moving
-        whole = budgets.weigh(rise, reach)
+        whole = budgets.load_of(rise, reach)
         contested = moving & budgets.under(budgets.over(self.used + whole), reach)
         if not contested.any():
             self.caps[slots] += rise
@@ -67,7 +67,7 @@ class _Rung:
             return
         if (free := rise * ~contested).any():
             self.caps[slots] += free
-            self.used += budgets.weigh(free, reach)
+            self.used += budgets.load_of(free, reach)
 
         slots, goal, caps = slots[contested], goal[contested], caps[contested]
         if int((goal - caps).sum()) // step + len(slots) <= _FEW_STEPS:
@@ -111,11 +111,11 @@ class _Rung:
                 for row, weight in weights:
                     spare[row] -= (end - start) * weight
         self.caps[slots] = caps
-        self.used += self.budgets.weigh(self.caps[slots] - before, reach)
+        self.used += self.budgets.load_of(self.caps[slots] - before, reach)
 
-    def _contested_entries(self, reach: Reach, rise: Ints) -> tuple[list[list[tuple[int, int]]], dict[int, int]]:
+    def _contested_entries(self, reach: MatrixSlice, rise: Ints) -> tuple[list[list[tuple[int, int]]], dict[int, int]]:
         """For each cell, its weights in the budgets that could stop it; and what those budgets have spare."""
-        keep = self.budgets.over(self.used + self.budgets.weigh(rise, reach))[reach.rows]
+        keep = self.budgets.over(self.used + self.budgets.load_of(rise, reach))[reach.rows]
         rows = reach.rows[keep]
         entries: list[list[tuple[int, int]]] = [[] for _ in reach.firsts]
         for owner, row, weight in zip(

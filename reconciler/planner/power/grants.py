@@ -8,7 +8,7 @@ from reconciler.model.documents.fields import MAX_PRIORITY
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.site import Site
 from reconciler.planner.budgets.matrix import Budgets, Scaled
-from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.power.claims import Claims, ungrouped_policies, within_range
 from reconciler.planner.power.fill import Ladder, fill
 
@@ -19,7 +19,7 @@ UNGROUPED = MAX_PRIORITY + 1
 class Grants:
     """For each slot: its cap so far, and its standing request with all that comes with it."""
 
-    devices: Devices
+    devices: DeviceStates
     budgets: Budgets
     ladder: Ladder
     caps: Ints
@@ -51,10 +51,10 @@ class Grants:
 
     def set(self, caps: Ints) -> None:
         if not np.array_equal(caps, self.caps):
-            self.caps, self.used = caps, self.budgets.weigh(caps)
+            self.caps, self.used = caps, self.budgets.load_of(caps)
 
     def set_some(self, slots: Ints, caps: Ints) -> None:
-        self.used = self.used + self.budgets.weigh(caps - self.caps[slots], self.budgets.reach(slots))
+        self.used = self.used + self.budgets.load_of(caps - self.caps[slots], self.budgets.reach(slots))
         self.caps[slots] = caps
 
     def over(self) -> Mask:
@@ -89,7 +89,7 @@ def _highest(size: int, slots: Ints, values: Ints, otherwise: Ints | int, among:
 
 def let_go(
     site: Site,
-    devices: Devices,
+    devices: DeviceStates,
     claims: Claims,
     budgets: Budgets,
     *,
@@ -132,7 +132,7 @@ def let_go(
         budgets=budgets,
         ladder=Ladder(devices.minimum, floor, request, band, site.settings.step),
         caps=caps,
-        used=budgets.weigh(caps),
+        used=budgets.load_of(caps),
         eligible=eligible,
         keep=_highest(size, slots, claims.keep[held], 0, grouped),
         least=least,
@@ -150,7 +150,7 @@ def meet_limits(grants: Grants) -> None:
     _lift_cpus(grants)
     if grants.over().any():
         # Under a budget that will stay over, drift downward cannot be repaired: that would be a raise.
-        hopeless = grants.budgets.under(grants.budgets.over(grants.budgets.weigh(grants.lowest())))
+        hopeless = grants.budgets.under(grants.budgets.over(grants.budgets.load_of(grants.lowest())))
         drifted = hopeless & ~grants.pinned & (grants.began != UNKNOWN)
         grants.set(np.where(drifted, grants.bounded(np.minimum(grants.caps, grants.began)), grants.caps))
         _lift_cpus(grants)

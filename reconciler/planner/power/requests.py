@@ -14,7 +14,7 @@ from reconciler.planner.power.grants import UNGROUPED, Grants
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class PowerRequest:
     """The requests of one or more groups, merged by slot."""
 
     groups: Sequence[int]
@@ -49,7 +49,7 @@ def requesters(claims: Claims, grants: Grants) -> list[int]:
     return sorted({*np.unique(claims.group_of[asking(claims, grants)]).tolist(), *claims.updates})
 
 
-def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints) -> Request:
+def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints) -> PowerRequest:
     """`low` is how far each slot could be lowered as a victim, which still binds one that another group shares."""
     numbers = np.array(groups, dtype=np.int64)
     places = spans(claims.starts[numbers], claims.starts[numbers + 1] - claims.starts[numbers])
@@ -75,7 +75,7 @@ def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints)
     lower = np.where(joined, np.maximum(lower, low[slots]), lower)
     # What cannot be written now gets no more than it had, and asks again when it can.
     failed = devices.unread[slots] | devices.stuck[slots]
-    return Request(
+    return PowerRequest(
         groups=groups,
         places=places,
         slots=slots,

@@ -8,13 +8,13 @@ from reconciler.model.layout import Ints
 from reconciler.model.site import Holding
 from reconciler.model.units import format_watts
 from reconciler.planner.budgets.group_budgets import pool_limit, pooled
-from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.power.claims import Claims, places_of
 from reconciler.planner.power.grants import Grants
 
 
 @dataclass(frozen=True, eq=False)
-class Update:
+class SharedGpuUpdate:
     requests: Ints
     """For each of the group's claims."""
     slots: Ints
@@ -24,7 +24,7 @@ class Update:
     slot_floors: Ints
 
 
-def clamped(claims: Claims, devices: Devices, group: int, present: Ints) -> Ints | None:
+def clamped(claims: Claims, devices: DeviceStates, group: int, present: Ints) -> Ints | None:
     """The group's requests with every increase over `present` scaled to fit its pool; None if no fraction fits."""
     mine = claims.of(group)
     written, inside = claims.request[mine], pooled(claims, devices, mine)
@@ -38,7 +38,7 @@ def clamped(claims: Claims, devices: Devices, group: int, present: Ints) -> Ints
     return scaled
 
 
-def update_for(claims: Claims, grants: Grants, group: int) -> Update | str:
+def update_for(claims: Claims, grants: Grants, group: int) -> SharedGpuUpdate | str:
     """A group's pending update, or why it is rejected."""
     mine, budgets = claims.of(group), grants.budgets
     slots, held = claims.slot[mine], claims.held[mine]
@@ -52,17 +52,17 @@ def update_for(claims: Claims, grants: Grants, group: int) -> Update | str:
     caps = grants.bounded(np.where(claims.listed[mine][moved], asked, np.minimum(asked, grants.caps[slots])), slots)
 
     reach = budgets.reach(slots)
-    added = budgets.weigh(caps - grants.caps[slots], reach)
+    added = budgets.load_of(caps - grants.caps[slots], reach)
     for row in np.flatnonzero(budgets.over(grants.used + added) & (added > 0)).tolist():
         budget = budgets.sum_at(row)
         if budget is None or budget.kind != "pool":
             where = budget.name if budget else f"device:{budgets.rows[row].name}"
             excess = format_watts(budgets.excess(row, grants.used + added))
             return f"shared-GPU update violates topology constraint at {where} (it would be {excess} over)"
-    return Update(requests, slots, caps, asked, np.minimum(claims.floor[mine][moved], asked))
+    return SharedGpuUpdate(requests, slots, caps, asked, np.minimum(claims.floor[mine][moved], asked))
 
 
-def limits_of(claims: Claims, devices: Devices, group: int) -> Holding:
+def limits_of(claims: Claims, devices: DeviceStates, group: int) -> Holding:
     """The requests of the nodes that a group's `gpuLimits` list."""
     listed = claims.groups[group].spec.gpu_limits.keys() & claims.wanted[group].keys()
     return {node: tuple(claims.request[places_of(claims, group, devices, node)].tolist()) for node in sorted(listed)}

@@ -11,7 +11,7 @@ from reconciler.model.plan import Action, Verb
 from reconciler.model.units import format_watts
 from reconciler.planner.budgets.matrix import Budgets
 from reconciler.planner.power.claims import Claims
-from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.power.sharing import PlanInputs, PowerResult
 
 
 class _Why(IntEnum):
@@ -62,9 +62,9 @@ def some(names: list[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def actions_for(situation: Situation, power: Power, caps: Ints, records: Mapping[str, GroupRecord]) -> list[Action]:
-    devices, claims, grants, layout = situation.devices, power.claims, power.grants, situation.devices.layout
-    before, table = situation.began.reading, situation.began.before
+def actions_for(inputs: PlanInputs, power: PowerResult, caps: Ints, records: Mapping[str, GroupRecord]) -> list[Action]:
+    devices, claims, grants, layout = inputs.devices, power.claims, power.grants, inputs.devices.layout
+    before, table = inputs.began.reading, inputs.began.before
     first = table.grant == UNKNOWN
     slots = np.flatnonzero((before != UNKNOWN) & (caps != UNKNOWN) & ((caps != before) | first & ~devices.fixed))
     if not len(slots):
@@ -72,9 +72,9 @@ def actions_for(situation: Situation, power: Power, caps: Ints, records: Mapping
 
     names = [group.name for group in claims.groups]
     owner = owners(claims, layout.size)
-    former = _former_owners(situation, records, names)
+    former = _former_owners(inputs, records, names)
     left = (owner == UNKNOWN) & (former != UNKNOWN)
-    was_active = [name in situation.records and situation.records[name].status == "active" for name in names]
+    was_active = [name in inputs.records and inputs.records[name].status == "active" for name in names]
     request = grants.ladder.request
     rising = caps > before
     cases = {
@@ -89,13 +89,13 @@ def actions_for(situation: Situation, power: Power, caps: Ints, records: Mapping
         _Why.STOLEN: caps < np.minimum(table.grant, request),
         _Why.POLICY: ~rising | (request > table.request),
     }
-    if situation.ledger.pause is None and not situation.options.measured:
+    if inputs.ledger.pause is None and not inputs.options.measured:
         del cases[_Why.CATCHING_UP]
     why = np.select([case[slots] for case in cases.values()], list(cases), _Why.RETURNED)
     stolen = why == _Why.STOLEN
     binding = np.full(len(slots), UNKNOWN)
     throttled: Mask = (caps < request)[slots] & ~np.isin(why, (_Why.DRIFT, _Why.CATCHING_UP, _Why.STEERED))
-    if situation.ledger.pause is None or stolen.any():
+    if inputs.ledger.pause is None or stolen.any():
         binding[throttled] = grants.budgets.tightest(grants.used, grants.budgets.reach(slots[throttled]))
     cause = np.where(stolen, grants.stolen_for[slots], UNKNOWN)
     group = np.where(left, former, owner)[slots]
@@ -119,7 +119,7 @@ def actions_for(situation: Situation, power: Power, caps: Ints, records: Mapping
     return actions
 
 
-def _reason(power: Power, why: _Why, binding: int, cause: int) -> tuple[Verb, str]:
+def _reason(power: PowerResult, why: _Why, binding: int, cause: int) -> tuple[Verb, str]:
     verb, reason = _WORDS[why]
     if binding == UNKNOWN:
         return verb, reason
@@ -131,11 +131,11 @@ def _reason(power: Power, why: _Why, binding: int, cause: int) -> tuple[Verb, st
     return verb, f"{reason}; below its request because {limited}"
 
 
-def _former_owners(situation: Situation, records: Mapping[str, GroupRecord], names: list[str]) -> Ints:
+def _former_owners(inputs: PlanInputs, records: Mapping[str, GroupRecord], names: list[str]) -> Ints:
     """For each slot of a group whose holding changed, that group's place in `names`, to which it is added."""
-    layout = situation.devices.layout
+    layout = inputs.devices.layout
     former = np.full(layout.size, UNKNOWN)
-    for name, old in sorted(situation.records.items(), reverse=True):
+    for name, old in sorted(inputs.records.items(), reverse=True):
         if old.gpus and (name not in records or records[name].gpus != old.gpus):
             for node in old.gpus.keys() & layout.position.keys():
                 gpus = layout.gpu_slots(node)

@@ -10,13 +10,13 @@ from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.plan import Plan
 from reconciler.planner.budgets.limits_in_force import holds_to_keep, upcoming
-from reconciler.planner.inputs.devices import Devices
+from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.measured.excursions import excursion_notices
 from reconciler.planner.placement.diversity import diversity_reports
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
-from reconciler.planner.placement.result import Seating
+from reconciler.planner.placement.result import PlacementResult
 from reconciler.planner.power.grants import Grants
-from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.power.sharing import PlanInputs, PowerResult
 from reconciler.planner.report import diagnostics
 from reconciler.planner.report.actions import actions_for
 from reconciler.planner.report.budgets import budget_reports
@@ -26,57 +26,59 @@ from reconciler.planner.report.profiles import profiles_for
 from reconciler.planner.safety.reverts import recent_configs
 
 
-def describe(situation: Situation, seating: Seating, power: Power, steering: Sequence[Diagnostic] = ()) -> Plan:
-    site, devices = situation.site, situation.devices
-    caps = _caps_to_write(situation, power.grants)
+def describe(
+    inputs: PlanInputs, placed_groups: PlacementResult, power: PowerResult, steering: Sequence[Diagnostic] = ()
+) -> Plan:
+    site, devices = inputs.site, inputs.devices
+    caps = _caps_to_write(inputs, power.grants)
     counted = np.where(devices.fixed, devices.counted, np.maximum(caps, devices.table.unconfirmed))
-    records = group_records(situation, seating, power)
-    budgets = budget_reports(situation, power, counted)
-    profiles = profiles_for(situation, power)
+    records = group_records(inputs, placed_groups, power)
+    budgets = budget_reports(inputs, power, counted)
+    profiles = profiles_for(inputs, power)
     return Plan(
         site=site,
-        now=situation.now,
-        ledger=_next_ledger(situation, power.grants, records, profiles.asked, seating.stamp),
+        now=inputs.now,
+        ledger=_next_ledger(inputs, power.grants, records, profiles.asked, placed_groups.stamp),
         caps=caps,
-        groups=group_reports(situation, power, records, np.where(devices.fixed, counted, caps)),
+        groups=group_reports(inputs, power, records, np.where(devices.fixed, counted, caps)),
         budgets=budgets,
-        changes=changes_between(situation.ledger.documents, site.documents),
-        applied=situation.ledger.documents,
-        actions=actions_for(situation, power, caps, records),
+        changes=changes_between(inputs.ledger.documents, site.documents),
+        applied=inputs.ledger.documents,
+        actions=actions_for(inputs, power, caps, records),
         profile_changes=profiles.changes,
-        moves=seating.moves,
-        quotas=quota_reports(site, records, situation.now),
+        moves=placed_groups.moves,
+        quotas=quota_reports(site, records, inputs.now),
         diversity=diversity_reports(site, records),
-        upcoming=upcoming(site, situation.ledger, situation.now),
+        upcoming=upcoming(site, inputs.ledger, inputs.now),
         diagnostics=[
-            *diagnostics.breaches(situation, power, budgets, planned=True),
-            *diagnostics.refusals(situation, power, records),
+            *diagnostics.breaches(inputs, power, budgets, planned=True),
+            *diagnostics.refusals(inputs, power, records),
             *devices.diagnostics,
-            *diagnostics.unconfirmed_raises(situation, caps),
-            *diagnostics.notices(situation),
-            *excursion_notices(situation),
+            *diagnostics.unconfirmed_raises(inputs, caps),
+            *diagnostics.notices(inputs),
+            *excursion_notices(inputs),
             *steering,
             *profiles.diagnostics,
-            *expiry_warnings(site, records, situation.now),
-            *seating.diagnostics,
+            *expiry_warnings(site, records, inputs.now),
+            *placed_groups.diagnostics,
             *site.warnings,
         ],
         draw=draw_by_node(devices),
     )
 
 
-def _caps_to_write(situation: Situation, grants: Grants) -> Ints:
+def _caps_to_write(inputs: PlanInputs, grants: Grants) -> Ints:
     """The grants, except that nothing rises during a pause, on a dead node or under a budget that stays over."""
     devices, budgets = grants.devices, grants.budgets
     caps = np.minimum(grants.caps, grants.ladder.request)
-    held = budgets.under(grants.over()) & ~grants.pinned | devices.dead | (situation.ledger.pause is not None)
+    held = budgets.under(grants.over()) & ~grants.pinned | devices.dead | (inputs.ledger.pause is not None)
     return np.where(devices.fixed, devices.reading, np.where(held, np.minimum(caps, devices.reading), caps))
 
 
 def _next_ledger(
-    situation: Situation, grants: Grants, records: Mapping[str, GroupRecord], profiles: Ints, stamp: str
+    inputs: PlanInputs, grants: Grants, records: Mapping[str, GroupRecord], profiles: Ints, stamp: str
 ) -> Ledger:
-    site, ledger, devices, ladder = situation.site, situation.ledger, situation.devices, grants.ladder
+    site, ledger, devices, ladder = inputs.site, inputs.ledger, inputs.devices, grants.ladder
     # A fixed slot is counted at more than it was granted, and must not come back entitled to that.
     grant = np.minimum(
         np.where(devices.fixed, np.minimum(devices.table.grant, grants.caps), grants.caps), ladder.request
@@ -90,13 +92,13 @@ def _next_ledger(
         documents=ledger.documents if site.documents == ledger.documents else site.documents,
         revision=site.revision,
         hardware=devices.hardware,
-        holds=holds_to_keep(ledger, situation.now),
-        recent_configs=recent_configs(ledger, site, situation.now),
+        holds=holds_to_keep(ledger, inputs.now),
+        recent_configs=recent_configs(ledger, site, inputs.now),
         placement_stamp=stamp,
     )
 
 
-def draw_by_node(devices: Devices) -> dict[str, list[int | None]]:
+def draw_by_node(devices: DeviceStates) -> dict[str, list[int | None]]:
     known = ~np.isnan(devices.draw)
     if not known.any():
         return {}

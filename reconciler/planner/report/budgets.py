@@ -6,7 +6,7 @@ from reconciler.model.layout import Floats, Ints
 from reconciler.model.plan import BudgetKind, BudgetReport
 from reconciler.planner.budgets.group_budgets import pool_limit, pooled
 from reconciler.planner.budgets.power_graph import graph_of
-from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.power.sharing import PlanInputs, PowerResult
 from reconciler.planner.report.groups import by_group
 
 
@@ -14,13 +14,13 @@ def _shown(watts: Floats) -> list[float]:
     return [int(value) if value.is_integer() else value for value in watts.round(3).tolist()]
 
 
-def budget_reports(situation: Situation, power: Power, caps: Ints) -> list[BudgetReport]:
+def budget_reports(inputs: PlanInputs, power: PowerResult, caps: Ints) -> list[BudgetReport]:
     """`caps` is what each slot is counted at."""
-    budgets, graph = power.grants.budgets, graph_of(situation.site)
-    used, meters = budgets.weigh(caps), situation.meters
+    budgets, graph = power.grants.budgets, graph_of(inputs.site)
+    used, meters = budgets.load_of(caps), inputs.meters
     load = _shown(budgets.loads(used))
     before, uncapped = (
-        _shown(budgets.loads(budgets.weigh(w))) for w in (situation.began.counted, situation.devices.uncapped)
+        _shown(budgets.loads(budgets.load_of(w))) for w in (inputs.began.counted, inputs.devices.uncapped)
     )
     compliant, in_force = (~budgets.over(used)).tolist(), np.equal(budgets.ceiling, budgets.room).tolist()
     kinds: list[BudgetKind] = ["element"] * len(graph.row_of)
@@ -46,17 +46,15 @@ def budget_reports(situation: Situation, power: Power, caps: Ints) -> list[Budge
                 name, "loss", row.rating, load[at], before[at], uncapped[at], weights[at] <= row.room, None, True
             )
         )
-    return reports + _other_pools(situation, power, caps)
+    return reports + _other_pools(inputs, power, caps)
 
 
-def _other_pools(situation: Situation, power: Power, caps: Ints) -> list[BudgetReport]:
+def _other_pools(inputs: PlanInputs, power: PowerResult, caps: Ints) -> list[BudgetReport]:
     """The pools that no fill needed to know of."""
-    claims, devices = power.claims, situation.devices
+    claims, devices = power.claims, inputs.devices
     inside = pooled(claims, devices) & claims.held
     limits = pool_limit(by_group(claims, claims.share, inside)).tolist()
-    columns = [
-        _shown(by_group(claims, w[claims.slot], inside)) for w in (caps, situation.began.counted, devices.uncapped)
-    ]
+    columns = [_shown(by_group(claims, w[claims.slot], inside)) for w in (caps, inputs.began.counted, devices.uncapped)]
     known = {budget.name for budget in power.grants.budgets.sums}
     holding = by_group(claims, np.ones_like(claims.slot), claims.held).tolist()
     return [

@@ -11,15 +11,15 @@ from reconciler.model.ledger import GroupRecord
 from reconciler.model.names import fold
 from reconciler.model.plan import BudgetReport
 from reconciler.model.units import format_time, format_watts
-from reconciler.planner.inputs.devices import Devices
-from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.inputs.devices import DeviceStates
+from reconciler.planner.power.sharing import PlanInputs, PowerResult
 from reconciler.planner.report.actions import some
 
 MOST_BUDGETS_EXPLAINED = 20
 
 
-def refusals(situation: Situation, power: Power, records: Mapping[str, GroupRecord]) -> Iterator[Diagnostic]:
-    claims, origins = power.claims, situation.site.origins
+def refusals(inputs: PlanInputs, power: PowerResult, records: Mapping[str, GroupRecord]) -> Iterator[Diagnostic]:
+    claims, origins = power.claims, inputs.site.origins
     for name, record in records.items():
         if not record.reason:
             continue
@@ -42,7 +42,7 @@ def refusals(situation: Situation, power: Power, records: Mapping[str, GroupReco
 
 
 def breaches(
-    situation: Situation, power: Power, reports: Sequence[BudgetReport], *, planned: bool
+    inputs: PlanInputs, power: PowerResult, reports: Sequence[BudgetReport], *, planned: bool
 ) -> Iterator[Diagnostic]:
     """`planned`: the loads are the least that a plan could reach, so say what stood in the way."""
     budgets = power.grants.budgets
@@ -60,14 +60,14 @@ def breaches(
         )
         if planned and row is not None:
             under = budgets.under(np.arange(len(budgets.rows)) == row)
-            message += f". Cannot be reduced: {'; '.join(_obstacles(situation, power, under))}"
+            message += f". Cannot be reduced: {'; '.join(_obstacles(inputs, power, under))}"
         yield error("not-compliant", message, subject=report.name)
     if rest := broken[MOST_BUDGETS_EXPLAINED:]:
         yield error("not-compliant", f"{len(rest)} more budgets are not compliant: {some([r.name for r in rest], 50)}")
 
 
-def _obstacles(situation: Situation, power: Power, under: Mask) -> Iterator[str]:
-    claims, grants, devices = power.claims, power.grants, situation.devices
+def _obstacles(inputs: PlanInputs, power: PowerResult, under: Mask) -> Iterator[str]:
+    claims, grants, devices = power.claims, power.grants, inputs.devices
     mine = claims.held & (under & ~devices.fixed & ~devices.layout.is_cpu)[claims.slot]
     above = (grants.caps > devices.minimum)[claims.slot]
     dpm = claims.from_policy([policy.dpm for policy in claims.policies]) > 0
@@ -95,33 +95,33 @@ def _obstacles(situation: Situation, power: Power, under: Mask) -> Iterator[str]
     yield f"{some(lowest, 12) + ' and ' if lowest else ''}all else (at hardware minimum)"
 
 
-def notices(situation: Situation) -> Iterator[Diagnostic]:
-    ledger, site = situation.ledger, situation.site
+def notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
+    ledger, site = inputs.ledger, inputs.site
     if pause := ledger.pause:
         since = f"since {format_time(pause.since)} by {pause.by}"
         yield warning("paused", f"raises are paused {since}: {pause.reason}. `reconciler resume` ends that")
-    for element, hold in ledger.holds_in_force(situation.now).items():
+    for element, hold in ledger.holds_in_force(inputs.now).items():
         held = f"{element} is held to {format_watts(hold.limit)} until {format_time(hold.until)} by {hold.by}"
         gone = "" if element in site.elements else ", but the config no longer has that element"
         yield warning("hold", f"{held}: {hold.reason}{gone}")
     for name, target in ledger.pending_targets.items():
-        if target.end is None or situation.now < target.end:
+        if target.end is None or inputs.now < target.end:
             limit = f"load target {name} ({target.element} to {format_watts(target.limit)})"
             yield warning("pending-target", f"{limit} is enforced although the config that sets it is not applied")
-    before = (situation.options.began.stored if situation.options.began else ledger.caps).layout
-    if before != situation.devices.layout and (gone_nodes := set(before.nodes) - site.nodes.keys()):
+    before = (inputs.options.began.stored if inputs.options.began else ledger.caps).layout
+    if before != inputs.devices.layout and (gone_nodes := set(before.nodes) - site.nodes.keys()):
         message = "removed from the topology; it keeps its last caps, and its watts are no longer counted"
         yield warning("node-removed", f"{fold(gone_nodes)}: {message}")
 
 
-def unconfirmed_raises(situation: Situation, caps: Ints) -> Iterator[Diagnostic]:
-    layout = situation.devices.layout
-    if len(nodes := np.unique(layout.node_of[situation.devices.table.unconfirmed > caps])):
+def unconfirmed_raises(inputs: PlanInputs, caps: Ints) -> Iterator[Diagnostic]:
+    layout = inputs.devices.layout
+    if len(nodes := np.unique(layout.node_of[inputs.devices.table.unconfirmed > caps])):
         message = "a write that was never confirmed may still land, and counts in the budgets until it is too old to"
         yield warning("unconfirmed", f"{fold(layout.nodes[node] for node in nodes.tolist())}: {message}")
 
 
-def drift(devices: Devices) -> Iterator[Diagnostic]:
+def drift(devices: DeviceStates) -> Iterator[Diagnostic]:
     layout, grant = devices.layout, devices.table.grant
     if len(nodes := np.unique(layout.node_of[~devices.fixed & (grant != UNKNOWN) & (devices.reading != grant)])):
         yield warning("drift", f"{fold(layout.nodes[node] for node in nodes.tolist())}: caps differ from their grants")

@@ -10,27 +10,27 @@ from reconciler.model.ledger import GroupRecord, GroupStatus
 from reconciler.model.plan import GroupReport
 from reconciler.planner.inputs.group_records import bundle_of
 from reconciler.planner.inputs.holdings import overlap
-from reconciler.planner.placement.result import Seating
+from reconciler.planner.placement.result import PlacementResult
 from reconciler.planner.power.claims import Claims
-from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.power.sharing import PlanInputs, PowerResult
 
 
-def group_records(situation: Situation, seating: Seating, power: Power) -> dict[str, GroupRecord]:
-    site, claims = situation.site, power.claims
+def group_records(inputs: PlanInputs, placed_groups: PlacementResult, power: PowerResult) -> dict[str, GroupRecord]:
+    site, claims = inputs.site, power.claims
     number_of = {group.name: number for number, group in enumerate(claims.groups)}
-    newest = max((record.since for record in situation.records.values()), default=0)
+    newest = max((record.since for record in inputs.records.values()), default=0)
     records = {}
     for name, group in site.groups.items():
-        old, number = seating.records.get(name), number_of.get(name)
+        old, number = placed_groups.records.get(name), number_of.get(name)
         running = old if old and old.status == "active" else None
         bundle, inherited = bundle_of(site, group, old), group.spec.policy_bundle is None
         status: GroupStatus
-        status, reason = seating.turned_away.get(name, ("inactive", ""))
+        status, reason = placed_groups.turned_away.get(name, ("inactive", ""))
         if number is None:
             records[name] = GroupRecord(status, {}, bundle, inherited, reason)
             continue
         gpus = claims.wanted[number]
-        if verdict := power.verdicts.get(number):
+        if verdict := power.rejections.get(number):
             reason, gpus = verdict.reason, overlap(running.gpus, gpus) if running else {}
             if not running or not gpus:
                 records[name] = GroupRecord("waiting" if verdict.waiting else "rejected", {}, bundle, inherited, reason)
@@ -42,7 +42,7 @@ def group_records(situation: Situation, seating: Seating, power: Power) -> dict[
         since = running.since if running else newest + 1 + number
         refused = not verdict.waiting if verdict else status in ("rejected", "denied")
         steering = claims.steered.get(number, "")
-        required = seating.required.get(name, running.required if running else None)
+        required = placed_groups.required.get(name, running.required if running else None)
         record = GroupRecord(
             "active", gpus, bundle, inherited, reason, since, resource, limits, stamp, steering, refused, required
         )
@@ -56,10 +56,10 @@ def by_group(claims: Claims, values: Ints | Floats, among: Mask) -> Floats:
 
 
 def group_reports(
-    situation: Situation, power: Power, records: Mapping[str, GroupRecord], caps: Ints
+    inputs: PlanInputs, power: PowerResult, records: Mapping[str, GroupRecord], caps: Ints
 ) -> dict[str, GroupReport]:
     """Watts are those of GPUs. `caps` is what each slot is counted at."""
-    claims, devices = power.claims, situation.devices
+    claims, devices = power.claims, inputs.devices
     gpus = ~(devices.layout.is_cpu | devices.inventory.offline)[claims.slot]
     held = gpus & claims.held
     standing = np.where(claims.updating, claims.target, claims.request)
@@ -75,7 +75,7 @@ def group_reports(
     )
     reports = {}
     for name, record in records.items():
-        spec = situation.site.groups[name].spec
+        spec = inputs.site.groups[name].spec
         asked, admitted, granted, drawn = watts.get(name, (0, 0, 0, 0))
         requested = int(admitted if record.status == "active" else asked)
         measured = round(drawn, 1) if drawn > 0 else None

@@ -11,11 +11,11 @@ from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.names import fold
 from reconciler.model.plan import ProfileChange
 from reconciler.planner.power.claims import ungrouped_policies
-from reconciler.planner.power.sharing import Power, Situation
+from reconciler.planner.power.sharing import PlanInputs, PowerResult
 from reconciler.planner.report.actions import owners
 
 
-class Profiles(NamedTuple):
+class ProfilePlan(NamedTuple):
     asked: Ints
     """For the ledger: each slot's mask, or UNKNOWN where this tool leaves its profiles alone."""
     changes: list[ProfileChange]
@@ -26,13 +26,13 @@ def _mask(profiles: tuple[str, ...] | None) -> int:
     return UNKNOWN if profiles is None else profile_mask(profiles)
 
 
-def profiles_for(situation: Situation, power: Power) -> Profiles:
-    devices, claims, layout = situation.devices, power.claims, situation.devices.layout
+def profiles_for(inputs: PlanInputs, power: PowerResult) -> ProfilePlan:
+    devices, claims, layout = inputs.devices, power.claims, inputs.devices.layout
     before, read = devices.table.profiles, (devices.supported_profiles != UNKNOWN) & ~devices.unread & ~layout.is_cpu
     if not read.any():
-        return Profiles(before, [], [])
+        return ProfilePlan(before, [], [])
 
-    idle = [_mask(policy.profiles) for policy in ungrouped_policies(situation.site, devices)]
+    idle = [_mask(policy.profiles) for policy in ungrouped_policies(inputs.site, devices)]
     wanted, owner = devices.inventory.spread(idle, idle), owners(claims, layout.size)
     own = claims.from_group([_mask(group.spec.workload_profiles) for group in claims.groups])
     asked = np.where(own == UNKNOWN, claims.from_policy([_mask(policy.profiles) for policy in claims.policies]), own)
@@ -67,4 +67,4 @@ def profiles_for(situation: Situation, power: Power) -> Profiles:
         for mask in np.unique(lacking[lacking > 0]).tolist()
     ]
     # Profiles to be cleared stay this tool's until they are read as cleared.
-    return Profiles(np.where(read & ~(differs & (wanted == UNKNOWN)), wanted, before), changes, diagnostics)
+    return ProfilePlan(np.where(read & ~(differs & (wanted == UNKNOWN)), wanted, before), changes, diagnostics)

@@ -11,10 +11,10 @@ from reconciler.model.observed import Observed
 from reconciler.model.site import Holding, Site
 from reconciler.planner.inputs.holdings import overlap
 from reconciler.planner.options import Options
-from reconciler.planner.plan import situation_of
-from reconciler.planner.power.as_recorded import standing_records
+from reconciler.planner.plan import gather_inputs
+from reconciler.planner.power.as_recorded import present_records
 from reconciler.planner.power.fill import fill
-from reconciler.planner.power.sharing import Situation, start
+from reconciler.planner.power.sharing import PlanInputs, start
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +27,15 @@ class Cuts:
 
 def plan_cuts(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, only_for_budgets: bool) -> Cuts:
     """`only_for_budgets`: let nothing go except under a budget that is over its limit."""
-    situation = situation_of(site, ledger, observed, now, Options())
-    devices, records = situation.devices, standing_records(situation)
-    kept = {name: held for name, record in records.items() if (held := _kept(situation, name, record.gpus))}
-    grants = start(situation, kept, records, devices.table.unconfirmed).grants
+    inputs = gather_inputs(site, ledger, observed, now, Options())
+    devices, records = inputs.devices, present_records(inputs)
+    kept = {name: held for name, record in records.items() if (held := _kept(inputs, name, record.gpus))}
+    grants = start(inputs, kept, records, devices.table.unconfirmed).grants
     budgets, present = grants.budgets, devices.counted
-    overloaded = budgets.under(budgets.over(budgets.weigh(present)))
+    overloaded = budgets.under(budgets.over(budgets.load_of(present)))
 
     # A GPU that a request is about to give a cap must not dip to an idle one in the meantime.
-    left_alone = (devices.table.grant == UNKNOWN) | _asked_for(situation, kept) | (~overloaded & only_for_budgets)
+    left_alone = (devices.table.grant == UNKNOWN) | _asked_for(inputs, kept) | (~overloaded & only_for_budgets)
     grants.set(np.where(left_alone, present, np.minimum(grants.caps, present)))
     if (over := grants.over()).any():
         lowest = np.where(budgets.under(over), np.minimum(grants.lowest(), grants.caps), grants.caps)
@@ -43,18 +43,18 @@ def plan_cuts(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, 
     return Cuts(np.minimum(grants.caps, devices.reading), overloaded)
 
 
-def _kept(situation: Situation, name: str, held: Holding) -> Holding:
-    group = situation.site.groups[name]
+def _kept(inputs: PlanInputs, name: str, held: Holding) -> Holding:
+    group = inputs.site.groups[name]
     if not group.spec.active:
         return {}
     return held if group.spec.placement else overlap(held, group.members)
 
 
-def _asked_for(situation: Situation, kept: dict[str, Holding]) -> Mask:
+def _asked_for(inputs: PlanInputs, kept: dict[str, Holding]) -> Mask:
     """The slots that an active group names as members and does not hold yet."""
-    layout = situation.devices.layout
+    layout = inputs.devices.layout
     asked = np.zeros(layout.size, dtype=bool)
-    for name, group in situation.site.groups.items():
+    for name, group in inputs.site.groups.items():
         held = kept.get(name, {})
         if group.spec.active and group.members != held:
             for node, indexes in group.members.items():

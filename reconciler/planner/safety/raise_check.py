@@ -9,8 +9,8 @@ from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.site import Site
 from reconciler.planner.options import Options
-from reconciler.planner.plan import situation_of
-from reconciler.planner.power.as_recorded import standing
+from reconciler.planner.plan import gather_inputs
+from reconciler.planner.power.as_recorded import power_as_recorded
 from reconciler.planner.power.fill import fill
 
 
@@ -18,8 +18,8 @@ class RaiseCheck:
     """`ledger` has the plan's grants and groups, and the caps that the devices have before the raises."""
 
     def __init__(self, site: Site, ledger: Ledger, now: datetime) -> None:
-        situation = situation_of(site, ledger, Observed(), now, Options())
-        self._devices, self._grants = situation.devices, standing(situation)[0].grants
+        inputs = gather_inputs(site, ledger, Observed(), now, Options())
+        self._devices, self._grants = inputs.devices, power_as_recorded(inputs)[0].grants
         budgets = self._grants.budgets
         # A pool only shares a group's own watts among its GPUs, and a GPU that cannot be read is outside it.
         self._physical = np.ones(len(budgets.rows), dtype=bool)
@@ -36,7 +36,7 @@ class RaiseCheck:
         budgets, counted = self._grants.budgets, self._devices.counted
         worst = counted + self.rise_if_reset
         worst[rising] = np.maximum(worst[rising], caps[rising])
-        at_risk = budgets.above(budgets.reach(rising)) & budgets.over(budgets.weigh(worst)) & self._physical
+        at_risk = budgets.above(budgets.reach(rising)) & budgets.over(budgets.load_of(worst)) & self._physical
         return budgets.under(at_risk) & (self.rise_if_reset > 0)
 
     def caps_that_fit(self, rising: Ints, caps: Ints, silent: Mask) -> Ints:
@@ -50,7 +50,7 @@ class RaiseCheck:
         ceiling = budgets.ceiling.copy()
         budgets.enforce(others.tolist(), False)
         reached = fill(budgets, self._grants.ladder, lower, upper)
-        overloaded = budgets.under(budgets.over(budgets.weigh(reached)))
+        overloaded = budgets.under(budgets.over(budgets.load_of(reached)))
         budgets.ceiling[:] = ceiling
         fitting: Ints = np.where(overloaded, self._devices.reading, np.minimum(reached, caps))[rising]
         return fitting

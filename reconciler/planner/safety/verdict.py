@@ -13,8 +13,8 @@ from reconciler.model.units import format_watts
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.measured.excursions import declared_limits
 from reconciler.planner.options import Options
-from reconciler.planner.plan import situation_of
-from reconciler.planner.power.as_recorded import standing
+from reconciler.planner.plan import gather_inputs
+from reconciler.planner.power.as_recorded import power_as_recorded
 from reconciler.planner.report.budgets import budget_reports
 
 _LONGEST_LIST = 100
@@ -36,13 +36,13 @@ def with_verdict(report: Plan, evidence: Evidence) -> Plan:
     doubtful, meters = list[str](), dict[str, MeterReading]()
     worst: Mapping[str, BudgetReport] = {}
     if evidence.unseen or evidence.meters or (report.ledger.caps.unread_since >= 0).any():
-        situation = situation_of(report.site, report.ledger, Observed(meters=evidence.meters), report.now, Options())
-        devices, layout, meters = situation.devices, situation.devices.layout, dict(situation.meters)
+        inputs = gather_inputs(report.site, report.ledger, Observed(meters=evidence.meters), report.now, Options())
+        devices, layout, meters = inputs.devices, inputs.devices.layout, dict(inputs.meters)
         drawing = graph_of(report.site).counted[layout.node_of] & (devices.uncapped > 0)
         doubtful = layout.nodes_of((layout.mask_of(evidence.unseen) | devices.unread) & drawing)
         if doubtful:
             at_most = np.where(layout.mask_of(doubtful), np.maximum(devices.uncapped, devices.counted), devices.counted)
-            worst = {budget.name: budget for budget in budget_reports(situation, standing(situation)[0], at_most)}
+            worst = {budget.name: budget for budget in budget_reports(inputs, power_as_recorded(inputs)[0], at_most)}
 
     # An excursion's limit is on caps. A meter is held to the limit that was declared.
     limits = declared_limits(report.site, report.ledger, report.now) if meters else {}

@@ -13,7 +13,7 @@ from reconciler.render.wording.verdict import WORST_FIRST, is_met, shown_verdict
 _DEEPEST = 8
 
 
-class Branch(NamedTuple):
+class TreeNode(NamedTuple):
     name: str
     budget: BudgetReport | None
     """None for an element that is offline or has lost all its parents."""
@@ -24,7 +24,7 @@ class Branch(NamedTuple):
     also_feeds: str
     """Its children that are shown under another of their parents."""
     nodes: str
-    children: tuple["Branch", ...]
+    children: tuple["TreeNode", ...]
     verdict: Verdict
     """The worst of the budgets here or below."""
     fullness: float
@@ -33,7 +33,7 @@ class Branch(NamedTuple):
     """How many elements are below."""
 
 
-def power_tree(plan: Plan) -> tuple[Branch, ...]:
+def power_tree(plan: Plan) -> tuple[TreeNode, ...]:
     site = plan.site
     budgets = {budget.name: budget for budget in plan.budgets if budget.kind == "element"}
     losses, homes = _losses(plan), _homes(site)
@@ -41,7 +41,7 @@ def power_tree(plan: Plan) -> tuple[Branch, ...]:
     for node in site.nodes.values():
         for parent in node.parents:
             nodes[parent].append(node.name)
-    below: dict[str | None, list[Branch]] = defaultdict(list)
+    below: dict[str | None, list[TreeNode]] = defaultdict(list)
     elsewhere: dict[str, list[str]] = defaultdict(list)
     for name, element in reversed(list(site.elements.items())):
         children = _tightest_first(below[name])
@@ -51,7 +51,7 @@ def power_tree(plan: Plan) -> tuple[Branch, ...]:
         for parent in others:
             elsewhere[parent].append(name)
         below[homes[name]].append(
-            Branch(
+            TreeNode(
                 name=name,
                 budget=None if element.offline else budgets.get(name),
                 losses=tuple(loss for rank, loss in enumerate(losses[name]) if rank == 0 or not is_met(loss)),
@@ -67,7 +67,7 @@ def power_tree(plan: Plan) -> tuple[Branch, ...]:
     return _tightest_first(below[None])
 
 
-def _tightest_first(branches: list[Branch]) -> tuple[Branch, ...]:
+def _tightest_first(branches: list[TreeNode]) -> tuple[TreeNode, ...]:
     # To the percent, so that a few watts do not shuffle neighbours on every refresh.
     return tuple(sorted(branches, key=lambda b: (WORST_FIRST[b.verdict], -round(b.fullness, 2), b.name)))
 

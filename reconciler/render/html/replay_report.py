@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from reconciler.model.reports.replay import Rehearsal
+from reconciler.model.reports.replay import Replay
 from reconciler.model.units import format_duration
 from reconciler.render.html.chart import power_scale, stairs, time_ticks
 from reconciler.render.html.templating import page_template, stylesheet
 from reconciler.render.replay_summary import basis, budget_summaries, group_summaries, verdict
 
 
-def rehearsal_page(rehearsal: Rehearsal) -> str:
+def replay_page(rehearsal: Replay) -> str:
     template = page_template(
         "rehearsal.html",
         stylesheet("status.css") + stylesheet("rehearsal.css"),

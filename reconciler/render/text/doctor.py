@@ -9,7 +9,7 @@ from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.names import fold
 from reconciler.model.reports.doctor import Check, Status, Topic, healthy
 from reconciler.render.json import FORMAT, diagnostic_object
-from reconciler.render.text.terminal import Row, Terminal, Tone, page
+from reconciler.render.text.terminal import TableRow, Terminal, Tone, page
 from reconciler.render.wording.phrases import count
 
 _TONES: dict[Status, Tone] = {"failed": "red", "warning": "yellow", "ok": "green", "skipped": "dim"}
@@ -18,7 +18,7 @@ _TONES: dict[Status, Tone] = {"failed": "red", "warning": "yellow", "ok": "green
 def doctor_text(checks: Sequence[Check], *, colour: bool) -> str:
     terminal = Terminal(colour)
     rows = [
-        Row((status, topic, fold(subjects), detail), _TONES[status])
+        TableRow((status, topic, fold(subjects), detail), _TONES[status])
         for (topic, status, detail), subjects in _folded(checks)
     ]
     return page([terminal.table(rows, "<<<<", indent=""), [terminal.line(_summary(checks), "bold")]])

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from reconciler.model.names import fold
-from reconciler.model.reports.explanation import CapStory, Explanation, Standing
+from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare
 from reconciler.model.units import format_watts
 from reconciler.render.text.tables import budget_table, group_table
-from reconciler.render.text.terminal import Row, Terminal, page
+from reconciler.render.text.terminal import TableRow, Terminal, page
 from reconciler.render.wording.node_ranges import chips_text
 from reconciler.render.wording.notable import is_repeat
 from reconciler.render.wording.phrases import NO_GROUP, count, margin_text
@@ -38,7 +38,7 @@ def explanation_text(explanation: Explanation, *, colour: bool) -> str:
     )
 
 
-def _stories(terminal: Terminal, stories: Sequence[CapStory]) -> list[list[str]]:
+def _stories(terminal: Terminal, stories: Sequence[CapExplanation]) -> list[list[str]]:
     """Caps that differ only by the last step of a fill are told once, under all their titles."""
     titles: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for story in stories:
@@ -47,28 +47,30 @@ def _stories(terminal: Terminal, stories: Sequence[CapStory]) -> list[list[str]]
     return [[*found, *told] for told, found in titles.items()]
 
 
-def _story(terminal: Terminal, story: CapStory) -> list[str]:
+def _story(terminal: Terminal, story: CapExplanation) -> list[str]:
     rows = [
-        Row(("group", story.group or NO_GROUP)),
-        Row(("request", format_watts(story.request))),
-        Row(("floor", format_watts(story.floor))),
+        TableRow(("group", story.group or NO_GROUP)),
+        TableRow(("request", format_watts(story.request))),
+        TableRow(("floor", format_watts(story.floor))),
     ]
     if story.present != story.grant:
-        rows.append(Row(("device has", "unread" if story.present is None else format_watts(story.present)), "yellow"))
-    rows += (Row((source.policy, f"{source.value}, from {source.origin}")) for source in story.sources)
+        rows.append(
+            TableRow(("device has", "unread" if story.present is None else format_watts(story.present)), "yellow")
+        )
+    rows += (TableRow((source.policy, f"{source.value}, from {source.origin}")) for source in story.sources)
     if budget := story.binding:
         limit = format_watts(budget.limit) + (f" (set by {budget.target})" if budget.target else "")
         standing = f"{budget.name}: {format_watts(budget.load)} of {limit}, {margin_text(budget)}"
-        rows.append(Row(("bound by", standing), "yellow"))
+        rows.append(TableRow(("bound by", standing), "yellow"))
     lines = [terminal.line(f"  {story.why}"), *terminal.table(rows, "<<")]
     if story.ahead:
         lines += ["  ahead of it:", *_standings(terminal, story.ahead, _MOST_AHEAD, "    ")]
     return lines
 
 
-def _standings(terminal: Terminal, standings: Sequence[Standing], most: int, indent: str) -> list[str]:
+def _standings(terminal: Terminal, standings: Sequence[GroupShare], most: int, indent: str) -> list[str]:
     rows = [
-        Row(
+        TableRow(
             (
                 standing.group or NO_GROUP,
                 "" if standing.priority is None else str(standing.priority),

@@ -10,7 +10,7 @@ from reconciler.model.reports.history import PassRecord
 from reconciler.model.reports.verdict import Verdict
 from reconciler.model.units import format_time
 from reconciler.render.text import tables
-from reconciler.render.text.terminal import Row, Terminal, Tone, page
+from reconciler.render.text.terminal import TableRow, Terminal, Tone, page
 from reconciler.render.wording import phrases
 from reconciler.render.wording.document_changes import ChangeLine, change_lines
 from reconciler.render.wording.node_ranges import chips_text, fold_actions, fold_caps, fold_profiles, fold_results
@@ -114,13 +114,13 @@ def _summary(terminal: Terminal, plan: Plan, summary: Summary) -> list[str]:
 
 
 def _changes(terminal: Terminal, changes: list[ChangeLine], *, done: bool) -> list[str]:
-    rows = [Row((op + "d" * done, subject, detail), _OP_TONES[op]) for op, subject, detail in changes]
+    rows = [TableRow((op + "d" * done, subject, detail), _OP_TONES[op]) for op, subject, detail in changes]
     return terminal.table(rows, "<<<")
 
 
 def _moves(terminal: Terminal, moves: Iterable[Move], *, done: bool) -> list[str]:
     rows = [
-        Row(
+        TableRow(
             (phrases.move_verb(move, done=done), move.group, phrases.move_text(move)),
             "red" if move.kind in ("preempt", "revoke") else "green",
             move.reason,
@@ -144,13 +144,13 @@ def _actions(terminal: Terminal, plan: Plan) -> list[str]:
             phrases.signed_watts(watts) if watts else "",
             "(simulated)" if mixed and alike.simulated else "",
         )
-        rows.append(Row(cells, tables.VERB_TONES[alike.verb], "" if why == following else alike.reason))
+        rows.append(TableRow(cells, tables.VERB_TONES[alike.verb], "" if why == following else alike.reason))
     return terminal.table(rows, "<<<<<><")
 
 
 def _profiles(terminal: Terminal, plan: Plan) -> list[str]:
     rows = [
-        Row(("set" if profiles else "clear", group or NO_GROUP, nodes, chips_text(indexes), ", ".join(profiles)))
+        TableRow(("set" if profiles else "clear", group or NO_GROUP, nodes, chips_text(indexes), ", ".join(profiles)))
         for group, nodes, indexes, profiles in fold_profiles(plan)
     ]
     return terminal.table(rows, "<<<<<")
@@ -158,7 +158,7 @@ def _profiles(terminal: Terminal, plan: Plan) -> list[str]:
 
 def _results(terminal: Terminal, plan: Plan) -> list[str]:
     rows = [
-        Row((result, count(len(nodes), "node"), fold(nodes)), "green" if result == "confirmed" else "red")
+        TableRow((result, count(len(nodes), "node"), fold(nodes)), "green" if result == "confirmed" else "red")
         for result, nodes in fold_results(plan).items()
     ]
     return terminal.table(rows, "<><")
@@ -170,7 +170,7 @@ def _caps(terminal: Terminal, plan: Plan) -> list[str]:
 
     mixed = phrases.labels_simulated(plan.site)
     rows = [
-        Row(
+        TableRow(
             (
                 nodes,
                 ", ".join(filter(None, [watts(gpus), phrases.counted_text(counted)])),
@@ -182,12 +182,12 @@ def _caps(terminal: Terminal, plan: Plan) -> list[str]:
         for nodes, _, gpus, cpus, counted, simulated, draw in fold_caps(plan)
     ]
     if offline := [name for name, node in plan.site.nodes.items() if node.offline]:
-        rows.append(Row((fold(offline), "offline", "", "", ""), "dim"))
+        rows.append(TableRow((fold(offline), "offline", "", "", ""), "dim"))
     return terminal.table(rows, "<<><<", ("nodes", "each GPU", "mean draw", "each CPU", ""))
 
 
 def _upcoming(terminal: Terminal, plan: Plan) -> list[str]:
-    rows = [Row((format_time(event.at), event.description)) for event in plan.upcoming[:_EVENTS_IN_STATUS]]
+    rows = [TableRow((format_time(event.at), event.description)) for event in plan.upcoming[:_EVENTS_IN_STATUS]]
     return terminal.table(rows, "<<") + _more(terminal, len(plan.upcoming) - len(rows), "later event")
 
 
@@ -216,7 +216,7 @@ def _pass(terminal: Terminal, record: PassRecord) -> list[str]:
     lines += _more(terminal, len(record.changes) - _LINES_OF_A_PASS, "more change")
     lines += _moves(terminal, record.moves[:_LINES_OF_A_PASS], done=True)
     rows = [
-        Row(
+        TableRow(
             (s.verb, s.group or NO_GROUP, s.nodes, count(s.chips, "cap"), phrases.signed_watts(s.watts), s.reason),
             tables.VERB_TONES[s.verb],
         )

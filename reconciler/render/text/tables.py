@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 from reconciler.model.reports.verdict import Verdict
 from reconciler.model.units import format_time, format_watts
-from reconciler.render.text.terminal import Row, Terminal, Tone
+from reconciler.render.text.terminal import TableRow, Terminal, Tone
 from reconciler.render.wording.node_ranges import fold_holding
 from reconciler.render.wording.phrases import margin_text, measured_text, shorten, size_of
 from reconciler.render.wording.verdict import shown_verdict
@@ -29,7 +29,7 @@ VERB_TONES: dict[str, Tone] = {
 
 def budget_table(terminal: Terminal, budgets: Iterable[BudgetReport], *, before: bool = False) -> list[str]:
     rows = [
-        Row(
+        TableRow(
             (
                 budget.name,
                 format_watts(budget.load_before) if before else "",
@@ -64,16 +64,16 @@ def group_table(terminal: Terminal, groups: Iterable[tuple[str, GroupReport]]) -
             measured_text(group.measured_watts),
             shorten(fold_holding(group.gpus), 60),
         )
-        rows.append(Row(cells, "yellow" if short else STATUS_TONES[group.status]))
+        rows.append(TableRow(cells, "yellow" if short else STATUS_TONES[group.status]))
     header = ("group", "status", "priority", "tenant", "bundle", "GPUs", "requested", "granted", "measured", "holds")
     return terminal.table(rows, "<<><<>>>><", header)
 
 
 def held_up_table(terminal: Terminal, groups: Sequence[tuple[str, GroupReport]]) -> list[str]:
     rows = [
-        Row(("change refused", name, group.reason), "red")
+        TableRow(("change refused", name, group.reason), "red")
         if group.status == "active"
-        else Row((group.status, name, group.reason), STATUS_TONES[group.status])
+        else TableRow((group.status, name, group.reason), STATUS_TONES[group.status])
         for name, group in groups
     ]
     return terminal.table(rows, "<<<")
@@ -81,7 +81,7 @@ def held_up_table(terminal: Terminal, groups: Sequence[tuple[str, GroupReport]])
 
 def quota_table(terminal: Terminal, quotas: Iterable[QuotaReport], indent: str = "  ") -> list[str]:
     rows = [
-        Row(
+        TableRow(
             (
                 quota.tenant,
                 quota.resource,
@@ -101,5 +101,7 @@ def quota_table(terminal: Terminal, quotas: Iterable[QuotaReport], indent: str =
 
 
 def violation_table(terminal: Terminal, plan: Plan) -> list[str]:
-    rows = [Row((rule.name, f"violation {rule.violation:,}"), "yellow") for rule in plan.diversity if rule.violation]
+    rows = [
+        TableRow((rule.name, f"violation {rule.violation:,}"), "yellow") for rule in plan.diversity if rule.violation
+    ]
     return terminal.table(rows, "<<")

@@ -15,7 +15,7 @@ _ANSI: dict[Tone, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow":
 _WIDEST_COLUMN = 44
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     cells: Sequence[str]
     tone: Tone = "plain"
     """Of the first cell."""
@@ -33,7 +33,7 @@ class Terminal:
     def section(self, title: str, lines: list[str]) -> list[str]:
         return [self.line(title, "bold"), *lines] if lines else []
 
-    def table(self, rows: Sequence[Row], align: str, header: Sequence[str] = (), indent: str = "  ") -> list[str]:
+    def table(self, rows: Sequence[TableRow], align: str, header: Sequence[str] = (), indent: str = "  ") -> list[str]:
         """`align` has `<` or `>` for each column. A column that is empty in every row is left out."""
         if not rows:
             return []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from reconciler.model.names import fold, fold_numbers
 from reconciler.model.plan import NodeResult, Plan, Verb
-from reconciler.model.reports.history import Step
+from reconciler.model.reports.history import RecordedActions
 from reconciler.model.site import Holding
 from reconciler.render.html.unread_caps import counted_while_unread
 
@@ -22,7 +22,7 @@ _Watts = tuple[int, ...]
 _Caps = tuple[int | None, ...]
 
 
-class Alike(NamedTuple):
+class ActionKey(NamedTuple):
     """What folded actions have in common."""
 
     verb: Verb
@@ -34,10 +34,10 @@ class Alike(NamedTuple):
     simulated: bool
 
 
-class Fold(NamedTuple):
+class FoldedActions(NamedTuple):
     """Like actions on several nodes."""
 
-    alike: Alike
+    alike: ActionKey
     groups: str
     """As ranges; empty for GPUs in no group."""
     nodes: str
@@ -45,7 +45,7 @@ class Fold(NamedTuple):
     """The net change of all their caps."""
 
 
-class CapFold(NamedTuple):
+class FoldedCaps(NamedTuple):
     """Nodes that have the same caps."""
 
     nodes: str
@@ -59,14 +59,14 @@ class CapFold(NamedTuple):
     """The mean of their GPUs that report one."""
 
 
-class ProfileFold(NamedTuple):
+class FoldedProfiles(NamedTuple):
     group: str | None
     nodes: str
     indexes: tuple[int, ...]
     profiles: tuple[str, ...]
 
 
-def fold_actions(plan: Plan) -> list[Fold]:
+def fold_actions(plan: Plan) -> list[FoldedActions]:
     simulated = plan.site.simulated
     found: dict[tuple[Verb, str, bool, _Watts, _Watts, _Watts, bool], dict[str, list[str]]]
     found = defaultdict(lambda: defaultdict(list))
@@ -75,23 +75,23 @@ def fold_actions(plan: Plan) -> list[Fold]:
     together = sum(map(len, found.values())) > _MOST_FOLDS_BY_GROUP
     folds = []
     for key, by_group in found.items():
-        alike = Alike(*key)
+        alike = ActionKey(*key)
         each = sum(alike.after) - sum(alike.before)
         if together and len(by_group) > 1 and "" not in by_group:
             nodes = [node for own in by_group.values() for node in own]
-            folds.append(Fold(alike, fold(by_group), fold(nodes), each * len(nodes)))
+            folds.append(FoldedActions(alike, fold(by_group), fold(nodes), each * len(nodes)))
         else:
-            folds += (Fold(alike, group, fold(own), each * len(own)) for group, own in by_group.items())
+            folds += (FoldedActions(alike, group, fold(own), each * len(own)) for group, own in by_group.items())
     return sorted(folds, key=_order)
 
 
-def _order(folded: Fold) -> tuple[int, bool, str, str, str]:
+def _order(folded: FoldedActions) -> tuple[int, bool, str, str, str]:
     # Without its bracket, a range sorts where its first name would.
     alike, groups, nodes, _ = folded
     return _VERB_ORDER[alike.verb], not groups, groups, alike.reason, nodes.replace("[", "")
 
 
-def steps_of(plan: Plan) -> tuple[Step, ...]:
+def steps_of(plan: Plan) -> tuple[RecordedActions, ...]:
     """One step for each verb, group and reason."""
     nodes: dict[tuple[Verb, str, str], list[str]] = defaultdict(list)
     chips: dict[tuple[Verb, str, str], int] = defaultdict(int)
@@ -102,7 +102,7 @@ def steps_of(plan: Plan) -> tuple[Step, ...]:
         chips[key] += len(action.indexes)
         watts[key] += sum(action.after) - sum(action.before)
     return tuple(
-        Step(key[0], key[1] or None, fold(nodes[key]), chips[key], watts[key], key[2])
+        RecordedActions(key[0], key[1] or None, fold(nodes[key]), chips[key], watts[key], key[2])
         for key in sorted(nodes, key=lambda key: (_VERB_ORDER[key[0]], not key[1], key))
     )
 
@@ -115,7 +115,7 @@ def fold_results(plan: Plan) -> dict[NodeResult, list[str]]:
     return {result: names for result, names in nodes.items() if names}
 
 
-def fold_caps(plan: Plan) -> list[CapFold]:
+def fold_caps(plan: Plan) -> list[FoldedCaps]:
     layout, simulated = plan.site.layout, plan.site.simulated
     cpus = layout.by_node(plan.caps, cpus=True)
     counted = layout.by_node(counted_while_unread(plan))
@@ -123,7 +123,7 @@ def fold_caps(plan: Plan) -> list[CapFold]:
     for node, gpus in layout.by_node(plan.caps).items():
         if not plan.site.nodes[node].offline:
             found[tuple(gpus), tuple(cpus.get(node, ())), tuple(counted[node]), node in simulated].append(node)
-    return [CapFold(fold(nodes), len(nodes), *key, _mean_draw(plan, nodes)) for key, nodes in found.items()]
+    return [FoldedCaps(fold(nodes), len(nodes), *key, _mean_draw(plan, nodes)) for key, nodes in found.items()]
 
 
 def _mean_draw(plan: Plan, nodes: Iterable[str]) -> float | None:
@@ -131,11 +131,11 @@ def _mean_draw(plan: Plan, nodes: Iterable[str]) -> float | None:
     return sum(draws) / len(draws) if draws else None
 
 
-def fold_profiles(plan: Plan) -> list[ProfileFold]:
+def fold_profiles(plan: Plan) -> list[FoldedProfiles]:
     found: dict[tuple[str | None, tuple[int, ...], tuple[str, ...]], list[str]] = defaultdict(list)
     for change in plan.profile_changes:
         found[change.group, change.indexes, change.profiles].append(change.node)
-    return [ProfileFold(group, fold(nodes), indexes, names) for (group, indexes, names), nodes in found.items()]
+    return [FoldedProfiles(group, fold(nodes), indexes, names) for (group, indexes, names), nodes in found.items()]
 
 
 def fold_holding(holding: Holding) -> str:

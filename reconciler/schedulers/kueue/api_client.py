@@ -13,7 +13,7 @@ from lightkube.types import PatchType
 from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.kueue import KueueSettings
 from reconciler.model.kueue import GROUP, MANAGER, VERSION, Manifest
-from reconciler.schedulers.kueue.difference import Key, key_of
+from reconciler.schedulers.kueue.difference import ObjectKey, key_of
 from reconciler.schedulers.kueue.kubeconfig import context_of
 
 TIMEOUT_SECONDS = 10.0
@@ -44,7 +44,7 @@ class Cluster:
     def close(self) -> None:
         self._client.close()
 
-    def every(self, kind: str) -> dict[Key, Manifest]:
+    def every(self, kind: str) -> dict[ObjectKey, Manifest]:
         with self._refusing(f"list {kind}s"):
             try:
                 found = self._client.list(_RESOURCES[kind], namespace=_all_namespaces(kind), chunk_size=_PAGE)
@@ -55,12 +55,12 @@ class Cluster:
         message = f"context {self._context} does not serve {kind} in {GROUP}/{VERSION}; install Kueue 0.15 or later"
         raise refusal("kueue-not-installed", message)
 
-    def get(self, key: Key) -> Manifest | None:
+    def get(self, key: ObjectKey) -> Manifest | None:
         with self._refusing(f"read {key}"), _unless_absent():
             return dict(self._client.get(_RESOURCES[key.kind], key.name, namespace=key.namespace))
         return None
 
-    def apply(self, key: Key, manifest: Manifest) -> None:
+    def apply(self, key: ObjectKey, manifest: Manifest) -> None:
         """Forced, so that fields changed by hand are taken back."""
         with self._refusing(f"write {key}"):
             self._client.patch(
@@ -73,7 +73,7 @@ class Cluster:
                 force=True,
             )
 
-    def delete(self, key: Key) -> None:
+    def delete(self, key: ObjectKey) -> None:
         with self._refusing(f"delete {key}"), _unless_absent():
             self._client.delete(_RESOURCES[key.kind], key.name, namespace=key.namespace)
 

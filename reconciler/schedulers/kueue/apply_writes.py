@@ -8,29 +8,29 @@ from reconciler.model.diagnostics import Diagnostic, Refusal, error
 from reconciler.model.documents.kueue import KueueSettings
 from reconciler.model.plan import Change
 from reconciler.model.site import Site
-from reconciler.schedulers.kueue.difference import Key, is_ours
-from reconciler.schedulers.kueue.plan_writes import Survey, Write, connect, obstacle, queue_behind
+from reconciler.schedulers.kueue.difference import ObjectKey, is_ours
+from reconciler.schedulers.kueue.plan_writes import ClusterPlan, ObjectWrite, connect, obstacle, queue_behind
 
 if TYPE_CHECKING:
     from reconciler.schedulers.kueue.api_client import Cluster
 
 
-class Outcome(NamedTuple):
+class ClusterResult(NamedTuple):
     done: Sequence[Change]
     diagnostics: Sequence[Diagnostic]
     """Only what went wrong in writing: the survey's are not repeated."""
 
 
-def carry_out(site: Site, survey: Survey, may_write: Callable[[], bool]) -> Outcome:
+def apply_cluster_plan(site: Site, cluster_plan: ClusterPlan, may_write: Callable[[], bool]) -> ClusterResult:
     """Raises nothing. One object that fails does not hold back the others, so that an expiry still lands."""
     settings = site.settings.kueue
-    if not settings or not survey.writes:
-        return Outcome([], [])
+    if not settings or not cluster_plan.writes:
+        return ClusterResult([], [])
     done: list[Change] = []
-    failures: dict[Key, Diagnostic] = {}
+    failures: dict[ObjectKey, Diagnostic] = {}
     try:
         with closing(connect(settings)) as cluster:
-            for write in survey.writes:
+            for write in cluster_plan.writes:
                 if write.manifest and failures.keys() & {queue_behind(write.manifest), _namespace_of(write.key)}:
                     continue
                 try:
@@ -41,11 +41,11 @@ def carry_out(site: Site, survey: Survey, may_write: Callable[[], bool]) -> Outc
                         raise
                     failures[write.key] = problem.diagnostics[0]
     except Refusal as problem:
-        return Outcome(done, [*failures.values(), *problem.diagnostics])
-    return Outcome(done, list(failures.values()))
+        return ClusterResult(done, [*failures.values(), *problem.diagnostics])
+    return ClusterResult(done, list(failures.values()))
 
 
-def _write(cluster: "Cluster", settings: KueueSettings, write: Write, may_write: Callable[[], bool]) -> None:
+def _write(cluster: "Cluster", settings: KueueSettings, write: ObjectWrite, may_write: Callable[[], bool]) -> None:
     key, manifest = write.key, write.manifest
 
     def go_ahead() -> None:
@@ -65,5 +65,5 @@ def _write(cluster: "Cluster", settings: KueueSettings, write: Write, may_write:
         cluster.apply(key, manifest)
 
 
-def _namespace_of(key: Key) -> Key | None:
-    return Key("Namespace", key.namespace) if key.namespace else None
+def _namespace_of(key: ObjectKey) -> ObjectKey | None:
+    return ObjectKey("Namespace", key.namespace) if key.namespace else None

@@ -15,7 +15,7 @@ _QUANTITIES = {"nominalQuota", "borrowingLimit", "lendingLimit", "weight"}
 _SHARED = {"/metadata", "/metadata/labels", "/spec", "/spec/preemption", "/spec/fairSharing", ""}
 
 
-class Key(NamedTuple):
+class ObjectKey(NamedTuple):
     kind: str
     name: str
     namespace: str | None = None
@@ -28,8 +28,8 @@ class Key(NamedTuple):
         return f"{self.kind} {self.full_name}"
 
 
-def key_of(manifest: Manifest) -> Key:
-    return Key(manifest["kind"], manifest["metadata"]["name"], manifest["metadata"].get("namespace"))
+def key_of(manifest: Manifest) -> ObjectKey:
+    return ObjectKey(manifest["kind"], manifest["metadata"]["name"], manifest["metadata"].get("namespace"))
 
 
 def owner_of(live: Manifest) -> str | None:

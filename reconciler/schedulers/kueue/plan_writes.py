@@ -12,22 +12,22 @@ from reconciler.model.kueue import FLAVOR_LABEL, OWNER_LABEL, Manifest, objects_
 from reconciler.model.plan import Change, QuotaReport
 from reconciler.model.site import Site
 from reconciler.schedulers.kueue import usage
-from reconciler.schedulers.kueue.difference import KINDS, Key, is_ours, is_terminating, key_of, owner_of, patch
+from reconciler.schedulers.kueue.difference import KINDS, ObjectKey, is_ours, is_terminating, key_of, owner_of, patch
 
 if TYPE_CHECKING:
     from reconciler.schedulers.kueue.api_client import Cluster
 
 
-class Write(NamedTuple):
-    key: Key
+class ObjectWrite(NamedTuple):
+    key: ObjectKey
     change: Change
     manifest: Manifest | None
     """None to delete the object."""
 
 
 @dataclass(frozen=True)
-class Survey:
-    writes: Sequence[Write] = ()
+class ClusterPlan:
+    writes: Sequence[ObjectWrite] = ()
     """In the order to make them."""
     usage: Sequence[QuotaReport] = ()
     """For the Kueue flavors. Empty where the cluster was not read."""
@@ -38,11 +38,11 @@ class Survey:
         return [write.change for write in self.writes]
 
 
-def survey(site: Site, now: datetime) -> Survey:
+def plan_cluster(site: Site, now: datetime) -> ClusterPlan:
     """Writes nothing and raises nothing. Without `Site.kueue.context` it contacts nothing either."""
     settings = site.settings.kueue
     if not settings or not settings.context:
-        return Survey()
+        return ClusterPlan()
     wanted = {key_of(manifest): manifest for manifest in objects_for(site, now)}
     try:
         with closing(connect(settings)) as cluster:
@@ -50,10 +50,10 @@ def survey(site: Site, now: datetime) -> Survey:
             obstacles = dict(_obstacles(wanted, live, settings))
             writes = list(_writes(cluster, _clear_of(obstacles, wanted), live))
     except Refusal as problem:
-        return Survey(diagnostics=problem.diagnostics)
+        return ClusterPlan(diagnostics=problem.diagnostics)
     ours = {key: found for key, found in live.items() if is_ours(found, settings)}
     queues = {key.name: found for key, found in ours.items() if key.kind == "ClusterQueue"}
-    return Survey(
+    return ClusterPlan(
         [*writes, *_prunings(wanted, ours)],
         list(usage.reports(site, settings, now, queues)),
         [
@@ -75,7 +75,7 @@ def connect(settings: KueueSettings) -> "Cluster":
     return Cluster(settings)
 
 
-def obstacle(key: Key, live: Manifest, settings: KueueSettings) -> Diagnostic | None:
+def obstacle(key: ObjectKey, live: Manifest, settings: KueueSettings) -> Diagnostic | None:
     """Why this object may not be written, if it may not."""
     if not is_ours(live, settings):
         owner, mine = owner_of(live), ownership_labels(settings)[OWNER_LABEL]
@@ -90,26 +90,30 @@ def obstacle(key: Key, live: Manifest, settings: KueueSettings) -> Diagnostic | 
     return None
 
 
-def queue_behind(manifest: Manifest) -> Key | None:
+def queue_behind(manifest: Manifest) -> ObjectKey | None:
     """A LocalQueue's ClusterQueue."""
     name = manifest.get("spec", {}).get("clusterQueue")
-    return Key("ClusterQueue", name) if name else None
+    return ObjectKey("ClusterQueue", name) if name else None
 
 
 def _obstacles(
-    wanted: Mapping[Key, Manifest], live: Mapping[Key, Manifest], settings: KueueSettings
-) -> Iterator[tuple[Key, Diagnostic]]:
+    wanted: Mapping[ObjectKey, Manifest], live: Mapping[ObjectKey, Manifest], settings: KueueSettings
+) -> Iterator[tuple[ObjectKey, Diagnostic]]:
     for key in wanted:
         if key in live and (found := obstacle(key, live[key], settings)):
             yield key, found
 
 
-def _clear_of(obstacles: Mapping[Key, Diagnostic], wanted: Mapping[Key, Manifest]) -> dict[Key, Manifest]:
+def _clear_of(
+    obstacles: Mapping[ObjectKey, Diagnostic], wanted: Mapping[ObjectKey, Manifest]
+) -> dict[ObjectKey, Manifest]:
     """No LocalQueue is made that would send a tenant's jobs to someone else's ClusterQueue."""
     return {key: manifest for key, manifest in wanted.items() if not obstacles.keys() & {key, queue_behind(manifest)}}
 
 
-def _writes(cluster: "Cluster", wanted: Mapping[Key, Manifest], live: Mapping[Key, Manifest]) -> Iterator[Write]:
+def _writes(
+    cluster: "Cluster", wanted: Mapping[ObjectKey, Manifest], live: Mapping[ObjectKey, Manifest]
+) -> Iterator[ObjectWrite]:
     for key, manifest in wanted.items():
         if key not in live:
             if key.namespace and _lacks_namespace(cluster, key.namespace):
@@ -117,36 +121,36 @@ def _writes(cluster: "Cluster", wanted: Mapping[Key, Manifest], live: Mapping[Ke
                 yield _creation({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace}})
             yield _creation(manifest)
         elif operations := patch(live[key], manifest):
-            yield Write(key, Change(key.kind, key.full_name, "update", operations), manifest)
+            yield ObjectWrite(key, Change(key.kind, key.full_name, "update", operations), manifest)
 
 
-def _creation(manifest: Manifest) -> Write:
+def _creation(manifest: Manifest) -> ObjectWrite:
     key = key_of(manifest)
-    return Write(key, Change(key.kind, key.full_name, "create", patch({}, manifest)), manifest)
+    return ObjectWrite(key, Change(key.kind, key.full_name, "create", patch({}, manifest)), manifest)
 
 
 def _lacks_namespace(cluster: "Cluster", name: str) -> bool:
     try:
-        return cluster.get(Key("Namespace", name)) is None
+        return cluster.get(ObjectKey("Namespace", name)) is None
     except Refusal as problem:
         if problem.diagnostics[0].code != "kueue-forbidden":
             raise
         return False  # an account with no rights to namespaces leaves them to the administrator
 
 
-def _prunings(wanted: Mapping[Key, Manifest], ours: Mapping[Key, Manifest]) -> Iterator[Write]:
+def _prunings(wanted: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest]) -> Iterator[ObjectWrite]:
     for key in reversed(list(ours)):
         if key not in wanted and not is_terminating(ours[key]):
-            yield Write(key, Change(key.kind, key.full_name, "delete", []), None)
+            yield ObjectWrite(key, Change(key.kind, key.full_name, "delete", []), None)
 
 
-def _lingering(wanted: Mapping[Key, Manifest], ours: Mapping[Key, Manifest]) -> Iterator[Diagnostic]:
+def _lingering(wanted: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest]) -> Iterator[Diagnostic]:
     for key, found in ours.items():
         if key not in wanted and is_terminating(found):
             yield warning("kueue-terminating", f"{key} is deleted, but stays until nothing uses it")
 
 
-def _labels_to_set(writes: Sequence[Write]) -> Iterator[Diagnostic]:
+def _labels_to_set(writes: Sequence[ObjectWrite]) -> Iterator[Diagnostic]:
     for key, _, manifest in writes:
         if manifest and key.kind == "ResourceFlavor" and FLAVOR_LABEL in manifest["spec"]["nodeLabels"]:
             yield info(

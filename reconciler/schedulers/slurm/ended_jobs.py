@@ -16,7 +16,7 @@ async def running_jobs(timeout: float) -> set[str] | None:  # noqa: ASYNC109 - r
         return None
 
 
-def without_gone(jobs: Mapping[str, Job], running: Collection[str] | None, asked_at: datetime) -> Mapping[str, Job]:
+def without_ended(jobs: Mapping[str, Job], running: Collection[str] | None, asked_at: datetime) -> Mapping[str, Job]:
     """`asked_at` is from before Slurm was asked: a job that began later may be missing from the answer."""
     if running is None:
         return jobs

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from reconciler.simulation.bmc.replies import failure, reply
 from reconciler.simulation.bmc.resources import SESSIONS
 
@@ -15,7 +15,7 @@ from reconciler.simulation.bmc.resources import SESSIONS
 class Accounts:
     """Without a login, everyone is let in."""
 
-    def __init__(self, login: Login | None) -> None:
+    def __init__(self, login: BmcAccount | None) -> None:
         self.login = login
         self.sessions: dict[str, str] = {}
         """Token to URI."""
@@ -54,7 +54,7 @@ class Accounts:
         self.sessions = {token: uri for token, uri in self.sessions.items() if uri != path}
         return web.Response(status=204)
 
-    def _attempt(self, login: Login, right: bool) -> bool:
+    def _attempt(self, login: BmcAccount, right: bool) -> bool:
         self._in_a_row = 0 if right else self._in_a_row + 1
         self.failures += not right
         if self._in_a_row >= login.lockout_after:

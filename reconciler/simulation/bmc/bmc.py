@@ -8,11 +8,11 @@ from aiohttp import web
 
 from reconciler.simulation.bmc import faults
 from reconciler.simulation.bmc.accounts import Accounts
-from reconciler.simulation.bmc.hardware import Hardware
-from reconciler.simulation.bmc.options import Options
+from reconciler.simulation.bmc.hardware import SimulatedServer
+from reconciler.simulation.bmc.options import BmcOptions
 from reconciler.simulation.bmc.replies import drop, failure, hang, interference, reply, sent
 from reconciler.simulation.bmc.resources import ROOT, SESSIONS, TASKS, locate, resource
-from reconciler.simulation.bmc.writes import Change, change
+from reconciler.simulation.bmc.writes import PendingChange, change
 
 _SUCCESS = {"@Message.ExtendedInfo": [{"MessageId": "Base.1.18.1.Success", "Message": "Success"}]}
 _BUSY, _TIMED_OUT = "0x50A", "0x600"
@@ -20,7 +20,7 @@ _KEPT_TASKS = 100
 
 
 class Bmc:
-    def __init__(self, hardware: Hardware, options: Options) -> None:
+    def __init__(self, hardware: SimulatedServer, options: BmcOptions) -> None:
         self.hardware = hardware
         self.faults = hardware.faults
         self.accounts = Accounts(options.login)
@@ -101,7 +101,7 @@ class Bmc:
         self._reads += 1
         return reply(body, headers={"ETag": f'W/"{self._reads}"'})
 
-    async def _spoil(self, request: web.BaseRequest, land: Change) -> web.Response | None:
+    async def _spoil(self, request: web.BaseRequest, land: PendingChange) -> web.Response | None:
         strike, later = self.faults.strike, asyncio.get_running_loop().call_later
         if request.method == "PATCH" and (status := self._precondition(request.headers.get("If-Match"))):
             return failure(status, "PreconditionRequired" if status == 428 else "PreconditionFailed")
@@ -146,7 +146,7 @@ class Bmc:
                 return 412 if header else 428
         return None
 
-    def _start_task(self, seconds: float, land: Change | None) -> web.Response:
+    def _start_task(self, seconds: float, land: PendingChange | None) -> web.Response:
         self._task_count += 1
         path = f"{TASKS}/{self._task_count}"
         self._tasks[path] = "Running"

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from reconciler.model.documents.device import Chips, DeviceModelSpec
 from reconciler.simulation.bmc.faults import Faults
-from reconciler.simulation.bmc.options import Options, Stored
+from reconciler.simulation.bmc.options import BmcOptions, StoredWrite
 from reconciler.simulation.bmc.trace import demand
 
 
-class Requested(NamedTuple):
+class RequestedLimits(NamedTuple):
     """What NVIDIA's BMCs learn only by polling the GPU."""
 
     persistent: int | None
@@ -36,16 +36,18 @@ class Processor:
     enabled: bool = True
     """A CPU's limit does nothing until its control is enabled, nor does a GPU's under `control-disabled`."""
     profiles: int = 0
-    last_poll: Requested | None = None
+    last_poll: RequestedLimits | None = None
     next_poll_at: float = 0
     old_draw: float = 0
     obeys_at: float = 0
 
 
-class Hardware:
+class SimulatedServer:
     """A slot keeps its number; `renumber` moves the GPUs, with their caps, between slots."""
 
-    def __init__(self, name: str, model: DeviceModelSpec, options: Options, stored: Callable[[Stored], None]) -> None:
+    def __init__(
+        self, name: str, model: DeviceModelSpec, options: BmcOptions, stored: Callable[[StoredWrite], None]
+    ) -> None:
         self.name = name
         self.model = model
         self.faults = Faults()
@@ -76,11 +78,11 @@ class Hardware:
     def is_enabled(self, chip: Processor) -> bool:
         return chip.enabled or not (chip.cpu or "control-disabled" in self.faults)
 
-    def requested(self, chip: Processor) -> Requested:
+    def requested(self, chip: Processor) -> RequestedLimits:
         """As the BMC shows it."""
         if chip.last_poll and "requested-lag" in self.faults and time.monotonic() < chip.next_poll_at:
             return chip.last_poll
-        return Requested(chip.persistent, chip.oneshot, chip.profiles)
+        return RequestedLimits(chip.persistent, chip.oneshot, chip.profiles)
 
     def limit(self, chip: Processor) -> int:
         """The cap that was asked for, as far as it acts."""
@@ -150,7 +152,7 @@ class Hardware:
 
     def _report(self, chip: Processor, before: int) -> None:
         number = (self.cpus if chip.cpu else [*self.gpus, self._spare]).index(chip)
-        self._stored(Stored(self.name, chip.cpu, number, chip.uuid, before, self.limit(chip)))
+        self._stored(StoredWrite(self.name, chip.cpu, number, chip.uuid, before, self.limit(chip)))
 
 
 def _processor(node: str, cpu: bool, index: int, chips: Chips) -> Processor:

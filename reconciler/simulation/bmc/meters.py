@@ -8,7 +8,7 @@ from aiohttp import web
 
 from reconciler.model.site import Site
 from reconciler.simulation.bmc import faults
-from reconciler.simulation.bmc.hardware import Hardware
+from reconciler.simulation.bmc.hardware import SimulatedServer
 from reconciler.simulation.bmc.replies import failure, interference, reply
 
 SENSOR = "/redfish/v1/Chassis/Meter/Sensors/Power"
@@ -17,7 +17,7 @@ SENSOR = "/redfish/v1/Chassis/Meter/Sensors/Power"
 class Loads:
     """Measured load, split over live parents as budgets split it. A node that is not served draws its maximum."""
 
-    def __init__(self, site: Site, served: Mapping[str, Hardware]) -> None:
+    def __init__(self, site: Site, served: Mapping[str, SimulatedServer]) -> None:
         self._site = site
         self._served = served
         self._live: set[str] = set()

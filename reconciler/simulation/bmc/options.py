@@ -8,7 +8,7 @@ from reconciler.simulation.bmc.trace import Trace
 
 
 @dataclass(frozen=True)
-class Login:
+class BmcAccount:
     username: str
     password: str = field(repr=False)
     schemes: tuple[Literal["basic", "session"], ...] = ("basic", "session")
@@ -18,10 +18,10 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Options:
+class BmcOptions:
     latency: float = 0
     """Seconds before each reply."""
-    login: Login | None = None
+    login: BmcAccount | None = None
     tls: ssl.SSLContext | None = None
     page_size: int | None = None
     expand: bool = False
@@ -36,14 +36,14 @@ class Options:
     """How many requests and writes are remembered."""
 
 
-class Request(NamedTuple):
+class SeenRequest(NamedTuple):
     name: str
     """The node or the metered element."""
     method: str
     path: str
 
 
-class Stored(NamedTuple):
+class StoredWrite(NamedTuple):
     """A write that changed, or rewrote, a cap."""
 
     node: str

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from reconciler.simulation.bmc.hardware import Hardware, Processor
-from reconciler.simulation.bmc.options import Options
+from reconciler.simulation.bmc.hardware import Processor, SimulatedServer
+from reconciler.simulation.bmc.options import BmcOptions
 
 Body = dict[str, Any]
 
@@ -28,7 +28,7 @@ _CHIP = re.compile(
 )
 
 
-def locate(hardware: Hardware, path: str) -> tuple[Processor, int, str] | None:
+def locate(hardware: SimulatedServer, path: str) -> tuple[Processor, int, str] | None:
     """The chip that a path is under, its slot, and the rest of the path."""
     if not (match := _CHIP.fullmatch(path)):
         return None
@@ -37,7 +37,7 @@ def locate(hardware: Hardware, path: str) -> tuple[Processor, int, str] | None:
     return (chip, slot, match[4] or "") if chip else None
 
 
-def resource(hardware: Hardware, options: Options, path: str, query: Mapping[str, str]) -> Body | None:
+def resource(hardware: SimulatedServer, options: BmcOptions, path: str, query: Mapping[str, str]) -> Body | None:
     if found := locate(hardware, path):
         return _of_chip(hardware, options, *found)
     if path == ROOT:
@@ -66,7 +66,7 @@ def resource(hardware: Hardware, options: Options, path: str, query: Mapping[str
 
 
 def _collection(
-    hardware: Hardware, options: Options, path: str, kind: str, members: list[str], query: Mapping[str, str]
+    hardware: SimulatedServer, options: BmcOptions, path: str, kind: str, members: list[str], query: Mapping[str, str]
 ) -> Body:
     skip = int(query["$skip"][:9]) if query.get("$skip", "").isdecimal() else 0
     end = skip + (options.page_size or len(members))
@@ -83,7 +83,7 @@ def _collection(
     return body
 
 
-def _of_chip(hardware: Hardware, options: Options, chip: Processor, slot: int, part: str) -> Body | None:
+def _of_chip(hardware: SimulatedServer, options: BmcOptions, chip: Processor, slot: int, part: str) -> Body | None:
     path = f"{PROCESSORS}/{'CPU' if chip.cpu else 'GPU'}_{slot}"
     has_profiles = options.profiles is not None and not chip.cpu
     if part == METRICS:
@@ -113,7 +113,7 @@ def _of_chip(hardware: Hardware, options: Options, chip: Processor, slot: int, p
     return body
 
 
-def _metrics(hardware: Hardware, chip: Processor, slot: int, path: str) -> Body:
+def _metrics(hardware: SimulatedServer, chip: Processor, slot: int, path: str) -> Body:
     limit = _limit(hardware, chip)
     body: Body = {"PowerLimitWatts": limit, "PowerWatts": {"Reading": hardware.draw(chip)}}
     if chip.cpu:
@@ -138,7 +138,7 @@ def _metrics(hardware: Hardware, chip: Processor, slot: int, path: str) -> Body:
     return body
 
 
-def _limit(hardware: Hardware, chip: Processor) -> Body:
+def _limit(hardware: SimulatedServer, chip: Processor) -> Body:
     maximum = hardware.maximum(chip)
     return {
         "SetPoint": min(chip.cap, maximum),

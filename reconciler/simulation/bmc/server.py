@@ -17,9 +17,9 @@ from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.site import Node, Site
 from reconciler.simulation.bmc.bmc import Bmc
 from reconciler.simulation.bmc.control import control
-from reconciler.simulation.bmc.hardware import Hardware
+from reconciler.simulation.bmc.hardware import SimulatedServer
 from reconciler.simulation.bmc.meters import SENSOR, Loads, Sensor
-from reconciler.simulation.bmc.options import Options, Request, Stored
+from reconciler.simulation.bmc.options import BmcOptions, SeenRequest, StoredWrite
 from reconciler.simulation.bmc.port import Handler, Port
 from reconciler.simulation.bmc.replies import failure
 
@@ -30,17 +30,17 @@ class Simulator:
     """Serves from `async with` on. Given a Site, it serves the nodes that are contacted, and meters every element."""
 
     def __init__(
-        self, nodes: Site | Mapping[str, DeviceModelSpec], options: Options | None = None, port: int = 0
+        self, nodes: Site | Mapping[str, DeviceModelSpec], options: BmcOptions | None = None, port: int = 0
     ) -> None:
         """`port` is the control port. Unless it is 0, BMCs and then meters take the ports after it."""
-        self.options = options = options or Options()
+        self.options = options = options or BmcOptions()
         self.latency = options.latency
-        self.on_write: Callable[[Stored], None] | None = None
+        self.on_write: Callable[[StoredWrite], None] | None = None
         """Called after every stored write, before the next request is looked at."""
         self.before_answer: Callable[[str, web.BaseRequest], Awaitable[None]] | None = None
         """Awaited with the node's or meter's name, before a request takes effect."""
-        self.requests: deque[Request] = deque(maxlen=options.log_size)
-        self.writes: deque[Stored] = deque(maxlen=options.log_size)
+        self.requests: deque[SeenRequest] = deque(maxlen=options.log_size)
+        self.writes: deque[StoredWrite] = deque(maxlen=options.log_size)
         self.ports: dict[str, Port] = {}
         """By node. Nodes whose configured URLs differ only in their paths share one."""
         self.urls: dict[str, str] = {}
@@ -51,7 +51,9 @@ class Simulator:
         self._open: list[Port] = []
         self._homes: dict[str, tuple[str, int, str]] = {}
         models = nodes if not isinstance(nodes, Site) else _models(nodes)
-        self.bmcs = {name: Bmc(Hardware(name, model, options, self._stored), options) for name, model in models.items()}
+        self.bmcs = {
+            name: Bmc(SimulatedServer(name, model, options, self._stored), options) for name, model in models.items()
+        }
         if isinstance(nodes, Site):
             self._homes = {name: home for name in models if (home := _home(nodes.nodes[name]))}
             self.meter(nodes)
@@ -125,7 +127,7 @@ class Simulator:
 
     async def _receive(self, name: str, request: web.BaseRequest) -> bool:
         """Log the request and read its body. False if that was cut short."""
-        self.requests.append(Request(name, request.method, request.raw_path))
+        self.requests.append(SeenRequest(name, request.method, request.raw_path))
         try:
             if request.body_exists:
                 # A write that was sent lands, even if its sender dies while the BMC is at work.
@@ -141,7 +143,7 @@ class Simulator:
             await asyncio.sleep(self.latency)
         return await answer(request)
 
-    def _stored(self, write: Stored) -> None:
+    def _stored(self, write: StoredWrite) -> None:
         self.writes.append(write)
         if self.on_write:
             self.on_write(write)

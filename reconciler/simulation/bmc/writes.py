@@ -6,17 +6,17 @@ from typing import Any
 
 from aiohttp import web
 
-from reconciler.simulation.bmc.hardware import Hardware, Processor
-from reconciler.simulation.bmc.options import Options
+from reconciler.simulation.bmc.hardware import Processor, SimulatedServer
+from reconciler.simulation.bmc.options import BmcOptions
 from reconciler.simulation.bmc.replies import failure
 from reconciler.simulation.bmc.resources import CLEAR, CONTROL, DISABLE, ENABLE, METRICS
 
-Change = Callable[[], None]
+PendingChange = Callable[[], None]
 
 
 def change(
-    hardware: Hardware, options: Options, chip: Processor, method: str, part: str, body: dict[str, Any]
-) -> Change | web.Response:
+    hardware: SimulatedServer, options: BmcOptions, chip: Processor, method: str, part: str, body: dict[str, Any]
+) -> PendingChange | web.Response:
     """What to do when the write lands, or the reply that refuses it."""
     if (method, part) == ("PATCH", METRICS):
         return _limit(hardware, chip, body)
@@ -32,7 +32,7 @@ def change(
     return failure(405, "OperationNotAllowed")
 
 
-def _limit(hardware: Hardware, chip: Processor, body: dict[str, Any]) -> Change | web.Response:
+def _limit(hardware: SimulatedServer, chip: Processor, body: dict[str, Any]) -> PendingChange | web.Response:
     limit = body.get("PowerLimitWatts")
     persistent = body.get("Oem") == {"Nvidia": {"PowerLimitPersistency": True}}
     oneshot = body.get("Oem") == {"Nvidia": {"PowerLimitPersistency": False}}
@@ -55,7 +55,9 @@ def _limit(hardware: Hardware, chip: Processor, body: dict[str, Any]) -> Change 
     return lambda: hardware.store(chip, watts, persistent=persistent, enabled=enabled)
 
 
-def _profiles(hardware: Hardware, chip: Processor, supported: int, enable: bool, text: object) -> Change | web.Response:
+def _profiles(
+    hardware: SimulatedServer, chip: Processor, supported: int, enable: bool, text: object
+) -> PendingChange | web.Response:
     if not isinstance(text, str) or not re.fullmatch(r"0x[0-9a-fA-F]{1,64}", text) or int(text, 16) & ~supported:
         return failure(400, "ActionParameterValueError")
     mask = int(text, 16)

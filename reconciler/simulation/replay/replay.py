@@ -13,7 +13,7 @@ from reconciler.model.layout import UNKNOWN, Floats
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import BudgetKind, Event, Plan
-from reconciler.model.reports.replay import BudgetCourse, GroupCourse, Happening, Rehearsal
+from reconciler.model.reports.replay import BudgetSeries, GroupSeries, Replay, ReplayEvent
 from reconciler.model.site import Site
 from reconciler.model.units import format_duration
 from reconciler.planner.budgets.limits_in_force import upcoming
@@ -27,7 +27,7 @@ _TOLD = ("not-compliant", "rejected", "denied", "waiting", "excursion", "paused"
 
 
 @dataclass(frozen=True)
-class Script:
+class ReplaySettings:
     start: datetime
     end: datetime
     step: float
@@ -35,10 +35,10 @@ class Script:
     speed: float = 1
 
 
-def simulate(site: Site, ledger: Ledger, script: Script) -> Rehearsal:
+def simulate(site: Site, ledger: Ledger, script: ReplaySettings) -> Replay:
     events = [event for event in upcoming(site, ledger, script.start) if event.at <= script.end]
     moments, due = _moments(site, script, events), {script.start, script.end, *(event.at for event in events)}
-    virtual, log = VirtualSite(site, ledger, script.start), _Log()
+    virtual, log = VirtualSite(site, ledger, script.start), _EventLog()
     offsets = np.random.default_rng(0).random(site.layout.size)
     grace_ends = script.start + timedelta(seconds=site.settings.unreachable_grace + script.step)
     unread = bool((ledger.caps.unread_since != UNKNOWN).any())
@@ -56,8 +56,8 @@ def simulate(site: Site, ledger: Ledger, script: Script) -> Rehearsal:
         reached = virtual.run(_measured(virtual, wanted) if now > script.start else virtual.observe())
         drawn = virtual.draw(wanted)
         log.add(reached, drawn, virtual.loads(drawn))
-    told = [Happening(event.at, info(event.kind, event.description)) for event in events]
-    return Rehearsal(
+    told = [ReplayEvent(event.at, info(event.kind, event.description)) for event in events]
+    return Replay(
         site=site,
         passes=log.passes,
         budgets=list(log.budgets()),
@@ -69,7 +69,7 @@ def simulate(site: Site, ledger: Ledger, script: Script) -> Rehearsal:
     )
 
 
-def _moments(site: Site, script: Script, events: list[Event]) -> list[datetime]:
+def _moments(site: Site, script: ReplaySettings, events: list[Event]) -> list[datetime]:
     span = (script.end - script.start).total_seconds()
     most = min(MOST_STEPS, MOST_GPU_STEPS // max(site.layout.size, 1)) if script.trace else MOST_STEPS
     if (steps := ceil(span / script.step)) > most:
@@ -89,7 +89,7 @@ def _measured(virtual: VirtualSite, wanted: Floats) -> Observed:
     return virtual.observe(drawn, {name: watts for name, watts in virtual.loads(drawn).items() if name in metered})
 
 
-class _Table:
+class _SeriesTable:
     """Rows of numbers by name, each of which may be absent from some passes."""
 
     def __init__(self, *absent: float) -> None:
@@ -108,11 +108,11 @@ class _Table:
         return row
 
 
-class _Log:
+class _EventLog:
     def __init__(self) -> None:
         self.passes: list[datetime] = []
-        self.happenings: list[Happening] = []
-        self._budgets, self._groups = _Table(nan, nan, nan, 0), _Table(0, 0, nan)
+        self.happenings: list[ReplayEvent] = []
+        self._budgets, self._groups = _SeriesTable(nan, nan, nan, 0), _SeriesTable(0, 0, nan)
         self._kinds: dict[str, BudgetKind] = {}
         self._priorities: dict[str, int] = {}
         self._said: set[tuple[str, str]] = set()
@@ -141,15 +141,15 @@ class _Log:
         standing = [found for found in reached.diagnostics if found.code in _TOLD]
         news = [found for found in standing if key(found) not in self._said]
         news += (info(move.kind, f"{move.kind} of group {move.group}: {move.reason}") for move in reached.moves)
-        self.happenings += (Happening(reached.now, found) for found in news)
+        self.happenings += (ReplayEvent(reached.now, found) for found in news)
         # A dropped proposal comes and goes with demand, and is told only once.
         self._said = {*map(key, standing), *(said for said in self._said if said[0] == "steering")}
 
-    def budgets(self) -> Iterator[BudgetCourse]:
+    def budgets(self) -> Iterator[BudgetSeries]:
         for name, kind in self._kinds.items():
             limit, load, drawn, over = self._budgets.columns(name, len(self.passes))
-            yield BudgetCourse(name, kind, limit, load, drawn, over > 0)
+            yield BudgetSeries(name, kind, limit, load, drawn, over > 0)
 
-    def groups(self) -> Iterator[GroupCourse]:
+    def groups(self) -> Iterator[GroupSeries]:
         for name, priority in self._priorities.items():
-            yield GroupCourse(name, priority, *self._groups.columns(name, len(self.passes)))
+            yield GroupSeries(name, priority, *self._groups.columns(name, len(self.passes)))

@@ -17,7 +17,7 @@ from reconciler.model.site import Site
 from reconciler.planner.adopt import adopt
 from reconciler.planner.budgets.matrix import budgets_for
 from reconciler.planner.budgets.power_graph import graph_of
-from reconciler.planner.inputs.devices import survey
+from reconciler.planner.inputs.devices import device_states
 from reconciler.planner.options import Options
 from reconciler.planner.plan import plan
 from reconciler.planner.report.status import status
@@ -36,7 +36,7 @@ class VirtualSite:
 
     def __init__(self, site: Site, ledger: Ledger, now: datetime) -> None:
         ledger = adopt(site, ledger, Observed(), now) if would_adopt(site, ledger) else ledger
-        devices, layout = survey(site, ledger, Observed(), now), site.layout
+        devices, layout = device_states(site, ledger, Observed(), now), site.layout
         self.site, self.now, self.writes = site, now, 0
         self.caps: Ints = np.where(devices.unread, devices.uncapped, devices.counted)
         settled = np.full(layout.size, UNKNOWN)
@@ -72,7 +72,7 @@ class VirtualSite:
 
     def loads(self, draw: Floats) -> dict[str, float]:
         """What a true meter on each element would read."""
-        return dict(zip(self.site.elements, self._budgets.loads(self._budgets.weigh(draw)).tolist(), strict=False))
+        return dict(zip(self.site.elements, self._budgets.loads(self._budgets.load_of(draw)).tolist(), strict=False))
 
     def observe(self, draw: Floats | None = None, meters: Mapping[str, float | None] | None = None) -> Observed:
         layout, caps = self.site.layout, self.caps.tolist()

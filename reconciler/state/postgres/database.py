@@ -10,7 +10,7 @@ import psycopg
 from reconciler.model.units import format_time
 from reconciler.state.database import SCHEMA, Sql, damaged, lock_lost, locked, start_tables, unavailable
 from reconciler.state.postgres.inbox import InboxTable
-from reconciler.state.postgres.session import Session, describe
+from reconciler.state.postgres.session import PostgresSession, describe
 
 _KEY = int.from_bytes(b"Rcnl")
 _HOLDERS = (
@@ -28,7 +28,7 @@ class PostgresDatabase:
         self.location = describe(url)
         self._url = url
         self._patience = patience
-        self._session: Session | None = None
+        self._session: PostgresSession | None = None
         self._turn = threading.RLock()
         self._locked = self._found_signed = False
         self._proved_at = 0.0
@@ -129,7 +129,7 @@ class PostgresDatabase:
             sql("UPDATE reconciler_sections SET name = name WHERE false", ())
             sql("INSERT INTO reconciler_history SELECT * FROM reconciler_history WHERE false", ())
 
-    def _connected(self, queue_seconds: float = 0) -> Session:
+    def _connected(self, queue_seconds: float = 0) -> PostgresSession:
         """Under the lock a lost session is never replaced, because the lock went with it."""
         session = self._session
         if self._locked:
@@ -137,7 +137,7 @@ class PostgresDatabase:
                 raise lock_lost(self.location)
         elif not session or not session.reusable:
             self.close()
-            session = self._session = Session(self._url, self._patience, queue_seconds)
+            session = self._session = PostgresSession(self._url, self._patience, queue_seconds)
         return session
 
     def _acquire(self, holder: str, timeout: float) -> None:
@@ -165,7 +165,7 @@ class PostgresDatabase:
             with self._turn, ExitStack() as stack:
                 if self._locked and not self.holds_lock():
                     # The inbox needs no lock, so it is still served when the lock's session is gone.
-                    session = stack.enter_context(closing(Session(self._url, self._patience)))
+                    session = stack.enter_context(closing(PostgresSession(self._url, self._patience)))
                 else:
                     session = self._connected()
                 with session.within(self._patience):
@@ -206,7 +206,7 @@ def _has_tables(sql: Sql, names: tuple[str, ...] = tuple(SCHEMA)) -> bool:
     return bool(sql("SELECT 1 FROM pg_class WHERE relname = ANY(?) AND pg_table_is_visible(oid)", (list(names),)))
 
 
-def _take(session: Session, seconds: float) -> bool:
+def _take(session: PostgresSession, seconds: float) -> bool:
     """Wait in the server's queue, which is first come, first served."""
     if seconds <= 0:
         return bool(session.sql(f"SELECT pg_try_advisory_lock({_KEY})")[0][0])
@@ -222,7 +222,7 @@ def _take(session: Session, seconds: float) -> bool:
             session.sql("ROLLBACK")
 
 
-def _sign(session: Session, holder: str) -> bool:
+def _sign(session: PostgresSession, holder: str) -> bool:
     """Whether the last holder's name was still there. This also refuses a standby, whose locks keep nobody out."""
     if not _has_tables(session.sql, ("reconciler_holder",)):
         session.sql("CREATE TABLE reconciler_holder (pid INTEGER, holder TEXT, since TIMESTAMPTZ)")
@@ -238,7 +238,7 @@ def _signature(sql: Sql) -> str:
     return next((f"{holder} since {format_time(since)}" for holder, since in rows), "")
 
 
-def _holder(session: Session) -> str:
+def _holder(session: PostgresSession) -> str:
     for _ in range(10):  # one who has only just taken the lock has not signed it yet
         with suppress(psycopg.errors.UndefinedTable):
             if signature := _signature(session.sql):

@@ -35,7 +35,7 @@ def describe(url: str) -> str:
     )
 
 
-class Session:
+class PostgresSession:
     """The server ends a session that is silent for three times `patience`, and with it the session's lock."""
 
     def __init__(self, url: str, patience: float, queue_seconds: float = 0) -> None:

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from reconciler.drivers.redfish.http import login, pool
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from reconciler.simulation.bmc.replies import drop, failure
 from tests.support.services.bmcs import bmcs, capping, first_read, redfish
 from tests.support.services.write_progress import Progress, until
@@ -93,7 +93,7 @@ def test_answered_writes_are_reported_while_a_later_raise_hangs_and_the_rest_can
 @both_ways
 @pytest.mark.parametrize("schemes", [("basic",), ("session",)], ids=str)
 def test_a_cut_and_a_read_pass_a_hung_raise_on_one_login(expand, schemes):
-    with bmcs(["a"], expand=expand, login=Login("ops", "secret", schemes)) as fleet:
+    with bmcs(["a"], expand=expand, login=BmcAccount("ops", "secret", schemes)) as fleet:
         reading = first_read(node := fleet.node("a", credentials="bmc"))
         fleet.requests.clear()
         with redfish() as client:
@@ -281,10 +281,10 @@ def test_a_cut_outlasts_the_request_that_keeps_a_bmc_busy(ahead):
 @pytest.mark.parametrize("same_command", [False, True])
 def test_overlapping_calls_try_a_wrong_password_twice_at_most(schemes, same_command, monkeypatch):
     monkeypatch.setattr(login, "_TRUSTED_SECONDS", 0)
-    with bmcs(["a"], login=Login("ops", "secret", schemes)) as fleet, redfish() as earlier, redfish() as later:
+    with bmcs(["a"], login=BmcAccount("ops", "secret", schemes)) as fleet, redfish() as earlier, redfish() as later:
         node, accounts = fleet.node("a", credentials="bmc"), fleet.simulator.bmcs["a"].accounts
         reading, client = earlier.read(node), earlier if same_command else later
-        accounts.login = Login("ops", "changed", schemes)
+        accounts.login = BmcAccount("ops", "changed", schemes)
         accounts.sessions.clear()
         fleet.simulator.latency = 0.35
         cut = start_write(client, node, capping(reading, 300), reading.hint, cut=True)
@@ -295,7 +295,7 @@ def test_overlapping_calls_try_a_wrong_password_twice_at_most(schemes, same_comm
 
 
 def test_first_calls_that_overlap_share_one_session():
-    with bmcs(["a"], login=Login("ops", "secret", ("session",)), latency=0.02) as fleet, redfish() as client:
+    with bmcs(["a"], login=BmcAccount("ops", "secret", ("session",)), latency=0.02) as fleet, redfish() as client:
         reads = [start(client, client.driver.read(fleet.node("a", credentials="bmc"))) for _ in range(4)]
         assert ([finish(client, read).error for read in reads], count(fleet, "POST")) == ([None] * 4, 1)
 

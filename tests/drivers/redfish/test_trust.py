@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from reconciler.drivers.redfish.http import login
 from reconciler.drivers.redfish.http.address import service_address
 from reconciler.drivers.redfish.http.failure import Failure
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from tests.support.services.bmcs import (
     PROCESSORS,
     bmcs,
@@ -36,7 +36,7 @@ def credentials(monkeypatch):
 @pytest.mark.parametrize("schemes", SCHEMES, ids=str)
 @pytest.mark.parametrize("mishap", [("unauthorized", 1), ("reboot",)], ids=str)
 def test_logging_in_recovering_and_leaving(schemes, mishap):
-    with bmcs(["a"], login=Login("ops", "sécret", schemes), expand=True) as fleet:
+    with bmcs(["a"], login=BmcAccount("ops", "sécret", schemes), expand=True) as fleet:
         node = fleet.node("a", credentials="bmc")
         hint = first_read(node).hint
         with redfish() as client:
@@ -50,22 +50,22 @@ def test_logging_in_recovering_and_leaving(schemes, mishap):
 
 @pytest.mark.parametrize("schemes", SCHEMES, ids=str)
 def test_a_wrong_password_costs_two_attempts_at_most_until_it_has_cooled_off(schemes, monkeypatch):
-    with bmcs(["a"], login=Login("ops", "sécret", schemes), expand=True) as fleet, redfish() as client:
+    with bmcs(["a"], login=BmcAccount("ops", "sécret", schemes), expand=True) as fleet, redfish() as client:
         node, accounts = fleet.node("a", credentials="bmc"), fleet.simulator.bmcs["a"].accounts
         reading = first_read(node)
-        accounts.login = Login("ops", "changed", schemes)
+        accounts.login = BmcAccount("ops", "changed", schemes)
         for _ in range(3):
             assert "credentials bmc were rejected" in client.read(node, reading.hint).error
             assert {result.outcome for result in client.write(node, capping(reading, 500))} == {"refused"}
         assert accounts.failures == 2
-        accounts.login = Login("ops", "sécret", schemes)
+        accounts.login = BmcAccount("ops", "sécret", schemes)
         assert client.read(node).error
         monkeypatch.setattr(login, "_COOL_OFF", 0)
         assert client.read(node).error is None
 
 
 def test_a_session_that_opens_during_cancellation_is_closed():
-    with bmcs(["a"], login=Login("ops", "sécret", ("session",)), latency=0.05) as fleet:
+    with bmcs(["a"], login=BmcAccount("ops", "sécret", ("session",)), latency=0.05) as fleet:
         with redfish() as client:
 
             async def interrupt():
@@ -79,7 +79,7 @@ def test_a_session_that_opens_during_cancellation_is_closed():
 
 
 def test_credentials_that_are_missing_or_for_other_hosts(monkeypatch):
-    with bmcs(["a"], login=Login("ops", "sécret")) as fleet:
+    with bmcs(["a"], login=BmcAccount("ops", "sécret")) as fleet:
         assert (
             "RECONCILER_PDU_USERNAME and RECONCILER_PDU_PASSWORD"
             in first_read(fleet.node("a", credentials="pdu")).error

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from tests.support.fleet import group, hall, running
 from tests.support.fleet_forks import forked
 
@@ -123,7 +123,7 @@ def test_a_saved_plan_is_refused_once_the_hardware_has_moved(tmp_path):
 
 @pytest.mark.parametrize("schemes", [("basic",), ("session",)], ids=str)
 def test_no_secret_is_shown_or_stored_and_no_session_is_left(tmp_path, schemes):
-    with hall(tmp_path, login=Login("operator", SECRET, schemes)) as site:
+    with hall(tmp_path, login=BmcAccount("operator", SECRET, schemes)) as site:
         site.drivers, site.env = {name: {"credentials": "bmc"} for name in site.drivers}, CREDENTIALS
         site.fleet.fault("n2", "refuse")
         outcomes = [site.apply("--adopt"), site.run("plan", "--out", tmp_path / "plan", output="markdown")]

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from reconciler.config.load import load_folder
-from reconciler.engine.operations.discover.models import Build, Range, overhead_of
-from reconciler.engine.operations.discover.targets import Access, node_drivers
+from reconciler.engine.operations.discover.models import CapRange, NodeBuild, overhead_of
+from reconciler.engine.operations.discover.targets import AccessSettings, node_drivers
 from reconciler.model.diagnostics import Refusal
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from tests.support.command import run
 from tests.support.forked import forking
 from tests.support.needs import shared_data
@@ -42,7 +42,7 @@ def command():
     ids=["range", "template", "paired", "addresses", "proxy", "ports", "IPv6", "SSH, one twice", "two domains"],
 )
 def test_targets_become_named_nodes(listed, expected):
-    drivers = node_drivers([(None, text) for text in listed], Access({}, {}))
+    drivers = node_drivers([(None, text) for text in listed], AccessSettings({}, {}))
     assert {name: driver.get("url") or driver["host"] for name, driver in drivers.items()} == expected
 
 
@@ -58,7 +58,7 @@ def test_targets_become_named_nodes(listed, expected):
 )
 def test_a_bad_target_is_refused(listed, cause):
     with pytest.raises(Refusal, match=cause) as refused:
-        node_drivers([(None, text) for text in listed], Access({}, {}))
+        node_drivers([(None, text) for text in listed], AccessSettings({}, {}))
     assert "s3cret" not in str(refused.value)
 
 
@@ -68,18 +68,18 @@ def test_a_bad_target_is_refused(listed, cause):
         ("NVIDIA H100 80GB HBM3", 8, None, ("hgx-h100", 5000)),
         ("NVIDIA H100 PCIe", 8, None, None),
         ("NVIDIA H200", 4, None, None),
-        ("NVIDIA GH200 480GB", 1, Range(1, 50, 300), ("gh200", 600)),
+        ("NVIDIA GH200 480GB", 1, CapRange(1, 50, 300), ("gh200", 600)),
         ("NVIDIA GH200 480GB", 1, None, ("gh200", 900)),
         ("", 8, None, None),
     ],
     ids=["the higher of two", "a card", "another count", "CPU capped", "CPU not capped", "unnamed"],
 )
 def test_overhead_comes_from_the_catalogue_only_where_the_product_matches(product, gpus, cpus, expected):
-    assert overhead_of(Build(product, Range(gpus, 200, 700), cpus)) == expected
+    assert overhead_of(NodeBuild(product, CapRange(gpus, 200, 700), cpus)) == expected
 
 
 def test_adopting_what_was_found_moves_no_cap(command, tmp_path):
-    with bmcs({"n1": BOX, "n2": BOX, "n3": BOX, "g1": GRACE}, login=Login("admin", "s3cret")) as fleet:
+    with bmcs({"n1": BOX, "n2": BOX, "n3": BOX, "g1": GRACE}, login=BmcAccount("admin", "s3cret")) as fleet:
         fleet.set_caps("n3", 450)
         (tmp_path / "list").write_text("# hall A\n" + "".join(f"{name}={fleet.url(name)}\n" for name in fleet.caps()))
         out = tmp_path / "config/found.yaml"

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from reconciler.model.layout import UNKNOWN
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, environment, run_json, write_config
 from tests.support.forked import forking
@@ -56,7 +56,7 @@ def test_a_healthy_fleet_folds_and_is_left_alone(command, tmp_path):
 
 
 def test_each_fault_is_named(command, tmp_path):
-    with bmcs([f"n{number}" for number in range(1, 7)], login=Login("admin", "s3cret")) as fleet:
+    with bmcs([f"n{number}" for number in range(1, 7)], login=BmcAccount("admin", "s3cret")) as fleet:
         drivers = {name: fleet.driver(name, credentials="old" if name == "n2" else "bmc") for name in fleet.caps()}
         for name, fault in {"n3": "down", "n4": "missing-gpu", "n5": "other-range", "n6": "no-limit"}.items():
             fleet.fault(name, fault)

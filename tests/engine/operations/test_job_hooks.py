@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from reconciler.model.ledger import Excursion, Job
-from reconciler.schedulers.slurm.ended_jobs import without_gone
+from reconciler.schedulers.slurm.ended_jobs import without_ended
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, write_config
 from tests.support.forked import forking
@@ -279,7 +279,7 @@ ASKED = datetime(2027, 1, 1, tzinfo=UTC)
 )
 def test_only_a_job_that_is_surely_gone_is_removed(running, began, kept):
     jobs = {"7": Job(("n1",), "batch", "", "", "", ASKED + timedelta(seconds=began))}
-    assert without_gone(jobs, running, ASKED) == (jobs if kept else {})
+    assert without_ended(jobs, running, ASKED) == (jobs if kept else {})
 
 
 def test_a_running_job_keeps_the_global_bundle_that_it_started_with(at_once, tmp_path):

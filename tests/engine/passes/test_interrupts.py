@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from reconciler.state.open import open_store
 from tests.support.command import COMMAND, environment
 from tests.support.fleet import group, hall, running
@@ -25,7 +25,7 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM]
 
 @contextmanager
 def with_sessions(folder, **options):
-    with hall(folder, login=Login("operator", "secret", ("session",)), **options) as site:
+    with hall(folder, login=BmcAccount("operator", "secret", ("session",)), **options) as site:
         site.drivers = {name: {"credentials": "bmc"} for name in site.drivers}
         site.env = {"RECONCILER_BMC_USERNAME": "operator", "RECONCILER_BMC_PASSWORD": "secret"}
         site.specs["ResourceGroup/batch"] = group(["n1", "n2"], priority=10)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from reconciler.simulation.bmc.options import Login
+from reconciler.simulation.bmc.options import BmcAccount
 from tests.support.services.postgres import PASSWORD, Postgres
 from tests.support.watching import CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall, until
 
@@ -63,7 +63,7 @@ def test_a_watcher_killed_in_mid_pass_is_finished_by_the_next(tmp_path):
 
 def test_sigterm_finishes_the_step_closes_every_session_and_exits_0(tmp_path):
     env = {"RECONCILER_BMC_USERNAME": "operator", "RECONCILER_BMC_PASSWORD": "swordfish"}
-    login = Login(*env.values(), schemes=("session",))
+    login = BmcAccount(*env.values(), schemes=("session",))
     with hall(tmp_path, driver={"credentials": "bmc"}, env=env, login=login, latency=0.02) as site:
         watcher = site.watch(remote=False)
         assert site.fleet.sessions() == 3

@@ -68,7 +68,7 @@ def test_a_ramp_reaches_every_floor_first_and_then_serves_the_most_important(clo
     ],
 )
 def test_the_rest_after_a_failed_write(clock, feed, rests):
-    reached, backoff, found = planned(feed), failing_devices.Backoff(60), []
+    reached, backoff, found = planned(feed), failing_devices.WriteBackoff(60), []
     for _ in rests:
         backoff.failed({Chip("n1", False, 0): "refused"}, (), reached)
         began = clock.now

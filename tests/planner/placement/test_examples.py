@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 
 from reconciler.planner.placement.solver import search
-from reconciler.planner.placement.solver.integer_program import Program
+from reconciler.planner.placement.solver.integer_program import IntegerProgram
 from tests.support.planning.placement_sites import (
     PARTS,
     SLICE,
@@ -196,7 +196,7 @@ print(*sorted(seats_of(made.groups)), "highspy" in sys.modules)
 def test_the_solver_is_not_called_when_all_that_changed_is(edit):
     specs = PARTS | TWO | rule(2) | groups(a=placed(SOME, 1), b=placed(1, 1, movable=True))
     ledger = applied(planned(specs))
-    with patch.object(Program, "minimise", side_effect=AssertionError):
+    with patch.object(IntegerProgram, "minimise", side_effect=AssertionError):
         assert not planned(specs | edit, ledger).moves
 
 

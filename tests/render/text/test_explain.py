@@ -1,13 +1,13 @@
 import json
 from textwrap import dedent
 
-from reconciler.model.reports.explanation import CapStory, Explanation, Source, Standing
+from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare, PolicySource
 from reconciler.render.json import explanation_json
 from reconciler.render.text.explain import explanation_text
 from tests.support.planning.plans import ALL, budget
 
 RACK = budget(load=1000, target="peak")
-STORY = CapStory(
+STORY = CapExplanation(
     nodes=("node1", "node2"),
     cpu=False,
     indexes=ALL,
@@ -16,10 +16,10 @@ STORY = CapStory(
     grant=430,
     request=700,
     floor=400,
-    sources=(Source("limits.gpu", "target 700 W", "bundle flex"),),
+    sources=(PolicySource("limits.gpu", "target 700 W", "bundle flex"),),
     why="rack is full.",
     binding=RACK,
-    ahead=(Standing("prod", 0, 5600, 5600, False),),
+    ahead=(GroupShare("prod", 0, 5600, 5600, False),),
 )
 WHY = Explanation("group", "batch", ("It is \x1b active.",), (STORY,), (RACK, budget("same", implied=True)))
 
@@ -48,7 +48,7 @@ def test_text_gives_the_policies_the_budget_that_binds_and_who_is_ahead():
 
 
 def test_a_long_queue_is_counted():
-    standings = tuple(Standing(f"job{n}", n, 1, 1, True) for n in range(100))
+    standings = tuple(GroupShare(f"job{n}", n, 1, 1, True) for n in range(100))
     text = explanation_text(Explanation("element", "rack", (), standings=standings), colour=False)
     assert text.endswith("and 60 more groups\n")
 

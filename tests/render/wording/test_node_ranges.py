@@ -1,7 +1,7 @@
 import pytest
 
 from reconciler.model.names import expand
-from reconciler.model.reports.history import Step
+from reconciler.model.reports.history import RecordedActions
 from reconciler.render.wording.node_ranges import fold_actions, fold_holding, steps_of
 from tests.support.planning.plans import action, fleet, plan, site
 
@@ -48,8 +48,8 @@ def test_steps_put_what_is_taken_first():
         action("node3", indexes=(0,)),
     ]
     assert steps_of(plan(actions=actions)) == (
-        Step("steal", "batch", "node[2-3]", 9, -1000, "rack is full"),
-        Step("apply", None, "node1", 8, -4000, "idle"),
+        RecordedActions("steal", "batch", "node[2-3]", 9, -1000, "rack is full"),
+        RecordedActions("apply", None, "node1", 8, -4000, "idle"),
     )
 
 

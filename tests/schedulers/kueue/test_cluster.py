@@ -9,9 +9,9 @@ import pytest
 from reconciler.config.load import load_folder
 from reconciler.model.kueue import OWNER_LABEL, objects_for
 from reconciler.model.plan import QuotaReport
-from reconciler.schedulers.kueue.apply_writes import carry_out
+from reconciler.schedulers.kueue.apply_writes import apply_cluster_plan
 from reconciler.schedulers.kueue.difference import key_of
-from reconciler.schedulers.kueue.plan_writes import connect, survey
+from reconciler.schedulers.kueue.plan_writes import connect, plan_cluster
 from tests.support import needs
 from tests.support.command import run_json, write_config
 from tests.support.planning.labs import GPU, LABS, LATER, NOW, SLICE, labs, quotas, specs
@@ -26,7 +26,7 @@ FIRST_QUOTA = "/spec/resourceGroups/0/flavors/0/resources/0"
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kube")
     with Kube(folder) as running:
-        running.before_crds = survey(labs(context="test", kubeconfig=running.kubeconfig(folder / "config")), NOW)
+        running.before_crds = plan_cluster(labs(context="test", kubeconfig=running.kubeconfig(folder / "config")), NOW)
         running.install_crds()
         yield running
 
@@ -47,9 +47,9 @@ def site(kube, tmp_path):
 
 def converge(site, now=NOW):
     """What one pass did. It must do all that it planned, and leave nothing for the next."""
-    found = survey(site, now)
-    assert carry_out(site, found, lambda: True) == (found.changes, [])
-    assert survey(site, now).changes == []
+    found = plan_cluster(site, now)
+    assert apply_cluster_plan(site, found, lambda: True) == (found.changes, [])
+    assert plan_cluster(site, now).changes == []
     return named(found.changes)
 
 
@@ -73,7 +73,7 @@ def test_objects_are_created_in_order_with_their_namespaces(kube, site):
     wanted = site(
         tenants={"vision": {"namespaces": ["default", "fresh"], "weight": 0.5}, "class": {"namespaces": "c1"}}
     )
-    survey(wanted, NOW)
+    plan_cluster(wanted, NOW)
     assert kube.objects() == {}
     assert converge(wanted) == [
         "create ResourceFlavor gh200",
@@ -122,7 +122,7 @@ def test_drift_is_forced_back_as_the_patch_says(kube, site, path, edit):
     converge(site())
     right = kube.get(path)["spec"]
     kube.edit(path, edit)
-    [change] = survey(site(), NOW).changes
+    [change] = plan_cluster(site(), NOW).changes
     assert jsonpatch.apply_patch(kube.get(path), change.patch)["spec"] == right
     converge(site())
     assert kube.get(path)["spec"] == right
@@ -154,7 +154,7 @@ def test_two_sites_share_a_cluster_and_a_cohort_can_be_renamed(kube, site):
     converge(site())
     nobody = {"Allocation/vision": None, "Allocation/class": None}
     assert {change.split()[0] for change in converge(site(nobody, flavors="h100", cohort="other"))} == {"create"}
-    assert "spec.kueue.owner: reconciler" in survey(site(cohort="campus"), NOW).diagnostics[0].message
+    assert "spec.kueue.owner: reconciler" in plan_cluster(site(cohort="campus"), NOW).diagnostics[0].message
     assert converge(site(cohort="campus", owner="reconciler"))[-2:] == [
         "delete Cohort reconciler",
         "delete ResourceFlavor reconciler-host",
@@ -169,11 +169,11 @@ def test_a_namespace_can_pass_to_another_tenant(kube, site):
 
 @pytest.mark.parametrize("appears", ["before the survey", "after the survey"])
 def test_someone_elses_object_is_left_alone_until_handed_over(kube, site, appears):
-    early = survey(site(), NOW)
+    early = plan_cluster(site(), NOW)
     kube.create("clusterqueues", foreign_queue("vision"))
     theirs = kube.get(VISION)
-    found = early if appears == "after the survey" else survey(site(), NOW)
-    assert errors(found) + errors(carry_out(site(), found, lambda: True)) == ["kueue-conflict"]
+    found = early if appears == "after the survey" else plan_cluster(site(), NOW)
+    assert errors(found) + errors(apply_cluster_plan(site(), found, lambda: True)) == ["kueue-conflict"]
     assert kube.get(VISION) == theirs
     assert kube.get("namespaces/vision/localqueues/default") is None
     assert kube.get("namespaces/class/localqueues/default")
@@ -185,7 +185,7 @@ def test_a_terminating_queue_is_waited_for(kube, site):
     converge(site())
     kube.edit(VISION, {"metadata": {"finalizers": ["kueue.x-k8s.io/resource-in-use"]}})
     converge(site({"Allocation/vision": None}))
-    gone, back = survey(site({"Allocation/vision": None}), NOW), survey(site(), NOW)
+    gone, back = plan_cluster(site({"Allocation/vision": None}), NOW), plan_cluster(site(), NOW)
     assert [(note.severity, note.code) for note in gone.diagnostics] == [("warning", "kueue-terminating")]
     assert (errors(back), named(back.changes)) == (["kueue-terminating"], ["update Cohort reconciler"])
     kube.edit(VISION, {"metadata": {"finalizers": None}})
@@ -193,7 +193,7 @@ def test_a_terminating_queue_is_waited_for(kube, site):
 
 
 def test_writing_stops_when_the_lock_is_lost(kube, site):
-    outcome = carry_out(site(), survey(site(), NOW), iter([True, False]).__next__)
+    outcome = apply_cluster_plan(site(), plan_cluster(site(), NOW), iter([True, False]).__next__)
     assert (named(outcome.done), errors(outcome)) == (["create ResourceFlavor gh200"], ["kueue-stopped"])
     assert list(kube.objects()) == ["resourceflavors/gh200"]
 
@@ -203,18 +203,18 @@ def test_usage_is_read_back_also_after_an_expiry(kube, site):
     used = [{"name": "gh200", "resources": [{"name": GPU, "total": "3", "borrowed": "1"}, {"name": SLICE, "total": 0}]}]
     host = [{"name": "reconciler-host", "resources": [{"name": "cpu", "total": "500m"}]}]
     kube.edit(f"{VISION}/status", {"status": {"flavorsUsage": used + host, "pendingWorkloads": 2}})
-    assert survey(site(), NOW).usage == [
+    assert plan_cluster(site(), NOW).usage == [
         QuotaReport("class", GPU, "gh200", 0, 0, 0),
         QuotaReport("class", SLICE, "gh200", 3, 0, 0),
         QuotaReport("vision", GPU, "gh200", 2, 3, 1, ("2 workloads in its queue",), LATER),
     ]
-    expired = survey(site(), LATER)
+    expired = plan_cluster(site(), LATER)
     assert expired.usage[-1] == QuotaReport("vision", GPU, "gh200", 0, 3, 3, ("2 workloads in its queue",))
     assert [note.code for note in expired.diagnostics] == ["kueue-overstay"]
 
 
 def test_a_wrong_token_is_an_error_and_is_not_repeated(site):
-    found = survey(site(user={"token": "hunter2"}), NOW)
+    found = plan_cluster(site(user={"token": "hunter2"}), NOW)
     assert errors(found) == ["kueue-unreachable"]
     assert "401" in found.diagnostics[0].message and "hunter2" not in found.diagnostics[0].message
 
@@ -222,14 +222,14 @@ def test_a_wrong_token_is_an_error_and_is_not_repeated(site):
 def test_the_documented_rights_are_enough_and_one_refusal_holds_back_nothing_else(kube, site):
     converge(site())
     limited = site({"Allocation/new": {"group": "new", "resources": {GPU: {"gh200": 1}}}}, user={"token": LIMITED})
-    assert errors(survey(limited, NOW)) == ["kueue-forbidden"]
+    assert errors(plan_cluster(limited, NOW)) == ["kueue-forbidden"]
     rbac, name = "/apis/rbac.authorization.k8s.io/v1", {"metadata": {"name": "kueue"}}
     rule = {"apiGroups": ["kueue.x-k8s.io"], "resources": ["*"], "verbs": ["get", "list", "create", "patch", "delete"]}
     kube.create(f"{rbac}/clusterroles", name | {"rules": [rule]})
     binding = {"roleRef": {"kind": "ClusterRole", "name": "kueue"}, "subjects": [{"kind": "User", "name": "limited"}]}
     kube.create(f"{rbac}/clusterrolebindings", name | binding)
-    kube.wait_until(lambda: not errors(survey(limited, NOW)))
-    outcome = carry_out(limited, survey(limited, LATER), lambda: True)
+    kube.wait_until(lambda: not errors(plan_cluster(limited, NOW)))
+    outcome = apply_cluster_plan(limited, plan_cluster(limited, LATER), lambda: True)
     assert "update ClusterQueue vision" in named(outcome.done)
     assert errors(outcome) == ["kueue-refused"] and 'namespaces "new" not found' in outcome.diagnostics[0].message
 

@@ -11,9 +11,9 @@ import pytest
 from reconciler.model.kueue import objects_for
 from reconciler.model.plan import Change
 from reconciler.schedulers.kueue import api_client
-from reconciler.schedulers.kueue.apply_writes import carry_out
+from reconciler.schedulers.kueue.apply_writes import apply_cluster_plan
 from reconciler.schedulers.kueue.difference import key_of
-from reconciler.schedulers.kueue.plan_writes import Survey, Write, survey
+from reconciler.schedulers.kueue.plan_writes import ClusterPlan, ObjectWrite, plan_cluster
 from tests.support import needs
 from tests.support.planning.labs import NOW, labs
 from tests.support.services.kube import write_kubeconfig
@@ -41,8 +41,10 @@ def test_a_server_that_is_down_is_reported_once(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         site = labs(context="test", kubeconfig=write_kubeconfig(tmp_path / "config", url(closed)))
-        writes = [Write(key_of(wanted), Change("", "", "create", []), wanted) for wanted in objects_for(site, NOW)]
-        found, outcome = survey(site, NOW), carry_out(site, Survey(writes), lambda: True)
+        writes = [
+            ObjectWrite(key_of(wanted), Change("", "", "create", []), wanted) for wanted in objects_for(site, NOW)
+        ]
+        found, outcome = plan_cluster(site, NOW), apply_cluster_plan(site, ClusterPlan(writes), lambda: True)
     assert (found.changes, outcome.done) == ([], [])
     assert all("kueue-unreachable" in text and "refused" in text for text in map(complaint, (found, outcome)))
 
@@ -50,7 +52,7 @@ def test_a_server_that_is_down_is_reported_once(tmp_path):
 def test_a_hung_server_is_given_up_on(tmp_path, silent, monkeypatch):
     monkeypatch.setattr(api_client, "TIMEOUT_SECONDS", 0.1)
     site = labs(context="test", kubeconfig=write_kubeconfig(tmp_path / "config", url(silent)))
-    assert "no answer in 0.1s" in complaint(survey(site, NOW))
+    assert "no answer in 0.1s" in complaint(plan_cluster(site, NOW))
 
 
 @pytest.mark.parametrize(("status", "body"), [(200, b"<html>"), (200, b"[]"), (200, b'{"items":[{}]}'), (502, b"[]")])
@@ -64,16 +66,16 @@ def test_something_else_at_the_address_is_reported(tmp_path, status, body):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         site = labs(context="test", kubeconfig=write_kubeconfig(tmp_path / "config", url(server.socket)))
-        found = survey(site, NOW)
+        found = plan_cluster(site, NOW)
         server.shutdown()
     assert complaint(found).startswith("kueue-unreachable")
 
 
 def test_the_current_context_is_never_a_fallback(tmp_path, silent, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", write_kubeconfig(tmp_path / "ambient", url(silent)))
-    assert survey(labs(), NOW) == Survey()
-    assert "no context other" in complaint(survey(labs(context="other"), NOW))
-    assert "no context test" in complaint(survey(labs(context="test", kubeconfig=str(tmp_path / "absent")), NOW))
+    assert plan_cluster(labs(), NOW) == ClusterPlan()
+    assert "no context other" in complaint(plan_cluster(labs(context="other"), NOW))
+    assert "no context test" in complaint(plan_cluster(labs(context="test", kubeconfig=str(tmp_path / "absent")), NOW))
     with pytest.raises(BlockingIOError):
         silent.accept()
 
@@ -97,13 +99,13 @@ def test_unusable_credentials_are_named_but_not_shown(tmp_path, silent, monkeypa
     monkeypatch.setenv(
         "KUBECONFIG", f"{tmp_path}/absent:{write_kubeconfig(tmp_path / 'config', url(silent), user=user)}"
     )
-    assert message in complaint(survey(labs(context="test"), NOW))
+    assert message in complaint(plan_cluster(labs(context="test"), NOW))
 
 
 @pytest.mark.parametrize("text", ["token: [hunter2", "- hunter2", "contexts: [{name: test, context: {cluster: c}}]"])
 def test_a_broken_kubeconfig_is_not_quoted(tmp_path, text):
     (tmp_path / "config").write_text(text)
-    assert "is not a kubeconfig" in complaint(survey(labs(context="test", kubeconfig=f"{tmp_path}/config"), NOW))
+    assert "is not a kubeconfig" in complaint(plan_cluster(labs(context="test", kubeconfig=f"{tmp_path}/config"), NOW))
 
 
 def test_lightkube_is_needed_only_with_a_context(tmp_path):

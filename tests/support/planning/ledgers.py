@@ -9,7 +9,7 @@ import pytest
 from reconciler.model.diagnostics import Origin, Refusal, warning
 from reconciler.model.layout import Layout
 from reconciler.model.ledger import CapTable, GroupRecord, Hardware, Hold, Ledger, Pause
-from reconciler.model.reports.history import PassRecord, Step
+from reconciler.model.reports.history import PassRecord, RecordedActions
 from reconciler.model.site import Revision
 
 NOON = datetime(2027, 1, 5, 12, 0, 0, 123456, UTC)
@@ -33,7 +33,7 @@ def ledger(watts=500, nodes=2, padding=0):
 
 
 def record(trigger="apply"):
-    steps = (Step("steal", "batch", "node[1-2]", 16, -800, "rack-a"),)
+    steps = (RecordedActions("steal", "batch", "node[1-2]", 16, -800, "rack-a"),)
     notes = (warning("clamped", "clamped", Origin("a.yaml", 3)),)
     return PassRecord(NOON, trigger, "ops@host", REVISION, True, ("create X/y",), steps, {"confirmed": "n1"}, notes)
 

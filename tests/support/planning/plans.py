@@ -23,7 +23,7 @@ from reconciler.model.plan import (
     ProfileChange,
     QuotaReport,
 )
-from reconciler.model.reports.history import PassRecord, Step
+from reconciler.model.reports.history import PassRecord, RecordedActions
 from reconciler.model.reports.verdict import Assessment
 from reconciler.model.site import Node, Revision, Site
 
@@ -128,7 +128,7 @@ def saying(text):
         results={text: "refused"},
         assessment=Assessment("over", f"{text} is over", 2, (text,), f"{text} is lost"),
     )
-    step = Step("steal", text, text, 8, -1600, text)
+    step = RecordedActions("steal", text, text, 8, -1600, text)
     return loud, [PassRecord(NOW, text, text, revision, False, (text,), (step,), {"refused": text}, diagnostics, 1)]
 
 

@@ -14,7 +14,7 @@ from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.documents.drivers import Meter, RedfishDriver
 from reconciler.model.observed import Chip, Write
 from reconciler.model.site import Node, Site
-from reconciler.simulation.bmc.options import Options
+from reconciler.simulation.bmc.options import BmcOptions
 from reconciler.simulation.bmc.port import Port
 from reconciler.simulation.bmc.server import Simulator
 
@@ -56,7 +56,7 @@ def bmcs(nodes, model=BOX, *, meters=None, on_write=None, **options):
     if not isinstance(nodes, Site):
         models = nodes if isinstance(nodes, dict) else dict.fromkeys(nodes, model)
         nodes = {name: DeviceModelSpec.model_validate(spec) for name, spec in models.items()}
-    simulator = Simulator(nodes, Options(**options))
+    simulator = Simulator(nodes, BmcOptions(**options))
     if meters:
         simulator.meter(meters)
     fleet = Fleet(simulator, on_write)

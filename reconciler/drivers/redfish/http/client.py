@@ -8,7 +8,15 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 
 from reconciler.drivers.redfish.http.connection import Connection
-from reconciler.drivers.redfish.http.failure import CalledOff, Crowded, Failure, Lost, NoConnection, Silence, Unreadable
+from reconciler.drivers.redfish.http.failure import (
+    CalledOff,
+    ConnectionLost,
+    Failure,
+    NoAnswer,
+    NoConnection,
+    TooManyRequests,
+    Unreadable,
+)
 from reconciler.drivers.redfish.http.json_values import Body, Reply
 from reconciler.drivers.redfish.http.login import JSON, Login
 from reconciler.drivers.redfish.http.pool import Connections
@@ -22,7 +30,7 @@ _MOST_LANES = 4
 _NOT_NOW = (429, 503)
 
 
-class Visit:
+class RedfishClient:
     """One lane of a call: its requests go one after another, on one connection."""
 
     def __init__(
@@ -58,11 +66,11 @@ class Visit:
         request = self.connection.in_flight
         return self.task_began or (request.sent_at if request else None)
 
-    def extra_lane(self) -> "Visit | None":
+    def extra_lane(self) -> "RedfishClient | None":
         """Another lane of the same call, if the pool has room for it."""
         if not (connection := self._connections.borrow_extra(cut=self.cut)):
             return None
-        lane = Visit(self._connections, connection, self.login, self._still_may_write, cut=self.cut)
+        lane = RedfishClient(self._connections, connection, self.login, self._still_may_write, cut=self.cut)
         lane.side_by_side = True
         return lane
 
@@ -123,12 +131,12 @@ class Visit:
                     await self.connection.open()
                 fields = headers | extra if extra else headers
                 reply = await self.connection.send(method, path, fields, data, seconds, last_word)
-            except (NoConnection, Lost) as problem:
-                lost_change = isinstance(problem, Lost) and not reading
-                if isinstance(problem, Silence):
+            except (NoConnection, ConnectionLost) as problem:
+                lost_change = isinstance(problem, ConnectionLost) and not reading
+                if isinstance(problem, NoAnswer):
                     raise
                 if self.side_by_side:
-                    raise Crowded(lost=lost_change) from None
+                    raise TooManyRequests(lost=lost_change) from None
                 if lost_change or not self._crowded_out(was_busy, overlaps, give_up_at):
                     raise
                 crowdings += 1
@@ -142,12 +150,12 @@ class Visit:
                     self.login.accepted(headers)
                 return reply
             if self.side_by_side and status in (409, 423):
-                raise Crowded
+                raise TooManyRequests
             if self.side_by_side and reading and status in (500, 502, 504):
-                raise Crowded(remember=False)
+                raise TooManyRequests(remember=False)
             if status in _NOT_NOW or reply.device_busy:
                 if self.side_by_side:
-                    raise Crowded
+                    raise TooManyRequests
                 asked = retry_after(reply)
                 if self._crowded_out(was_busy or self.traffic.maybe_busy, overlaps, give_up_at - asked):
                     await asyncio.sleep(asked)

@@ -19,7 +19,7 @@ from aiohttp.streams import EofStream
 from reconciler import __version__
 from reconciler.drivers.redfish.http import tls
 from reconciler.drivers.redfish.http.address import Address
-from reconciler.drivers.redfish.http.failure import Failure, Lost, NoConnection, Silence
+from reconciler.drivers.redfish.http.failure import ConnectionLost, Failure, NoAnswer, NoConnection
 from reconciler.drivers.redfish.http.json_values import Reply
 from reconciler.drivers.redfish.http.traffic import InFlight, Traffic
 from reconciler.model.documents.drivers import Endpoint
@@ -90,10 +90,10 @@ class Connection:
             try:
                 self._drops = self._drops and self._new
                 return await self._exchange(request, seconds, last_word)
-            except Lost as problem:
+            except ConnectionLost as problem:
                 self._drops = True
                 # Some BMCs reset a connection that is used again. A write may have landed all the same.
-                if isinstance(problem, Silence) or method not in ("GET", "DELETE"):
+                if isinstance(problem, NoAnswer) or method not in ("GET", "DELETE"):
                     raise
         await self.open()
         return await self._exchange(request, seconds, last_word)
@@ -135,11 +135,11 @@ class Connection:
             self._traffic.abandoned(in_flight)
             raise
         except TimeoutError:
-            raise Silence(f"timed out: no answer within {seconds:g}s") from None
+            raise NoAnswer(f"timed out: no answer within {seconds:g}s") from None
         except (ClientError, EofStream, OSError):
-            raise Lost("the connection closed before the whole reply came") from None
+            raise ConnectionLost("the connection closed before the whole reply came") from None
         except HttpProcessingError:
-            raise Lost("the reply is not HTTP") from None
+            raise ConnectionLost("the reply is not HTTP") from None
         finally:
             self.in_flight = None
             self._traffic.end(in_flight)
@@ -153,7 +153,7 @@ async def _content(stream: StreamReader) -> bytes:
     while not stream.at_eof():
         content += await stream.readany()
         if len(content) > _MAX_REPLY_BYTES:
-            raise Lost(f"the reply is over {_MAX_REPLY_BYTES >> 20} MiB")
+            raise ConnectionLost(f"the reply is over {_MAX_REPLY_BYTES >> 20} MiB")
     return bytes(content)
 
 

@@ -16,15 +16,15 @@ class NoConnection(Failure):
     """The service could not be reached, so nothing was sent."""
 
 
-class Lost(Failure):
+class ConnectionLost(Failure):
     """A request went out and no usable reply came back, so a write may have landed."""
 
 
-class Silence(Lost):
+class NoAnswer(ConnectionLost):
     """No reply in time."""
 
 
-class Crowded(Exception):
+class TooManyRequests(Exception):
     """The service turned away one of a call's requests that ran side by side. It is to be tried again alone."""
 
     def __init__(self, *, lost: bool = False, remember: bool = True) -> None:

@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from reconciler.drivers.redfish.http.client import Visit
-from reconciler.drivers.redfish.http.failure import Crowded, Failure
+from reconciler.drivers.redfish.http.client import RedfishClient
+from reconciler.drivers.redfish.http.failure import Failure, TooManyRequests
 from reconciler.drivers.redfish.http.traffic import SLOW
 
 Item = TypeVar("Item")
@@ -21,23 +21,25 @@ _BUSY_CPU_SHARE = 0.3
 _RECHECK_PAUSE = 0.02
 
 
-async def for_each(visit: Visit, items: Iterable[Item], work: Callable[[Visit, Item], Awaitable[None]]) -> None:
+async def for_each(
+    client: RedfishClient, items: Iterable[Item], work: Callable[[RedfishClient, Item], Awaitable[None]]
+) -> None:
     """`work` may be started again for an item, if the service turned it away for being one of several."""
     todo = deque(items)
 
-    async def step(lane: Visit) -> bool:
+    async def step(lane: RedfishClient) -> bool:
         if not todo:
             return False
         item = todo.popleft()
         try:
             await work(lane, item)
-        except Crowded:
+        except TooManyRequests:
             todo.appendleft(item)
             raise
         return True
 
     if todo:
-        await Lanes(visit, step, todo.__len__).run()
+        await Lanes(client, step, todo.__len__).run()
 
 
 class Lanes:
@@ -46,9 +48,9 @@ class Lanes:
     """
 
     def __init__(
-        self, visit: Visit, step: Callable[[Visit], Awaitable[bool]], steps_waiting: Callable[[], int]
+        self, client: RedfishClient, step: Callable[[RedfishClient], Awaitable[bool]], steps_waiting: Callable[[], int]
     ) -> None:
-        self._visit = visit
+        self._client = client
         self._step = step
         self._steps_waiting = steps_waiting
         self._extras: set[asyncio.Task[None]] = set()
@@ -58,10 +60,10 @@ class Lanes:
 
     async def run(self) -> None:
         """Raises the first problem of any lane, once every lane has ended the step that it was on."""
-        visit = self._visit
-        watch = _SlownessWatch(visit, self._open_extras)
+        client = self._client
+        watch = _SlownessWatch(client, self._open_extras)
         try:
-            await self._take_steps(visit)
+            await self._take_steps(client)
             watch.stop()
             for task in self._connecting:
                 task.cancel()
@@ -71,20 +73,20 @@ class Lanes:
             watch.stop()
             for task in self._extras:
                 task.cancel()
-            had_extras, visit.side_by_side = visit.side_by_side, False
+            had_extras, client.side_by_side = client.side_by_side, False
         if self._refused and not self._connected:
-            visit.traffic.fall_back()
+            client.traffic.fall_back()
         if self._problem:
             raise self._problem
-        while had_extras and await self._step(visit):
+        while had_extras and await self._step(client):
             pass
 
-    async def _take_steps(self, lane: Visit) -> None:
+    async def _take_steps(self, lane: RedfishClient) -> None:
         try:
             while not (self._problem or self._crowded or (lane.side_by_side and lane.traffic.one_at_a_time)):
                 if not await self._step(lane):
                     return
-        except Crowded as sign:
+        except TooManyRequests as sign:
             self._crowded = True
             if sign.remember:
                 lane.traffic.fall_back()
@@ -92,17 +94,17 @@ class Lanes:
             self._problem = self._problem or problem
 
     def _open_extras(self) -> None:
-        visit = self._visit
-        if self._problem or self._crowded or self._refused or visit.traffic.one_at_a_time:
+        client = self._client
+        if self._problem or self._crowded or self._refused or client.traffic.one_at_a_time:
             return
-        wanted = min(self._steps_waiting() - len(self._connecting), visit.most_lanes - 1 - len(self._extras))
+        wanted = min(self._steps_waiting() - len(self._connecting), client.most_lanes - 1 - len(self._extras))
         for _ in range(wanted):
-            if not (lane := visit.extra_lane()):
+            if not (lane := client.extra_lane()):
                 return
-            visit.side_by_side = True
+            client.side_by_side = True
             self._start(lane)
 
-    def _start(self, lane: Visit) -> None:
+    def _start(self, lane: RedfishClient) -> None:
         async def work() -> None:
             # It takes no step until it is connected, so a connection that is refused or never accepted costs none.
             try:
@@ -125,8 +127,8 @@ class Lanes:
 class _SlownessWatch:
     """Calls `on_slow`, again and again, while a visit's request is slow because of the service and not this process."""
 
-    def __init__(self, visit: Visit, on_slow: Callable[[], None]) -> None:
-        self._visit = visit
+    def __init__(self, client: RedfishClient, on_slow: Callable[[], None]) -> None:
+        self._client = client
         self._on_slow = on_slow
         self._began, self._cpu_before = time.monotonic(), time.thread_time()
         self._look_again(SLOW)
@@ -138,7 +140,7 @@ class _SlownessWatch:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._look, time.monotonic() + seconds)
 
     def _look(self, due: float) -> None:
-        began = self._visit.waiting_since
+        began = self._client.waiting_since
         # Up to when this was due: a reply may have come, unseen, while the loop was running late.
         waited = max(0, due - began) if began else 0
         busy = time.thread_time() - self._cpu_before > _BUSY_CPU_SHARE * (time.monotonic() - self._began)
@@ -149,6 +151,6 @@ class _SlownessWatch:
 
     def _confirm(self, began: float | None) -> None:
         """By now the loop has handled every reply that had come when the request looked slow."""
-        if self._visit.waiting_since == began:
+        if self._client.waiting_since == began:
             self._on_slow()
         self._look_again(SLOW)

@@ -6,7 +6,7 @@ import resource
 from collections import OrderedDict
 from typing import Literal
 
-from reconciler.drivers.call_limit import CallKind, Slots
+from reconciler.drivers.call_limit import CallKind, CallLimit
 from reconciler.drivers.redfish.http.address import Address
 from reconciler.drivers.redfish.http.connection import Connection
 from reconciler.drivers.redfish.http.traffic import Traffic
@@ -36,7 +36,7 @@ class Pool:
     def __init__(self) -> None:
         # A quarter is left to the other drivers, the state and the status page.
         self._capacity = max(1, (raise_file_limit() - _FILES_FOR_OTHERS) * 3 // 4)
-        self.slots = Slots(self._capacity, _MAX_AT_ONCE)
+        self.slots = CallLimit(self._capacity, _MAX_AT_ONCE)
         self.idle: OrderedDict[Connection, None] = OrderedDict()
 
     def make_room(self) -> bool:

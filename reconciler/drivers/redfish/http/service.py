@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 
 from reconciler.drivers.redfish.http.address import Address
-from reconciler.drivers.redfish.http.client import Visit
+from reconciler.drivers.redfish.http.client import RedfishClient
 from reconciler.drivers.redfish.http.login import Login
 from reconciler.drivers.redfish.http.pool import Connections, Pool
-from reconciler.drivers.redfish.read.inventory import Inventory, from_hint, to_hint
-from reconciler.drivers.redfish.read.inventory_check import Survey
+from reconciler.drivers.redfish.read.inventory import BmcInventory, from_hint, to_hint
+from reconciler.drivers.redfish.read.inventory_check import InventoryCheck
 from reconciler.model.documents.drivers import Endpoint
 
 
@@ -21,7 +21,7 @@ class Service:
         self._address = address
         self._connections = Connections(address, endpoint, pool)
         self._login = Login(address, endpoint)
-        self._inventory: Inventory | None = None
+        self._inventory: BmcInventory | None = None
         self._calls = 0
         self._no_calls = asyncio.Event()
 
@@ -33,31 +33,33 @@ class Service:
         return to_hint(self._inventory, self._address)
 
     @contextlib.asynccontextmanager
-    async def visit(self, may_write: Callable[[], bool] = lambda: False, *, cut: bool = False) -> AsyncIterator[Visit]:
+    async def client(
+        self, may_write: Callable[[], bool] = lambda: False, *, cut: bool = False
+    ) -> AsyncIterator[RedfishClient]:
         """Wait for a place in the pool. No timeout runs meanwhile."""
         self._login.prepare()
         self._calls += 1
         self._no_calls.clear()
         try:
             connection = await self._connections.borrow(cut=cut)
-            visit = Visit(self._connections, connection, self._login, may_write, cut=cut)
+            client = RedfishClient(self._connections, connection, self._login, may_write, cut=cut)
             try:
-                yield visit
+                yield client
             finally:
-                visit.end()
+                client.end()
         finally:
             self._calls -= 1
             if not self._calls:
                 self._no_calls.set()
 
     @contextlib.asynccontextmanager
-    async def survey(
+    async def inventory_check(
         self, hint: str, may_write: Callable[[], bool] = lambda: False, *, cut: bool = False
-    ) -> AsyncIterator[Survey]:
-        async with self.visit(may_write, cut=cut) as visit:
+    ) -> AsyncIterator[InventoryCheck]:
+        async with self.client(may_write, cut=cut) as client:
             if hint and not self._inventory and (inventory := from_hint(hint, self._address)):
                 self._recall(inventory)
-            yield Survey(visit, self._inventory, self._keep)
+            yield InventoryCheck(client, self._inventory, self._keep)
 
     async def retire(self) -> None:
         """Close once the calls under way have ended."""
@@ -77,10 +79,10 @@ class Service:
         finally:
             self._connections.close()
 
-    def _keep(self, inventory: Inventory) -> None:
+    def _keep(self, inventory: BmcInventory) -> None:
         self._inventory = inventory
 
-    def _recall(self, inventory: Inventory) -> None:
+    def _recall(self, inventory: BmcInventory) -> None:
         self._inventory, self._login.sessions_path = inventory, inventory.sessions_path
         self._connections.traffic.one_at_a_time_until = inventory.one_at_a_time_until
         if not inventory.by_session or inventory.fresh(self._address):

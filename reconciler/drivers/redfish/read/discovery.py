@@ -5,11 +5,11 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from reconciler.drivers.redfish.http.client import Visit
+from reconciler.drivers.redfish.http.client import RedfishClient
 from reconciler.drivers.redfish.http.failure import Failure, Unreadable
 from reconciler.drivers.redfish.http.json_values import Body, part, text
 from reconciler.drivers.redfish.http.parallel_requests import for_each
-from reconciler.drivers.redfish.read.inventory import Inventory, Slot
+from reconciler.drivers.redfish.read.inventory import BmcChip, BmcInventory
 from reconciler.drivers.redfish.read.listing import MEMBERS, WITH_METRICS, digest, members
 
 # A whole chassis's limit is not one chip's, and some power the machine off when they cannot be held.
@@ -20,33 +20,33 @@ Processors = dict[str, Body]
 """By path. One that could not be read has an empty body."""
 
 
-class Discovery(NamedTuple):
-    inventory: Inventory
-    metrics: dict[Slot, Body]
+class ChipDiscovery(NamedTuple):
+    inventory: BmcInventory
+    metrics: dict[BmcChip, Body]
     """Those that came with an expanded collection."""
 
 
-async def discover(visit: Visit, earlier: Inventory | None) -> Discovery:
+async def discover(client: RedfishClient, earlier: BmcInventory | None) -> ChipDiscovery:
     try:
-        root = await _root(visit)
-        visit.login.sessions_path = _link(visit, root, "Links", "Sessions") or visit.login.sessions_path
-        if not (systems_path := _link(visit, root, "Systems")):
+        root = await _root(client)
+        client.login.sessions_path = _link(client, root, "Links", "Sessions") or client.login.sessions_path
+        if not (systems_path := _link(client, root, "Systems")):
             raise Unreadable("the service root has no link to Systems")
         query = _expansion(root)
-        systems = await _listing(visit, systems_path, query and MEMBERS)
+        systems = await _listing(client, systems_path, query and MEMBERS)
     except Unreadable as problem:
         raise Failure(f"cannot list the systems: {problem}") from None
     collections: dict[str, Processors] = {}
     problems = []
     for path in sorted(systems, key=_numeric):
         try:
-            system = systems[path] if "Processors" in systems[path] else await visit.get(path)
-            if link := _link(visit, system, "Processors"):
-                collections[link] = await _processors(visit, link, query)
+            system = systems[path] if "Processors" in systems[path] else await client.get(path)
+            if link := _link(client, system, "Processors"):
+                collections[link] = await _processors(client, link, query)
         except Unreadable as problem:
             if problem.status != 404:
                 problems.append(f": {problem}")
-    found = _take_stock(visit, collections, earlier)
+    found = _take_stock(client, collections, earlier)
     if not found.inventory.gpus and (problems or not found.inventory.cpus):
         raise Failure("the BMC lists no GPU" + "".join(problems[:1]))
     found.inventory.whole = found.inventory.whole and not problems
@@ -63,14 +63,14 @@ def inline_metrics(processor: Body) -> Body | None:
     return metrics if len(metrics) > 1 else None
 
 
-async def _root(visit: Visit) -> Body:
+async def _root(client: RedfishClient) -> Body:
     # The root needs no password, and a wrong one sent to it might count toward a lockout unnoticed.
     try:
-        return await visit.get(visit.address.root, anonymous=True)
+        return await client.get(client.address.root, anonymous=True)
     except Unreadable as problem:
         if problem.status != 404:
             raise
-        return await visit.get(visit.address.root + "/", anonymous=True)
+        return await client.get(client.address.root + "/", anonymous=True)
 
 
 def _expansion(root: Body) -> str:
@@ -81,43 +81,45 @@ def _expansion(root: Body) -> str:
     return WITH_METRICS if offer.get("Levels") is True and type(levels) is int and levels > 1 else MEMBERS
 
 
-async def _listing(visit: Visit, path: str, query: str) -> dict[str, Body]:
+async def _listing(client: RedfishClient, path: str, query: str) -> dict[str, Body]:
     try:
-        return await members(visit, path, query)
+        return await members(client, path, query)
     except Unreadable:
         if not query:
             raise
-        return await members(visit, path)
+        return await members(client, path)
 
 
-async def _processors(visit: Visit, collection: str, query: str) -> Processors:
-    listed = await _listing(visit, collection, query)
+async def _processors(client: RedfishClient, collection: str, query: str) -> Processors:
+    listed = await _listing(client, collection, query)
 
-    async def fetch(lane: Visit, path: str) -> None:
+    async def fetch(lane: RedfishClient, path: str) -> None:
         try:
             listed[path] = await lane.get(path)
         except Unreadable as problem:
             # An empty body says "unknown"; a dangling link is known to be nothing.
             listed[path] = {"Dangling": True} if problem.status == 404 else {}
 
-    await for_each(visit, [path for path, body in listed.items() if "ProcessorType" not in body], fetch)
+    await for_each(client, [path for path, body in listed.items() if "ProcessorType" not in body], fetch)
     return listed
 
 
-def _take_stock(visit: Visit, collections: dict[str, Processors], earlier: Inventory | None) -> Discovery:
+def _take_stock(
+    client: RedfishClient, collections: dict[str, Processors], earlier: BmcInventory | None
+) -> ChipDiscovery:
     bodies = {path: body for processors in collections.values() for path, body in processors.items()}
-    gpus = {path: _slots(visit, processors, "GPU") for path, processors in collections.items()}
+    gpus = {path: _slots(client, processors, "GPU") for path, processors in collections.items()}
     # A host may list the same processors as the GPU board, without their metrics or with empty ones.
     boards = [path for path, slots in gpus.items() if any(slot.metrics for slot in slots)] or list(gpus)
     gpu_slots = _without_repeats([gpus[path] for path in boards])
-    cpus = {path: _slots(visit, processors, "CPU") for path, processors in collections.items()}
+    cpus = {path: _slots(client, processors, "CPU") for path, processors in collections.items()}
     sockets = [path for path, slots in cpus.items() if any(slot.metrics for slot in slots)]
     sockets = [path for path in sockets if path in boards] or sockets
     cpu_slots = [slot for path in sockets for slot in cpus[path]]
     slots = [*gpu_slots, *cpu_slots]
     _forget_shared(slots)
     metrics = {slot: body for slot in slots if slot.metrics and (body := inline_metrics(bodies[slot.path]))}
-    inventory = Inventory(
+    inventory = BmcInventory(
         gpus=_with_gaps(gpu_slots, earlier),
         cpus=cpu_slots,
         collections={path: digest(collections[path]) for path in (*boards, *sockets)},
@@ -125,35 +127,35 @@ def _take_stock(visit: Visit, collections: dict[str, Processors], earlier: Inven
         expand=any(slot in metrics for slot in gpu_slots),
         whole=all(bodies[slot.path].get("ProcessorType") for slot in slots)
         and all(body for path in boards for body in collections[path].values()),
-        sessions_path=visit.login.sessions_path,
+        sessions_path=client.login.sessions_path,
         if_match=earlier.if_match if earlier else "star",
         listed_at=time.time(),
     )
-    return Discovery(inventory, metrics)
+    return ChipDiscovery(inventory, metrics)
 
 
-def _slots(visit: Visit, processors: Processors, kind: str) -> list[Slot]:
+def _slots(client: RedfishClient, processors: Processors, kind: str) -> list[BmcChip]:
     """In numeric order. A member that could not be read counts if it is named like the others."""
     families = {_family(path) for path, body in processors.items() if body.get("ProcessorType") == kind}
     slots = []
     for path in sorted(processors, key=_numeric):
         body = processors[path]
         if body.get("ProcessorType", kind if _family(path) in families else None) == kind:
-            metrics = _link(visit, body, "EnvironmentMetrics")
-            profiles = _link(visit, body, "Oem", "Nvidia", "WorkloadPowerProfile")
-            slots.append(Slot(path, uuid_of(body), "" if _CHASSIS_LIMIT.search(metrics) else metrics, profiles))
+            metrics = _link(client, body, "EnvironmentMetrics")
+            profiles = _link(client, body, "Oem", "Nvidia", "WorkloadPowerProfile")
+            slots.append(BmcChip(path, uuid_of(body), "" if _CHASSIS_LIMIT.search(metrics) else metrics, profiles))
     return slots
 
 
-def _without_repeats(boards: list[list[Slot]]) -> list[Slot]:
-    slots: list[Slot] = []
+def _without_repeats(boards: list[list[BmcChip]]) -> list[BmcChip]:
+    slots: list[BmcChip] = []
     for board in boards:
         seen = {slot.uuid for slot in slots if slot.uuid}
         slots += [slot for slot in board if slot.uuid not in seen]
     return slots
 
 
-def _forget_shared(slots: list[Slot]) -> None:
+def _forget_shared(slots: list[BmcChip]) -> None:
     """A UUID that two chips share identifies neither, and a limit that they share is neither's."""
     uuids, limits = Counter(slot.uuid for slot in slots), Counter(slot.metrics for slot in slots)
     for slot in slots:
@@ -161,14 +163,14 @@ def _forget_shared(slots: list[Slot]) -> None:
         slot.metrics = slot.metrics if limits[slot.metrics] == 1 else ""
 
 
-def _with_gaps(slots: list[Slot], earlier: Inventory | None) -> list[Slot]:
+def _with_gaps(slots: list[BmcChip], earlier: BmcInventory | None) -> list[BmcChip]:
     """Hold the place of a GPU that is gone: one that was there before, or a hole in the numbers of a usual board."""
     present = {slot.path: slot for slot in slots}
     places = [slot.path for slot in earlier.gpus] if earlier else []
     if not slots or not present.keys() <= set(places):
         places = _board(list(present))
     last = max((places.index(path) for path in present), default=-1)
-    return [present.get(path) or Slot(path, absent=True) for path in places[: last + 1]]
+    return [present.get(path) or BmcChip(path, absent=True) for path in places[: last + 1]]
 
 
 def _board(paths: list[str]) -> list[str]:
@@ -181,8 +183,8 @@ def _board(paths: list[str]) -> list[str]:
     return paths
 
 
-def _link(visit: Visit, body: Body, *keys: str) -> str:
-    return visit.address.resolve(part(body, *keys).get("@odata.id")) or ""
+def _link(client: RedfishClient, body: Body, *keys: str) -> str:
+    return client.address.resolve(part(body, *keys).get("@odata.id")) or ""
 
 
 def _family(path: str) -> str:

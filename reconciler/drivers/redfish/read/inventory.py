@@ -19,7 +19,7 @@ _USUAL_METRICS = "/EnvironmentMetrics"
 
 
 @dataclass(slots=True, eq=False)
-class Slot:
+class BmcChip:
     """The place of one GPU or CPU."""
 
     path: str
@@ -46,9 +46,9 @@ class Slot:
 
 
 @dataclass(slots=True)
-class Inventory:
-    gpus: list[Slot]
-    cpus: list[Slot]
+class BmcInventory:
+    gpus: list[BmcChip]
+    cpus: list[BmcChip]
     collections: dict[str, int]
     """The collections that hold them, and a digest of each one's members."""
     product: str
@@ -76,7 +76,7 @@ _PackedWithFallback = tuple[str, list[_Row], list[_Row], dict[str, int], str, bo
 _PACKED: TypeAdapter[_Packed | _PackedWithFallback] = TypeAdapter(_Packed | _PackedWithFallback)
 
 
-def to_hint(inventory: Inventory, address: Address) -> str:
+def to_hint(inventory: BmcInventory, address: Address) -> str:
     """A checksum, which also covers the address, and then JSON with each path cut to what is its own."""
     i = inventory
     paths = [slot.path for slot in (*i.gpus, *i.cpus)]
@@ -89,7 +89,7 @@ def to_hint(inventory: Inventory, address: Address) -> str:
     return _checksum(payload, address) + payload
 
 
-def from_hint(hint: str, address: Address) -> Inventory | None:
+def from_hint(hint: str, address: Address) -> BmcInventory | None:
     """None for a hint that is damaged, of another format or for another address."""
     if hint[:8] != _checksum(hint[8:], address):
         return None
@@ -97,22 +97,22 @@ def from_hint(hint: str, address: Address) -> Inventory | None:
         stem, gpus, cpus, *rest = _PACKED.validate_json(hint[8:])
     except ValidationError:
         return None
-    return Inventory([_slot(row, stem) for row in gpus], [_slot(row, stem) for row in cpus], *rest)  # type: ignore[arg-type]
+    return BmcInventory([_slot(row, stem) for row in gpus], [_slot(row, stem) for row in cpus], *rest)  # type: ignore[arg-type]
 
 
 def _checksum(payload: str, address: Address) -> str:
     return f"{zlib.crc32(f'{_FORMAT} {address.origin}{address.prefix} {payload}'.encode(errors='replace')):08x}"
 
 
-def _row(slot: Slot, stem: str) -> _Row:
+def _row(slot: BmcChip, stem: str) -> _Row:
     metrics = "+" if slot.metrics == slot.path + _USUAL_METRICS else slot.metrics
     profiles = "+" + slot.profiles[len(slot.path) :] if slot.profiles.startswith(slot.path) else slot.profiles
     return slot.path[len(stem) :], slot.uuid, metrics, profiles, slot.persistence, slot.absent
 
 
-def _slot(row: _Row, stem: str) -> Slot:
+def _slot(row: _Row, stem: str) -> BmcChip:
     name, uuid, metrics, profiles, persistence, absent = row
     path = stem + name
     metrics = path + _USUAL_METRICS if metrics == "+" else metrics
     profiles = path + profiles[1:] if profiles[:1] == "+" else profiles
-    return Slot(path, uuid, metrics, profiles, persistence, absent, hearsay=True)
+    return BmcChip(path, uuid, metrics, profiles, persistence, absent, hearsay=True)

@@ -9,82 +9,84 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
-from reconciler.drivers.redfish.http.client import Visit
+from reconciler.drivers.redfish.http.client import RedfishClient
 from reconciler.drivers.redfish.http.failure import Unreadable
 from reconciler.drivers.redfish.http.json_values import Body, part
 from reconciler.drivers.redfish.http.parallel_requests import for_each
 from reconciler.drivers.redfish.read.discovery import discover, inline_metrics, uuid_of
 from reconciler.drivers.redfish.read.environment_metrics import is_disabled, offers_persistence
-from reconciler.drivers.redfish.read.inventory import Inventory, Slot
+from reconciler.drivers.redfish.read.inventory import BmcChip, BmcInventory
 from reconciler.drivers.redfish.read.listing import WITH_METRICS, digest, members
 
 # Adding a GPU takes a restart of the server, which takes longer than this.
 _LIST_EVERY = 120
 
 
-class Stale(Exception):
+class StaleInventory(Exception):
     """The hardware is not as the inventory has it."""
 
 
-class Survey:
+class InventoryCheck:
     """One call's view of a BMC. Other calls may be using the same inventory; a walk gives `keep` a new one."""
 
-    def __init__(self, visit: Visit, inventory: Inventory | None, keep: Callable[[Inventory], None]) -> None:
-        self.visit = visit
+    def __init__(
+        self, client: RedfishClient, inventory: BmcInventory | None, keep: Callable[[BmcInventory], None]
+    ) -> None:
+        self.client = client
         self.inventory = inventory
         self.walked = False
         """The inventory is from this call, so walking again would find nothing new."""
         self._keep = keep
-        self._inline: dict[Slot, Body] = {}
+        self._inline: dict[BmcChip, Body] = {}
 
-    def through(self, lane: Visit) -> "Survey":
+    def through(self, lane: RedfishClient) -> "InventoryCheck":
         """The same view, for one of the call's lanes."""
-        if lane is self.visit:
+        if lane is self.client:
             return self
-        survey = copy.copy(self)
-        survey.visit = lane
-        return survey
+        inventory_check = copy.copy(self)
+        inventory_check.client = lane
+        return inventory_check
 
-    async def stock(self, *, any_age: bool = False) -> Inventory:
-        if self.inventory and (any_age or self.walked or self.inventory.fresh(self.visit.address)):
+    async def current_inventory(self, *, any_age: bool = False) -> BmcInventory:
+        if self.inventory and (any_age or self.walked or self.inventory.fresh(self.client.address)):
             return self.inventory
         return await self.walk()
 
-    async def walk(self) -> Inventory:
+    async def walk(self) -> BmcInventory:
         if self.inventory:
             self.inventory.whole = False  # Should this walk fail, the next call tries again.
         earlier = self.inventory
-        self.inventory, self._inline = await discover(self.visit, earlier)
+        self.inventory, self._inline = await discover(self.client, earlier)
         self.walked = True
         if earlier:
             _note_replacements(earlier.gpus, self.inventory.gpus)
         self._keep(self.inventory)
         return self.inventory
 
-    async def expand(self, inventory: Inventory) -> None:
+    async def expand(self, inventory: BmcInventory) -> None:
         """Fetch every chip's identity and metrics at once, for `metrics` to hand out."""
         self._inline = {}
         listed: dict[str, Body] = {}
         try:
             for path, expected in inventory.collections.items():
-                found = await members(self.visit, path, WITH_METRICS)
+                found = await members(self.client, path, WITH_METRICS)
                 if digest(found) != expected:
-                    raise Stale
+                    raise StaleInventory
                 listed |= found
         except Unreadable as problem:
             if problem.status == 404:
-                raise Stale from None
+                raise StaleInventory from None
             inventory.expand = False  # One sick GPU can fail the whole reply.
             return
         slots = [slot for slot in (*inventory.gpus, *inventory.cpus) if "ProcessorType" in listed.get(slot.path, ())]
         if any(slot.uuid and slot.uuid != uuid_of(listed[slot.path]) for slot in slots):
-            raise Stale
+            raise StaleInventory
         for slot in slots:
             slot.hearsay = False
         self._inline = {slot: body for slot in slots if slot.metrics and (body := inline_metrics(listed[slot.path]))}
         inventory.expand = bool(self._inline)
 
-    async def check_members(self, inventory: Inventory) -> None:
+    async def check_members(self, inventory: BmcInventory) -> None:
         """Look for GPUs that have appeared: in each command, now and then, and always while some seem missing."""
         count = len(inventory.gpus)
         # One or two may be a whole server, or what is left of one; asking is cheap there either way.
@@ -93,54 +95,54 @@ class Survey:
             return
         for path, expected in inventory.collections.items():
             try:
-                if digest(await members(self.visit, path)) != expected:
-                    raise Stale
+                if digest(await members(self.client, path)) != expected:
+                    raise StaleInventory
             except Unreadable as problem:
                 if complete and problem.status != 404:
                     return  # The GPUs that are known can still be capped.
-                raise Stale from None
+                raise StaleInventory from None
         inventory.listed_at = time.time()
 
-    async def check_identity(self, slots: Iterable[Slot]) -> None:
-        async def check(lane: Visit, slot: Slot) -> None:
+    async def check_identity(self, slots: Iterable[BmcChip]) -> None:
+        async def check(lane: RedfishClient, slot: BmcChip) -> None:
             try:
                 if slot.uuid and uuid_of(await lane.get(slot.path)) != slot.uuid:
-                    raise Stale
+                    raise StaleInventory
             except Unreadable:
-                raise Stale from None
+                raise StaleInventory from None
             slot.hearsay = False
 
-        await for_each(self.visit, slots, check)
+        await for_each(self.client, slots, check)
 
-    def expanded_metrics(self, slot: Slot) -> Body | None:
+    def expanded_metrics(self, slot: BmcChip) -> Body | None:
         return self._inline.get(slot)
 
-    def forget_metrics(self, slot: Slot) -> None:
+    def forget_metrics(self, slot: BmcChip) -> None:
         """What was fetched before a write is no read-back."""
         self._inline.pop(slot, None)
 
-    async def metrics(self, slot: Slot, *, cpu: bool) -> Body:
+    async def metrics(self, slot: BmcChip, *, cpu: bool) -> Body:
         if not slot.metrics:
             raise Unreadable("it is missing from the BMC's list" if slot.absent else "the BMC shows no power limit")
-        body = self._inline.pop(slot, None) or await self.visit.get(slot.metrics)
+        body = self._inline.pop(slot, None) or await self.client.get(slot.metrics)
         if "PowerLimitWatts" in body:
             slot.persistence = offers_persistence(body)
         if cpu and is_disabled(body) and (control := self.control(body)):
             limit = body["PowerLimitWatts"]
             # The control has the last word on its mode, which matters only below the maximum.
             if limit.get("SetPoint") != limit.get("AllowableMax"):
-                limit["ControlMode"] = (await self.visit.get(control)).get("ControlMode", "Disabled")
+                limit["ControlMode"] = (await self.client.get(control)).get("ControlMode", "Disabled")
         return body
 
     def control(self, metrics: Body) -> str | None:
         """The control behind a CPU's limit, if it is the CPU's own and not a board's."""
-        path = self.visit.address.resolve(part(metrics, "PowerLimitWatts").get("DataSourceUri")) or ""
+        path = self.client.address.resolve(part(metrics, "PowerLimitWatts").get("DataSourceUri")) or ""
         owner, controls, name = path.rpartition("/Controls/")
         own = "CPU" in owner.rpartition("/")[2] + name or "TDPPower" in name
         return path if controls and own else None
 
 
-def _note_replacements(earlier: Sequence[Slot], present: Sequence[Slot]) -> None:
+def _note_replacements(earlier: Sequence[BmcChip], present: Sequence[BmcChip]) -> None:
     """What this process read under the id of a GPU that it never saw was its replacement's, and so is the write."""
     old, new = {slot.id for slot in earlier}, {slot.id for slot in present}
     gone = {slot.path: slot.id for slot in earlier if slot.hearsay and slot.id not in new}
@@ -149,7 +151,7 @@ def _note_replacements(earlier: Sequence[Slot], present: Sequence[Slot]) -> None
             slot.read_as = gone.get(slot.path, "")
 
 
-def odd_ones_out(slots: Sequence[Slot], treatment: Mapping[Slot, Hashable]) -> list[Slot]:
+def odd_ones_out(slots: Sequence[BmcChip], treatment: Mapping[BmcChip, Hashable]) -> list[BmcChip]:
     """All but the largest set of slots that are treated alike. With these in place, no other swap matters."""
     counts = Counter(treatment.get(slot) for slot in slots)
     usual = max(counts, key=counts.__getitem__, default=None)

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterable
 
-from reconciler.drivers.redfish.http.client import Visit
+from reconciler.drivers.redfish.http.client import RedfishClient
 from reconciler.drivers.redfish.http.failure import Unreadable
 from reconciler.drivers.redfish.http.json_values import Body, items, part
 
@@ -14,22 +14,22 @@ _MAX_PAGES = 300
 _MAX_MEMBERS = 1000
 
 
-async def members(visit: Visit, path: str, query: str = "") -> dict[str, Body]:
+async def members(client: RedfishClient, path: str, query: str = "") -> dict[str, Body]:
     """Each member's path, and as much of its body as came with the list."""
     found: dict[str, Body] = {}
     pages = [f"{path}?{query}" if query else path]
     while True:
-        body = await visit.get(pages[-1])
+        body = await client.get(pages[-1])
         if not isinstance(body.get("Members"), list) and body.get("Members@odata.count") != 0:
             raise Unreadable("a collection has no list of members")
         for member in items(body.get("Members")):
             # Leaving one out would shift the index of every GPU after it.
-            if (link := visit.address.resolve(part(member).get("@odata.id"))) is None:
+            if (link := client.address.resolve(part(member).get("@odata.id"))) is None:
                 raise Unreadable("a collection has a member that is no link or leads to another host")
             found[link.rstrip("/") or link] = member
         if not (link := body.get("Members@odata.nextLink")):
             return found
-        following = visit.address.resolve(link)
+        following = client.address.resolve(link)
         if following is None or following in pages or len(pages) >= _MAX_PAGES or len(found) > _MAX_MEMBERS:
             count = body.get("Members@odata.count")
             if type(count) is int and count == len(found):

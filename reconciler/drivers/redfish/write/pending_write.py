@@ -8,7 +8,7 @@ from reconciler.model.observed import Outcome, Write, WriteResult
 
 
 @dataclass(eq=False)
-class Job:
+class PendingWrite:
     """It stays true wherever the call is cut short."""
 
     write: Write

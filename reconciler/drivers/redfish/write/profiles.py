@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from reconciler.drivers.redfish.http.client import Visit
+from reconciler.drivers.redfish.http.client import RedfishClient
 from reconciler.drivers.redfish.http.failure import Unreadable
 from reconciler.drivers.redfish.http.json_values import mask, part
-from reconciler.drivers.redfish.read.inventory import Slot
+from reconciler.drivers.redfish.read.inventory import BmcChip
 from reconciler.drivers.redfish.write.sending import Sender
 from reconciler.model.observed import Outcome
 
 
 async def set_profiles(
-    visit: Visit, sender: Sender, slot: Slot, wanted: int, sending: Callable[[], None]
+    client: RedfishClient, sender: Sender, slot: BmcChip, wanted: int, sending: Callable[[], None]
 ) -> tuple[Outcome, str]:
     """Enabling adds to the set, so the extras are disabled first.
 
@@ -20,7 +20,7 @@ async def set_profiles(
     """
     outcome: Outcome = "refused"
     try:
-        body = await visit.get(slot.profiles) if slot.profiles else {}
+        body = await client.get(slot.profiles) if slot.profiles else {}
         before = mask(body.get("RequestedProfileMask")) or 0
         changing = (before ^ wanted) | slot.unseen_profiles
         if not changing:
@@ -32,14 +32,14 @@ async def set_profiles(
             if not bits:
                 continue
             action = part(body, "Actions", f"#NvidiaWorkloadPower.{verb}Profiles")
-            if not (target := visit.address.resolve(action.get("target"))):
+            if not (target := client.address.resolve(action.get("target"))):
                 return outcome, "the BMC offers no action to change workload profiles"
             slot.unseen_profiles |= bits
             answer = await sender.post(target, {"ProfileMask": hex(bits)}, sending)
             if answer.verdict == "refused":
                 return outcome, answer.detail
             outcome, doubt = "unconfirmed", doubt or answer.detail
-        after = mask((await visit.get(slot.profiles)).get("RequestedProfileMask"))
+        after = mask((await client.get(slot.profiles)).get("RequestedProfileMask"))
     except Unreadable as problem:
         return outcome, str(problem)
     if after == wanted != before:

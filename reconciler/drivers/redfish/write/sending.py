@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 
 from pydantic_core import to_json
 
-from reconciler.drivers.redfish.http.client import Visit, retry_after
-from reconciler.drivers.redfish.http.failure import Crowded, Failure, Lost, Silence
+from reconciler.drivers.redfish.http.client import RedfishClient, retry_after
+from reconciler.drivers.redfish.http.failure import ConnectionLost, Failure, NoAnswer, TooManyRequests
 from reconciler.drivers.redfish.http.json_values import Body, Reply, part, text
 from reconciler.drivers.redfish.http.login import SENDING
-from reconciler.drivers.redfish.read.inventory import IF_MATCH_STYLES, IfMatch, Inventory
+from reconciler.drivers.redfish.read.inventory import IF_MATCH_STYLES, BmcInventory, IfMatch
 
 _TIMED_OUT = "0x600"
 _BUSY_PAUSE = 0.3
@@ -31,8 +31,8 @@ class Answer(NamedTuple):
 class Sender:
     """Raises Lost if a change may have landed unanswered, and any other Failure only if it cannot have."""
 
-    def __init__(self, visit: Visit, seconds: float) -> None:
-        self._visit = visit
+    def __init__(self, client: RedfishClient, seconds: float) -> None:
+        self._client = client
         self._seconds = seconds
         self._retry_busy = True
         self._drops = 0
@@ -40,18 +40,18 @@ class Sender:
     async def post(self, path: str, body: Body, sending: Callable[[], None]) -> Answer:
         return await self._judge(await self._send("POST", path, SENDING, body, sending))
 
-    async def patch(self, path: str, body: Body, inventory: Inventory, sending: Callable[[], None]) -> Answer:
+    async def patch(self, path: str, body: Body, inventory: BmcInventory, sending: Callable[[], None]) -> Answer:
         styles = [inventory.if_match, *(style for style in IF_MATCH_STYLES if style != inventory.if_match)]
         while styles:
-            style, sent_before = styles.pop(0), self._visit.traffic.sent
+            style, sent_before = styles.pop(0), self._client.traffic.sent
             if (headers := await self._precondition(path, style)) is None:
                 continue
             try:
                 reply = await self._send("PATCH", path, headers, body, sending)
-            except Lost as problem:
+            except ConnectionLost as problem:
                 # Unlike silence, a dropped connection leaves a BMC that can be asked what became of the write.
                 self._drops += 1
-                if isinstance(problem, Silence) or self._drops > _MAX_DROPS:
+                if isinstance(problem, NoAnswer) or self._drops > _MAX_DROPS:
                     raise
                 return Answer("failed", str(problem))
             if reply.status not in (412, 428):
@@ -64,17 +64,17 @@ class Sender:
 
     async def _lost_a_race(self, sent_before: int) -> bool:
         """Whether to try an ETag again, because another request of ours came between its GET and its PATCH."""
-        visit = self._visit
-        if visit.side_by_side:
-            raise Crowded
-        return visit.traffic.sent - sent_before > 2 and await visit.pause(_BUSY_PAUSE)
+        client = self._client
+        if client.side_by_side:
+            raise TooManyRequests
+        return client.traffic.sent - sent_before > 2 and await client.pause(_BUSY_PAUSE)
 
     async def _precondition(self, path: str, style: IfMatch) -> dict[str, str] | None:
         if style in ("star", "none"):
             return SENDING | {"If-Match": "*"} if style == "star" else SENDING
         try:
-            reply = await self._visit.fetch(path)
-        except Lost as problem:
+            reply = await self._client.fetch(path)
+        except ConnectionLost as problem:
             raise Failure(str(problem)) from None
         etag = reply.headers.get("ETag") or text(part(reply.json()).get("@odata.etag"))
         if not reply.ok or not etag:
@@ -84,9 +84,9 @@ class Sender:
     async def _send(
         self, method: str, path: str, headers: dict[str, str], body: Body, sending: Callable[[], None]
     ) -> Reply:
-        send = partial(self._visit.request, method, path, headers, to_json(body), self._seconds, sending=sending)
+        send = partial(self._client.request, method, path, headers, to_json(body), self._seconds, sending=sending)
         reply = await send()
-        if self._retry_busy and reply.device_busy and await self._visit.pause(_BUSY_PAUSE):
+        if self._retry_busy and reply.device_busy and await self._client.pause(_BUSY_PAUSE):
             reply = await send()
             self._retry_busy = not reply.device_busy
         return reply
@@ -94,26 +94,26 @@ class Sender:
     async def _judge(self, reply: Reply) -> Answer:
         answer = await self._await_task(reply) if reply.status == 202 else _answer(reply)
         failed_task = reply.status == 202 and answer.verdict == "refused"
-        if self._visit.side_by_side and (failed_task or answer.verdict == "failed"):
-            raise Crowded(lost=not failed_task, remember=False)
+        if self._client.side_by_side and (failed_task or answer.verdict == "failed"):
+            raise TooManyRequests(lost=not failed_task, remember=False)
         return answer
 
     async def _await_task(self, reply: Reply) -> Answer:
-        self._visit.task_began = time.monotonic()
+        self._client.task_began = time.monotonic()
         try:
             return await self._follow(reply)
-        except Lost:
+        except ConnectionLost:
             raise
         except Failure as problem:
-            raise Lost(str(problem)) from None
+            raise ConnectionLost(str(problem)) from None
         finally:
-            self._visit.task_began = None
+            self._client.task_began = None
 
     async def _follow(self, reply: Reply) -> Answer:
         """Poll a task to its end."""
-        visit, body = self._visit, part(reply.json())
+        client, body = self._client, part(reply.json())
         links = (reply.headers.get("Location"), body.get("TaskMonitor"), body.get("@odata.id"))
-        if not (monitor := next(filter(None, map(visit.address.resolve, links)), None)):
+        if not (monitor := next(filter(None, map(client.address.resolve, links)), None)):
             return Answer("unknown", "the BMC started a task that cannot be followed")
         deadline, interval = time.monotonic() + self._seconds, 0.05
         while True:
@@ -125,11 +125,11 @@ class Sender:
                 own = reply.ok or reply.status in (400, 405, 409, 412, 422) or reply.device_busy
                 return _answer(reply) if own else Answer("unknown", f"the BMC's task ended in {reply.summary()}")
             if (left := deadline - time.monotonic()) <= 0:
-                raise Silence(f"timed out: the BMC's task did not end within {self._seconds:g}s")
+                raise NoAnswer(f"timed out: the BMC's task did not end within {self._seconds:g}s")
             await asyncio.sleep(min(max(retry_after(reply), interval), left))
             interval = min(2 * interval, 2)
-            with contextlib.suppress(Crowded):  # The task runs on, so it is polled again and not started again.
-                reply = await visit.request("GET", monitor, None, None, visit.timeout)
+            with contextlib.suppress(TooManyRequests):  # The task runs on, so it is polled again and not started again.
+                reply = await client.request("GET", monitor, None, None, client.timeout)
 
 
 def _answer(reply: Reply) -> Answer:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reconciler.config.onboarding.write_yaml import document, dump_documents, power
-from reconciler.engine.operations.discover.models import Build, Range, build_of, model_names, overhead_of
+from reconciler.engine.operations.discover.models import CapRange, NodeBuild, build_of, model_names, overhead_of
 from reconciler.model.diagnostics import Diagnostic, Severity, info, warning
 from reconciler.model.names import fold
 from reconciler.model.observed import ChipReading, NodeReading
@@ -17,7 +17,7 @@ _HEADER = """\
 _FILL_IN = "the worst-case draw of everything in the node that is not capped"
 
 
-class Discovery(NamedTuple):
+class DiscoveredConfig(NamedTuple):
     text: str
     """Empty where no node could be described."""
     diagnostics: list[Diagnostic]
@@ -30,8 +30,10 @@ class _Caps(NamedTuple):
     cpu: int | None
 
 
-def discovery(name: str, drivers: Mapping[str, Mapping[str, object]], readings: Mapping[str, NodeReading]) -> Discovery:
-    builds: dict[str, Build] = {}
+def discovery(
+    name: str, drivers: Mapping[str, Mapping[str, object]], readings: Mapping[str, NodeReading]
+) -> DiscoveredConfig:
+    builds: dict[str, NodeBuild] = {}
     findings: dict[tuple[Severity, str, str], list[str]] = defaultdict(list)
     for node, reading in readings.items():
         try:
@@ -48,7 +50,7 @@ def discovery(name: str, drivers: Mapping[str, Mapping[str, object]], readings: 
             findings["warning", "uneven-caps", text].append(node)
     diagnostics = [Diagnostic(kind, code, f"{fold(nodes)}: {text}") for (kind, code, text), nodes in findings.items()]
     if not builds:
-        return Discovery("", diagnostics)
+        return DiscoveredConfig("", diagnostics)
 
     models, header, documents = model_names(builds.values()), _HEADER, []
     for build, model in models.items():
@@ -66,16 +68,16 @@ def discovery(name: str, drivers: Mapping[str, Mapping[str, object]], readings: 
         by_caps[caps].append({"names": [node], "model": models[build], "driver": drivers[node]})
     for caps in sorted(by_caps, key=lambda caps: (caps.gpu or 0, caps.cpu or 0)):
         documents += _topology(name, caps, by_caps[caps])
-    return Discovery(header + dump_documents(documents), diagnostics)
+    return DiscoveredConfig(header + dump_documents(documents), diagnostics)
 
 
-def _cap(chips: Sequence[ChipReading], allowed: Range | None) -> int | None:
+def _cap(chips: Sequence[ChipReading], allowed: CapRange | None) -> int | None:
     highest = max((chip.cap or 0 for chip in chips), default=0)
     return max(highest, allowed.least) if allowed and highest < allowed.most else None
 
 
-def _model(name: str, build: Build, known: tuple[str, float] | None) -> dict[str, Any]:
-    def chips(found: Range | None) -> dict[str, object] | None:
+def _model(name: str, build: NodeBuild, known: tuple[str, float] | None) -> dict[str, Any]:
+    def chips(found: CapRange | None) -> dict[str, object] | None:
         return {"count": found.number, "min": f"{found.least}W", "max": f"{found.most}W"} if found else None
 
     spec = {"flavor": build.flavor, "gpus": chips(build.gpus), "cpus": chips(build.cpus)}

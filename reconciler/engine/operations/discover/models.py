@@ -13,18 +13,18 @@ _PART_NUMBER = re.compile(r"(?<![a-z0-9])[a-z]{1,2}\d{1,4}[a-z]?(?![a-z0-9])")
 _CARDS = re.compile(r"pcie|nvl(?!\d)", re.I)
 
 
-class Range(NamedTuple):
+class CapRange(NamedTuple):
     number: int
     least: int
     most: int
 
 
-class Build(NamedTuple):
+class NodeBuild(NamedTuple):
     """Nodes with equal builds share a model."""
 
     product: str
-    gpus: Range
-    cpus: Range | None
+    gpus: CapRange
+    cpus: CapRange | None
 
     @property
     def flavor(self) -> str:
@@ -33,7 +33,7 @@ class Build(NamedTuple):
         return found[0] if found else "-".join(re.findall(r"[a-z0-9]+", product.replace("nvidia", "")))[:40] or "gpu"
 
 
-def build_of(reading: NodeReading) -> Build:
+def build_of(reading: NodeReading) -> NodeBuild:
     """Raises ValueError where the node cannot be described: a guess at its range would be built into every budget."""
     if reading.error:
         raise ValueError(f"cannot be read: {reading.error}")
@@ -45,19 +45,19 @@ def build_of(reading: NodeReading) -> Build:
             raise ValueError(f"GPU {alike} cannot be read: {chip.problem or 'it shows no limit'}")
     if not (gpus := _range(reading.gpus)):
         raise ValueError("its GPUs show no range of limits that they all accept")
-    return Build(reading.product, gpus, _range(reading.cpus))
+    return NodeBuild(reading.product, gpus, _range(reading.cpus))
 
 
-def _range(chips: Sequence[ChipReading]) -> Range | None:
+def _range(chips: Sequence[ChipReading]) -> CapRange | None:
     if not chips or not all(chip.cap and chip.minimum and chip.maximum for chip in chips):
         return None
     least, most = max(chip.minimum or 0 for chip in chips), min(chip.maximum or 0 for chip in chips)
-    return Range(len(chips), least, most) if least <= most else None
+    return CapRange(len(chips), least, most) if least <= most else None
 
 
-def model_names(builds: Iterable[Build]) -> dict[Build, str]:
+def model_names(builds: Iterable[NodeBuild]) -> dict[NodeBuild, str]:
     """None is a built-in model's, which a document of that name would replace for the whole site."""
-    names: dict[Build, str] = {}
+    names: dict[NodeBuild, str] = {}
     for build in sorted(set(builds), key=repr):
         stem = name = f"{build.flavor}-{build.gpus.number}x{build.gpus.most}w"
         repeat = 1
@@ -68,7 +68,7 @@ def model_names(builds: Iterable[Build]) -> dict[Build, str]:
     return names
 
 
-def overhead_of(build: Build) -> tuple[str, float] | None:
+def overhead_of(build: NodeBuild) -> tuple[str, float] | None:
     """The built-in model with these GPUs, and its overhead. GPUs do not show whose server it is, so the highest."""
     found = []
     for name, model in catalogue.models().items():

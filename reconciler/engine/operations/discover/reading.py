@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from reconciler.config.load import load_documents
 from reconciler.config.onboarding.write_yaml import document
 from reconciler.drivers.protocol import Driver
-from reconciler.engine.control import Progress
+from reconciler.engine.control import ProgressDisplay
 from reconciler.model.observed import NodeReading
 from reconciler.model.site import NO_BUNDLE, Node
 
@@ -21,7 +21,7 @@ def checked_nodes(name: str, drivers: Mapping[str, Mapping[str, object]]) -> lis
     return list(load_documents([document("DeviceModel", "unknown", _UNKNOWN_MODEL), topology]).nodes.values())
 
 
-async def read_nodes(nodes: list[Node], progress: Progress) -> dict[str, NodeReading]:
+async def read_nodes(nodes: list[Node], progress: ProgressDisplay) -> dict[str, NodeReading]:
     async with AsyncExitStack() as stack:
         drivers = {kind: _driver(kind) for kind in {node.driver.type for node in nodes}}
         for driver in drivers.values():

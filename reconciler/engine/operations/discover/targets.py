@@ -20,14 +20,14 @@ _BMC_AFFIX = re.compile(r"^(?:bmc|ipmi|ilo|idrac|xcc|oob|mgmt)[-_]|[-_](?:bmc|ip
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessSettings:
     """The driver settings that every node of a kind shares, under the documents' keys."""
 
     redfish: Mapping[str, object]
     nvml: Mapping[str, object]
 
 
-class _Target(NamedTuple):
+class _Machine(NamedTuple):
     kind: Kind
     name: str | None
     address: str
@@ -36,7 +36,7 @@ class _Target(NamedTuple):
     port: int | None = None
 
 
-def node_drivers(listed: Iterable[tuple[Kind | None, str]], access: Access) -> dict[str, dict[str, object]]:
+def node_drivers(listed: Iterable[tuple[Kind | None, str]], access: AccessSettings) -> dict[str, dict[str, object]]:
     """Each node's `driver` as a config has it. Without a kind, a URL is a BMC and anything else an SSH host."""
     targets = list(dict.fromkeys(target for kind, text in listed for target in _targets(kind, text)))
     names = _names(targets)
@@ -55,7 +55,7 @@ def node_drivers(listed: Iterable[tuple[Kind | None, str]], access: Access) -> d
     return drivers
 
 
-def this_machine(access: Access) -> dict[str, dict[str, object]]:
+def this_machine(access: AccessSettings) -> dict[str, dict[str, object]]:
     name = socket.gethostname().partition(".")[0]
     settings = {key: access.nvml.get(key) for key in ("sudo", "timeout")}
     return {name if is_plain(name) else "localhost": _given({"type": "nvml", **settings})}
@@ -65,7 +65,7 @@ def _given(settings: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in settings.items() if value is not None and value is not False}
 
 
-def _targets(kind: Kind | None, text: str) -> list[_Target]:
+def _targets(kind: Kind | None, text: str) -> list[_Machine]:
     match = _NAMED.fullmatch(text)
     written_names, address = (match[1], match[2].strip()) if match else (None, text.strip())
     if address.startswith("ssh://") and kind != "redfish":
@@ -87,18 +87,18 @@ def _targets(kind: Kind | None, text: str) -> list[_Target]:
         raise refusal("usage", f"{text[:200]!r}: {problem}") from None
 
 
-def _target(kind: Kind, name: str | None, address: str) -> _Target:
+def _target(kind: Kind, name: str | None, address: str) -> _Machine:
     if kind == "redfish":
         url = address if "://" in address else f"https://{address}"
         if not _URL.fullmatch(url):
             raise ValueError("expected a URL such as https://node01-bmc")
-        return _Target(kind, name, url.rstrip("/").removesuffix("/redfish/v1"))
+        return _Machine(kind, name, url.rstrip("/").removesuffix("/redfish/v1"))
     if not (match := _SSH.fullmatch(address)):
         raise ValueError("expected [user@]host[:port]")
-    return _Target(kind, name, match[2] or match[3], match[1], int(match[4]) if match[4] else None)
+    return _Machine(kind, name, match[2] or match[3], match[1], int(match[4]) if match[4] else None)
 
 
-def _names(targets: Sequence[_Target]) -> list[str]:
+def _names(targets: Sequence[_Machine]) -> list[str]:
     """The shortest name that tells a machine from the others."""
     choices = [[target.name] * 3 if target.name else _possible_names(target) for target in targets]
     uses = [Counter(names) for names in zip(*choices, strict=True)]
@@ -107,7 +107,7 @@ def _names(targets: Sequence[_Target]) -> list[str]:
     ]
 
 
-def _possible_names(target: _Target) -> list[str]:
+def _possible_names(target: _Machine) -> list[str]:
     host, port, proxied = target.address, str(target.port or ""), ""
     if target.kind == "redfish" and (url := _URL.fullmatch(target.address)):
         host, port, proxied = url[2].strip("[]"), url[3] or "", url[4].rpartition("/")[2]
@@ -116,7 +116,7 @@ def _possible_names(target: _Target) -> list[str]:
     return [re.sub(r"[^\w.-]+", "-", name).strip("-") or "node" for name in names]
 
 
-def _template(target: _Target, name: str) -> str:
+def _template(target: _Machine, name: str) -> str:
     url = _URL.fullmatch(target.address) if target.kind == "redfish" else None
     scheme, host = (url[1], url[2]) if url else ("", target.address)
     # The Redfish driver lets a name with dots stand only for a whole host.

@@ -23,17 +23,17 @@ _MEANING: dict[str, tuple[Topic, Status]] = {
 }
 
 
-class Examination(NamedTuple):
+class DoctorReport(NamedTuple):
     checks: list[Check]
     readings: Mapping[str, NodeReading]
 
 
-async def examine(site: Site, fleet: Fleet) -> Examination:
+async def examine(site: Site, fleet: Fleet) -> DoctorReport:
     """Every node is found afresh, with no ledger's hints."""
     real = [name for name, node in site.nodes.items() if node.real and not node.offline]
     readings, meters = await asyncio.gather(fleet.read(site, Ledger(), real), fleet.read_meters(site))
     checks = [check for node in site.nodes.values() for check in _node_checks(site, node, readings.get(node.name))]
-    return Examination(checks + [_meter_check(site, name, meter) for name, meter in meters.items()], readings)
+    return DoctorReport(checks + [_meter_check(site, name, meter) for name, meter in meters.items()], readings)
 
 
 def _node_checks(site: Site, node: Node, reading: NodeReading | None) -> Iterator[Check]:

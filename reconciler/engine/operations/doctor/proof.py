@@ -31,7 +31,7 @@ _RESTORE_TRIES = 3
 
 
 @dataclass(eq=False)
-class _Proof:
+class _WriteTest:
     engine: Engine
     node: Node
     hint: str
@@ -89,11 +89,13 @@ class _Proof:
         engine, write = self.engine, Write(Chip(self.node.name, False, self.number), self.id, watts)
         if restoring:
             await engine.look_at_inbox()
-            wave = engine.send_raises([write], np.array([watts]), "", judged_at=self.read_at, despite_stop=True)
+            batch = engine.send_raises([write], np.array([watts]), "", judged_at=self.read_at, despite_stop=True)
         else:
-            wave = engine.writer.send([write], np.array([watts]), engine.may_write, "", cut=True)
-        await wave.ended.wait()
-        return next(iter(wave.results), WriteResult(write, "refused", detail="a new limit or a stop has called it off"))
+            batch = engine.writer.send([write], np.array([watts]), engine.may_write, "", cut=True)
+        await batch.ended.wait()
+        return next(
+            iter(batch.results), WriteResult(write, "refused", detail="a new limit or a stop has called it off")
+        )
 
     async def _read(self) -> int | None:
         reading = await self._driver.read(self.node, self.hint)
@@ -128,7 +130,7 @@ async def prove_writes(engine: Engine, site: Site, readings: Mapping[str, NodeRe
     return checks + [Check(name, "write", "warning", why) for name, proof in chosen.items() if not proof]
 
 
-def _choose(engine: Engine, site: Site, ledger: Ledger, name: str, reading: NodeReading) -> _Proof | None:
+def _choose(engine: Engine, site: Site, ledger: Ledger, name: str, reading: NodeReading) -> _WriteTest | None:
     """The GPU that draws least, which is the one least likely to notice."""
     node, layout = site.nodes[name], ledger.caps.layout
     known = ledger.hardware[name].ids if name in ledger.hardware and name in layout.position else ()
@@ -136,13 +138,13 @@ def _choose(engine: Engine, site: Site, ledger: Ledger, name: str, reading: Node
     for number, chip in sorted(enumerate(reading.gpus), key=lambda pair: (pair[1].draw or 0) // 100):
         least, slot = chip.minimum or site.models[node.model].gpus.min, slots.get(chip.id)
         if chip.cap and chip.cap > least and (slot is None or ledger.caps.unconfirmed[slot] == UNKNOWN):
-            return _Proof(
+            return _WriteTest(
                 engine, node, reading.hint, number, chip.id, chip.cap, max(least, chip.cap - LOWER_BY), slot, clock()
             )
     return None
 
 
-async def _record(engine: Engine, ledger: Ledger, proofs: list[_Proof], *, ended: bool = False) -> None:
+async def _record(engine: Engine, ledger: Ledger, proofs: list[_WriteTest], *, ended: bool = False) -> None:
     """An empty ledger stays empty, so that `apply --adopt` can still start it."""
     if not any(proof.slot is not None for proof in proofs):
         return

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable, Collection
 from time import monotonic
 
-from reconciler.engine.control import Stop
+from reconciler.engine.control import StopRequest
 from reconciler.engine.engine import running_engine
 from reconciler.engine.operations.apply import run_passes
-from reconciler.engine.passes.decide.checks import Intent
+from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.run import PassResult
 from reconciler.engine.state.thread import load
 from reconciler.model.diagnostics import refusal
@@ -22,7 +22,7 @@ _SHARE_FOR_A_READ = 0.45
 
 
 async def serve(
-    store: Store, site: Site, trigger: str, served: Callable[[Ledger], bool], deadline: Deadline, stop: Stop
+    store: Store, site: Site, trigger: str, served: Callable[[Ledger], bool], deadline: Deadline, stop: StopRequest
 ) -> PassResult:
     """The caller holds the lock. `served` says whether a ledger has the answer that this hook is waiting for."""
 
@@ -35,8 +35,8 @@ async def serve(
         async with asyncio.timeout(deadline.to_abandon), running_engine(store, stop, site, load(store)) as engine:
             engine.read_since, engine.reader.patience = monotonic(), deadline.seconds * _SHARE_FOR_A_READ
             engine.reader.ask(concerned := _concerned(site, engine.journal.base))
-            intent = Intent(trigger=trigger, cluster=False)
-            return await run_passes(engine, intent, concerned, enough=lambda reached: served(reached.ledger))
+            pass_settings = PassSettings(trigger=trigger, cluster=False)
+            return await run_passes(engine, pass_settings, concerned, enough=lambda reached: served(reached.ledger))
     except TimeoutError:
         raise refusal("interrupted", "a write got no answer; the next pass finds out and goes on") from None
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 from uuid import uuid4
 
-from reconciler.engine.control import Stop, holder
+from reconciler.engine.control import StopRequest, holder
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, refusal, warning
 from reconciler.model.documents.settings import SlurmSettings
 from reconciler.model.inbox import EndJob, StartJob
@@ -41,7 +41,7 @@ class Hook:
     folder: Path
     load_folder: Callable[[Path], Site]
     deadline: Deadline
-    run: Callable[[Callable[[Stop], Awaitable["PassResult"]]], "PassResult"]
+    run: Callable[[Callable[[StopRequest], Awaitable["PassResult"]]], "PassResult"]
     notes: list[Diagnostic] = field(default_factory=list)
     """What is worth saying, though the hook may succeed."""
     _first_site: Site | None = None

@@ -21,7 +21,7 @@ from reconciler.planner.safety.cuts import plan_cuts
 
 
 @dataclass(frozen=True)
-class Intent:
+class PassSettings:
     """What was asked of a pass."""
 
     trigger: str = "apply"
@@ -48,12 +48,12 @@ class Intent:
     def options(self) -> Options:
         return Options(rebalance=self.rebalance, measured=self.measured, follow_meters=False, steering=self.steering)
 
-    def continued(self) -> "Intent":
+    def continued(self) -> "PassSettings":
         """For the pass that takes over from one with this intent, whose config has been accepted."""
         return replace(self, adopt=False, rebalance=False, expected=None, dropped_targets=None, steering=False)
 
 
-class Declined(Refusal):
+class PlanDeclined(Refusal):
     """A plan was made, and can be shown, but may not be carried out."""
 
     def __init__(self, declined: Plan, reasons: list[Diagnostic], *, by_guard_alone: bool) -> None:
@@ -61,26 +61,26 @@ class Declined(Refusal):
         self.by_guard_alone = by_guard_alone
         self.plan = replace(declined, diagnostics=[*reasons, *declined.diagnostics])
 
-    def with_notices(self, notices: list[Diagnostic]) -> "Declined":
+    def with_notices(self, notices: list[Diagnostic]) -> "PlanDeclined":
         self.diagnostics = (*self.diagnostics, *notices)
         self.plan = replace(self.plan, diagnostics=[*self.plan.diagnostics, *notices])
         return self
 
 
-def check_ledger(site: Site, ledger: Ledger, intent: Intent) -> None:
+def check_ledger(site: Site, ledger: Ledger, pass_settings: PassSettings) -> None:
     """Refuse, before any device is contacted, a pass that would write."""
     # An adoption that was cut short has left grants but no documents, and may be run again.
-    if intent.adopt and ledger.documents:
+    if pass_settings.adopt and ledger.documents:
         raise refusal("not-empty", "--adopt starts a ledger, and this one is not empty; apply without it")
-    if ledger.empty and site.has_real_drivers and not intent.adopt:
+    if ledger.empty and site.has_real_drivers and not pass_settings.adopt:
         raise refusal(
             "empty-ledger",
             "this site has real drivers and the ledger is empty. Check --state; on day one, or if the state is lost, "
             "run `reconciler apply --adopt` to start a ledger from the present caps",
         )
-    if intent.at and any(node.real and not node.offline for node in site.nodes.values()):
+    if pass_settings.at and any(node.real and not node.offline for node in site.nodes.values()):
         raise refusal("usage", "apply takes --at only where no real device could be written; use `plan --at`")
-    if intent.at and site.settings.kueue and site.settings.kueue.context:
+    if pass_settings.at and site.settings.kueue and site.settings.kueue.context:
         raise refusal("usage", "apply takes --at only where no real cluster could be written; use `plan --at`")
 
 
@@ -94,7 +94,13 @@ def is_later_config(site: Site, ledger: Ledger) -> bool:
 
 
 def decide(
-    site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent, options: Options, applied: Ledger
+    site: Site,
+    ledger: Ledger,
+    observed: Observed,
+    now: datetime,
+    pass_settings: PassSettings,
+    options: Options,
+    applied: Ledger,
 ) -> Plan:
     """The plan. Raises Declined where a check fails. `applied` is the ledger as it is arranged for the last config."""
     planned = plan(site, ledger, observed, now, options)
@@ -102,18 +108,23 @@ def decide(
     def grants_under(other: Site) -> CapTable:
         same = (name for name in observed.nodes if other.nodes.get(name) == site.nodes[name])
         known = {name: observed.nodes[name] for name in same if other.models == site.models and not options.began}
-        return plan(other, applied, Observed(known), now, intent.options).ledger.caps
+        return plan(other, applied, Observed(known), now, pass_settings.options).ledger.caps
 
     too_large = (
-        None if intent.allow_large_change else large_change(applied, site, now, planned.ledger.caps, grants_under)
+        None
+        if pass_settings.allow_large_change
+        else large_change(applied, site, now, planned.ledger.caps, grants_under)
     )
-    others = [older_revision(site, ledger, intent), intent.expected and staleness(intent.expected, planned)]
+    others = [
+        older_revision(site, ledger, pass_settings),
+        pass_settings.expected and staleness(pass_settings.expected, planned),
+    ]
     if reasons := [reason for reason in (others[0], too_large, others[1]) if reason]:
-        raise Declined(planned, reasons, by_guard_alone=not any(others))
+        raise PlanDeclined(planned, reasons, by_guard_alone=not any(others))
     return planned
 
 
-def may_cut_early(site: Site, ledger: Ledger, applied: Ledger, now: datetime, intent: Intent) -> bool:
+def may_cut_early(site: Site, ledger: Ledger, applied: Ledger, now: datetime, pass_settings: PassSettings) -> bool:
     """Whether the cuts of a config pass the checks that can be made before its whole plan is known."""
 
     def grants_under(config: Site, start: Ledger = applied) -> CapTable:
@@ -121,14 +132,19 @@ def may_cut_early(site: Site, ledger: Ledger, applied: Ledger, now: datetime, in
         cut = plan_cuts(config, start, Observed(), now, only_for_budgets=False).caps
         return replace(caps, grant=np.where((cut != UNKNOWN) & (cut < caps.confirmed), cut, caps.grant))
 
-    if intent.expected:
+    if pass_settings.expected:
         return False
-    unguarded = intent.allow_large_change or not is_guarded(applied, site)
+    unguarded = pass_settings.allow_large_change or not is_guarded(applied, site)
     return unguarded or not large_change(applied, site, now, grants_under(site, ledger), grants_under)
 
 
-def older_revision(site: Site, ledger: Ledger, intent: Intent) -> Diagnostic | None:
-    if site.revision and ledger.revision and intent.is_older and intent.is_older(site.revision, ledger.revision):
+def older_revision(site: Site, ledger: Ledger, pass_settings: PassSettings) -> Diagnostic | None:
+    if (
+        site.revision
+        and ledger.revision
+        and pass_settings.is_older
+        and pass_settings.is_older(site.revision, ledger.revision)
+    ):
         message = (
             f"revision {site.revision.commit[:12]} is older than {ledger.revision.commit[:12]}, which was applied "
             "last; to go back on purpose, revert the commit or pass --allow-older"

@@ -11,13 +11,13 @@ from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Hold, Pause, PendingTarget
 from reconciler.model.units import milliseconds
 from reconciler.planner.budgets.limits_in_force import next_target_start, targets_in_force
-from reconciler.planner.budgets.matrix import Target
+from reconciler.planner.budgets.matrix import LimitInForce
 
 
-class Conditions(NamedTuple):
+class PlanConditions(NamedTuple):
     """All that the clock and the inbox can change under a plan, but for jobs."""
 
-    limits: Mapping[str, Target]
+    limits: Mapping[str, LimitInForce]
     next_start: datetime | None
     """Of a load target."""
     orders: tuple[Mapping[str, Hold], Pause | None, Mapping[str, PendingTarget]]
@@ -27,10 +27,10 @@ class Conditions(NamedTuple):
     """How many chips have been unreadable for longer than `unreachableGrace`."""
 
 
-def conditions_now(journal: Journal) -> Conditions:
+def conditions_now(journal: Journal) -> PlanConditions:
     site, ledger, now, since = journal.site, journal.base, journal.now(), journal.table.unread_since
     past_grace = (since != UNKNOWN) & (milliseconds(now) - since >= site.settings.unreachable_grace * 1000)
-    return Conditions(
+    return PlanConditions(
         targets_in_force(site, ledger, now),
         next_target_start(site, ledger, now),
         (ledger.holds_in_force(now), ledger.pause, ledger.pending_targets),

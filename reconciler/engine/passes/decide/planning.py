@@ -18,8 +18,8 @@ import numpy as np
 from reconciler.config.load import load_applied
 from reconciler.engine.control import in_background
 from reconciler.engine.engine import Engine
-from reconciler.engine.passes.decide.checks import Intent, decide, may_cut_early, older_revision
-from reconciler.engine.passes.decide.conditions import Conditions, conditions_now
+from reconciler.engine.passes.decide.checks import PassSettings, decide, may_cut_early, older_revision
+from reconciler.engine.passes.decide.conditions import PlanConditions, conditions_now
 from reconciler.engine.passes.decide.guard import new_load_targets
 from reconciler.engine.passes.record.reached import with_later_messages
 from reconciler.model.layout import UNKNOWN, Ints, Mask
@@ -28,7 +28,7 @@ from reconciler.model.observed import Chip, Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.adopt import adopt
-from reconciler.planner.options import Beginning
+from reconciler.planner.options import CapsBeforePass
 from reconciler.planner.plan import plan
 from reconciler.planner.safety.cuts import plan_cuts
 
@@ -40,12 +40,12 @@ MOST_REPAIRS_OF_A_NODE = 3
 
 
 class _Basis(NamedTuple):
-    conditions: Conditions
+    conditions: PlanConditions
     surprises: int
     late: frozenset[Chip]
 
 
-class _Attempt(NamedTuple):
+class _PlanUnderWay(NamedTuple):
     work: asyncio.Future[Plan]
     basis: _Basis
     ledger: Ledger
@@ -54,9 +54,9 @@ class _Attempt(NamedTuple):
     writes: int
 
 
-class Planning:
-    def __init__(self, engine: Engine, intent: Intent) -> None:
-        self._engine, self._journal, self._intent = engine, engine.journal, intent
+class PassPlanner:
+    def __init__(self, engine: Engine, pass_settings: PassSettings) -> None:
+        self._engine, self._journal, self._pass_settings = engine, engine.journal, pass_settings
         self.plan: Plan | None = None
         """The newest that was accepted."""
         self.valid = False
@@ -64,7 +64,7 @@ class Planning:
         self.planned_from = self._journal.base
         self._stored_caps, self._adopted = self._journal.base.caps, False
         self._basis = _Basis(conditions_now(self._journal), self._journal.surprises, frozenset())
-        self._attempt: _Attempt | None = None
+        self._attempt: _PlanUnderWay | None = None
         self._planned_around = np.zeros(self._journal.site.layout.size, dtype=bool)
         self._late_in_plan = frozenset[Chip]()
         self._wanted_since, self._failed_writes = monotonic(), self._journal.failed_writes
@@ -73,7 +73,7 @@ class Planning:
         self._times_found_higher = Counter[str]()
 
     @property
-    def conditions(self) -> Conditions:
+    def conditions(self) -> PlanConditions:
         return self._basis.conditions
 
     @property
@@ -139,21 +139,21 @@ class Planning:
                 self._journal.stuck |= dict.fromkeys(chips, "its caps keep rising again")
 
     def _start(self) -> None:
-        journal, intent = self._journal, self._intent
-        if intent.adopt and not self._adopted:
+        journal, pass_settings = self._journal, self._pass_settings
+        if pass_settings.adopt and not self._adopted:
             journal.base, self._adopted = adopt(journal.site, journal.ledger(), Observed(), journal.now()), True
             self._stored_caps = journal.base.caps
         site, ledger, observed, now = journal.site, self._ledger(), self._observed(), journal.now()
-        options = replace(intent.options, began=Beginning(self._stored_caps, journal.as_found()))
+        options = replace(pass_settings.options, began=CapsBeforePass(self._stored_caps, journal.as_found()))
         if self.plan:
             work = in_background(lambda: plan(site, ledger, observed, now, options))
         else:
             applied = journal.onto(journal.base)
-            work = in_background(lambda: decide(site, ledger, observed, now, intent, options, applied))
+            work = in_background(lambda: decide(site, ledger, observed, now, pass_settings, options, applied))
         work.add_done_callback(lambda _: self._engine.wakeup.set())
-        self._attempt = _Attempt(work, self._basis, journal.base, journal.raising, journal.writes)
+        self._attempt = _PlanUnderWay(work, self._basis, journal.base, journal.raising, journal.writes)
 
-    def _accept(self, attempt: _Attempt) -> None:
+    def _accept(self, attempt: _PlanUnderWay) -> None:
         made = attempt.work.result()
         if not self.plan:
             self._journal.accept_site()
@@ -165,15 +165,19 @@ class Planning:
 
     def _ledger(self) -> Ledger:
         ledger = self._journal.ledger()
-        return replace(ledger, pending_targets={}) if ledger.pending_targets is self._intent.dropped_targets else ledger
+        return (
+            replace(ledger, pending_targets={})
+            if ledger.pending_targets is self._pass_settings.dropped_targets
+            else ledger
+        )
 
     def _observed(self) -> Observed:
-        observed = self._journal.observed(self._intent.readings_since, self._basis.late)
-        return replace(observed, meters=self._intent.meters)
+        observed = self._journal.observed(self._pass_settings.readings_since, self._basis.late)
+        return replace(observed, meters=self._pass_settings.meters)
 
     def _cuts_alone(self) -> Ints | None:
         journal, site, now = self._journal, self._journal.site, self._journal.now()
-        if not (site.has_real_drivers or self._intent.measured) or not (self.plan or journal.base.documents):
+        if not (site.has_real_drivers or self._pass_settings.measured) or not (self.plan or journal.base.documents):
             return None
         observed = Observed(stuck=dict(journal.stuck), late=self._basis.late)
         if self.plan:
@@ -183,7 +187,7 @@ class Planning:
         if self._config_may_cut:
             return plan_cuts(site, self._ledger(), observed, now, only_for_budgets=False).caps
         applied, ledger = self._applied_site, journal.onto(journal.base)
-        if not self._intent.expected and not self._is_older:
+        if not self._pass_settings.expected and not self._is_older:
             ledger = replace(ledger, pending_targets={**ledger.pending_targets, **new_load_targets(ledger, site, now)})
         caps = plan_cuts(applied, ledger, observed, now, only_for_budgets=True).caps
         return np.append(caps, UNKNOWN)[site.layout.slots_in(applied.layout)]
@@ -193,11 +197,13 @@ class Planning:
         """Until its whole plan has passed every check, only a config's load targets are sure to be enforced."""
         journal = self._journal
         applied = journal.onto(journal.base)
-        return not self._is_older and may_cut_early(journal.site, self._ledger(), applied, journal.now(), self._intent)
+        return not self._is_older and may_cut_early(
+            journal.site, self._ledger(), applied, journal.now(), self._pass_settings
+        )
 
     @cached_property
     def _is_older(self) -> bool:
-        return older_revision(self._journal.site, self._journal.base, self._intent) is not None
+        return older_revision(self._journal.site, self._journal.base, self._pass_settings) is not None
 
     @cached_property
     def _applied_site(self) -> Site:

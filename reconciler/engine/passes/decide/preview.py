@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from reconciler.engine.passes.decide.checks import ADOPTING, Declined, Intent, decide, is_later_config
+from reconciler.engine.passes.decide.checks import ADOPTING, PassSettings, PlanDeclined, decide, is_later_config
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.ledger import Hardware, Ledger
 from reconciler.model.observed import Observed
@@ -17,22 +17,26 @@ def would_adopt(site: Site, ledger: Ledger) -> bool:
     return ledger.empty and site.has_real_drivers
 
 
-def plan_offline(site: Site, ledger: Ledger, now: datetime, intent: Intent, observed: Observed | None = None) -> Plan:
+def plan_offline(
+    site: Site, ledger: Ledger, now: datetime, pass_settings: PassSettings, observed: Observed | None = None
+) -> Plan:
     """Contacts nothing. Where nothing was observed, the ledger's word is taken."""
     adopting = would_adopt(site, ledger)
-    planned = _decide(site, ledger, observed or Observed(), now, replace(intent, adopt=intent.adopt or adopting))
+    planned = _decide(
+        site, ledger, observed or Observed(), now, replace(pass_settings, adopt=pass_settings.adopt or adopting)
+    )
     return replace(planned, diagnostics=[ADOPTING, *planned.diagnostics]) if adopting else planned
 
 
-def _decide(site: Site, ledger: Ledger, observed: Observed, now: datetime, intent: Intent) -> Plan:
-    start = adopt(site, ledger, observed, now) if intent.adopt else ledger
+def _decide(site: Site, ledger: Ledger, observed: Observed, now: datetime, pass_settings: PassSettings) -> Plan:
+    start = adopt(site, ledger, observed, now) if pass_settings.adopt else ledger
     start = replace(start, pending_targets={}) if start.pending_targets and is_later_config(site, ledger) else start
-    return decide(site, start, observed, now, intent, intent.options, ledger)
+    return decide(site, start, observed, now, pass_settings, pass_settings.options, ledger)
 
 
 def as_if_applied(site: Site, now: datetime) -> Ledger:
     """The ledger after a simulated apply, in which every device answers and every write lands."""
-    applied, layout = plan_offline(site, Ledger(), now, Intent()), site.layout
+    applied, layout = plan_offline(site, Ledger(), now, PassSettings()), site.layout
     # The ledger's word on a real node's caps is taken only once its chips are known.
     hardware = {
         name: Hardware(tuple(map(str, range(gpus + cpus))))
@@ -43,12 +47,12 @@ def as_if_applied(site: Site, now: datetime) -> Ledger:
     return replace(applied.ledger, caps=table, hardware=hardware, revision=None)
 
 
-def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, intent: Intent) -> Plan:
+def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, pass_settings: PassSettings) -> Plan:
     """The plan from the base's ledger. What is already wrong there is only a warning here."""
     known = plan(base, ledger, Observed(), now)
     try:
-        return _forgive(_decide(site, ledger, Observed(), now, intent), known)
-    except Declined as declined:
+        return _forgive(_decide(site, ledger, Observed(), now, pass_settings), known)
+    except PlanDeclined as declined:
         declined.plan = _forgive(declined.plan, known)
         raise
 

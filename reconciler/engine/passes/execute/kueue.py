@@ -12,24 +12,24 @@ from reconciler.model.site import Site
 
 if TYPE_CHECKING:
     from reconciler.engine.engine import Engine
-    from reconciler.schedulers.kueue.apply_writes import Outcome
-    from reconciler.schedulers.kueue.plan_writes import Survey
+    from reconciler.schedulers.kueue.apply_writes import ClusterResult
+    from reconciler.schedulers.kueue.plan_writes import ClusterPlan
 
 
-async def survey_cluster(site: Site, now: datetime) -> "Survey | None":
+async def survey_cluster(site: Site, now: datetime) -> "ClusterPlan | None":
     return await in_background(lambda: _survey(site, now)) if _has_cluster(site) else None
 
 
-def with_cluster(plan: Plan, survey: "Survey | None") -> Plan:
+def with_cluster(plan: Plan, plan_cluster: "ClusterPlan | None") -> Plan:
     """The plan with what the cluster would need changed, and with the usage that it reports."""
-    if survey is None:
+    if plan_cluster is None:
         return plan
-    quotas = {quota[:3]: quota for quota in (*plan.quotas, *survey.usage)}
+    quotas = {quota[:3]: quota for quota in (*plan.quotas, *plan_cluster.usage)}
     return replace(
         plan,
-        changes=[*plan.changes, *survey.changes],
+        changes=[*plan.changes, *plan_cluster.changes],
         quotas=[quotas[key] for key in sorted(quotas)],
-        diagnostics=[*plan.diagnostics, *survey.diagnostics],
+        diagnostics=[*plan.diagnostics, *plan_cluster.diagnostics],
     )
 
 
@@ -38,7 +38,7 @@ class ClusterWrite:
 
     def __init__(self, engine: "Engine") -> None:
         self._engine, self._cancelled = engine, False
-        self._task: asyncio.Task[tuple[Survey | None, Sequence[Change]]] | None = None
+        self._task: asyncio.Task[tuple[ClusterPlan | None, Sequence[Change]]] | None = None
         self._allocations: list[str] = []
 
     @property
@@ -58,19 +58,21 @@ class ClusterWrite:
     def added_to(self, plan: Plan) -> Plan:
         if self._task is None or self.under_way:
             return plan
-        survey, done = self._task.result()
-        return replace(with_cluster(plan, survey), changes=[*plan.changes, *done])
+        plan_cluster, done = self._task.result()
+        return replace(with_cluster(plan, plan_cluster), changes=[*plan.changes, *done])
 
     def cancel(self) -> None:
         self._cancelled = True
         if self._task:
             self._task.cancel()
 
-    async def _write(self, site: Site, now: datetime) -> "tuple[Survey | None, Sequence[Change]]":
-        survey = await survey_cluster(site, now)
-        assert survey
-        outcome = await in_background(lambda: _carry_out(site, survey, self._may_write))
-        return replace(survey, writes=(), diagnostics=[*survey.diagnostics, *outcome.diagnostics]), outcome.done
+    async def _write(self, site: Site, now: datetime) -> "tuple[ClusterPlan | None, Sequence[Change]]":
+        plan_cluster = await survey_cluster(site, now)
+        assert plan_cluster
+        outcome = await in_background(lambda: _carry_out(site, plan_cluster, self._may_write))
+        return replace(
+            plan_cluster, writes=(), diagnostics=[*plan_cluster.diagnostics, *outcome.diagnostics]
+        ), outcome.done
 
     def _may_write(self) -> bool:
         return not self._cancelled and self._engine.may_write()
@@ -81,13 +83,13 @@ def _has_cluster(site: Site) -> bool:
 
 
 # Kueue's client takes a third of a second to import, so that is done in the thread too.
-def _survey(site: Site, now: datetime) -> "Survey":
-    from reconciler.schedulers.kueue.plan_writes import survey
+def _survey(site: Site, now: datetime) -> "ClusterPlan":
+    from reconciler.schedulers.kueue.plan_writes import plan_cluster
 
-    return survey(site, now)
+    return plan_cluster(site, now)
 
 
-def _carry_out(site: Site, survey: "Survey", may_write: Callable[[], bool]) -> "Outcome":
-    from reconciler.schedulers.kueue.apply_writes import carry_out
+def _carry_out(site: Site, plan_cluster: "ClusterPlan", may_write: Callable[[], bool]) -> "ClusterResult":
+    from reconciler.schedulers.kueue.apply_writes import apply_cluster_plan
 
-    return carry_out(site, survey, may_write)
+    return apply_cluster_plan(site, plan_cluster, may_write)

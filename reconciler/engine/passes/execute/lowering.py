@@ -10,7 +10,7 @@ from reconciler.engine.engine import Engine
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.observed import Chip
 from reconciler.planner.budgets.limits_in_force import targets_in_force
-from reconciler.planner.budgets.matrix import Target
+from reconciler.planner.budgets.matrix import LimitInForce
 from reconciler.planner.inputs.inventory import inventory_of
 
 SECONDS_BEFORE_TAKING_FROM_OTHERS = 5
@@ -118,7 +118,7 @@ class Lowering:
         fresh_since = max(self._limits_known_at, monotonic() - SECONDS_A_READING_STAYS_FRESH)
         return journal.read_arrived(node) > fresh_since and began > engine.stalls.last_at
 
-    def _present_limits(self) -> tuple[int, Mapping[str, Target]]:
+    def _present_limits(self) -> tuple[int, Mapping[str, LimitInForce]]:
         journal = self._journal
         return id(journal.site), targets_in_force(journal.site, journal.base, journal.now())
 

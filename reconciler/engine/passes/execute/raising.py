@@ -11,7 +11,7 @@ import numpy as np
 from reconciler.engine.control import in_background
 from reconciler.engine.engine import Engine
 from reconciler.engine.passes.execute.ramp import Ramp
-from reconciler.engine.write.writer import Wave
+from reconciler.engine.write.writer import WriteBatch
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.plan import Plan
 from reconciler.planner.inputs.after_lowering import STILL_FALLING
@@ -54,7 +54,7 @@ class Raising:
     async def _run(self) -> None:
         again = True
         while again:
-            self.held_back_by, wave = [], None
+            self.held_back_by, batch = [], None
             overtaken = (
                 self._wanted() & (self._journal.in_flight != UNKNOWN) & (self._journal.in_flight < self.plan.caps)
             )
@@ -62,9 +62,9 @@ class Raising:
                 self._ramp.caught_up()
             if len(self._rising()):
                 await self._settle()
-                wave = await self._send(*await self._look_before_raising())
+                batch = await self._send(*await self._look_before_raising())
             self.sent_at = min(self.sent_at, monotonic())
-            again = await self._worth_another_round(wave, overtaken)
+            again = await self._worth_another_round(batch, overtaken)
         for look in self._looks.values():
             look.cancel()
 
@@ -145,7 +145,7 @@ class Raising:
             node for node, look in self._looks.items() if not look.done() or (not look.result() and node in reading)
         ]
 
-    async def _send(self, slots: Ints, caps: Ints) -> Wave | None:
+    async def _send(self, slots: Ints, caps: Ints) -> WriteBatch | None:
         engine, journal = self._engine, self._journal
         await self._until_valid()
         if self._ramp:
@@ -167,18 +167,18 @@ class Raising:
         ):
             await engine.wait()
 
-    async def _worth_another_round(self, wave: Wave | None, overtaken: Mask) -> bool:
+    async def _worth_another_round(self, batch: WriteBatch | None, overtaken: Mask) -> bool:
         """Wait for that to be known. `overtaken` are the slots that an earlier, smaller raise was still writing."""
         slow_nodes = bool(self.held_back_by and self._unanswered())
         while True:
             earlier_done = not (overtaken & (self._journal.in_flight != UNKNOWN)).any()
             if (
-                (wave and wave.withdrawn)
+                (batch and batch.withdrawn)
                 or (slow_nodes and not self._unanswered())
                 or (overtaken.any() and earlier_done)
             ):
                 await self._engine.wait()
                 return True
-            if (not wave or wave.done) and not slow_nodes and earlier_done:
+            if (not batch or batch.done) and not slow_nodes and earlier_done:
                 return False
             await self._engine.wait()

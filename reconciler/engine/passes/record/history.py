@@ -6,7 +6,7 @@ from reconciler.engine.control import whoami
 from reconciler.model.ledger import Ledger
 from reconciler.model.names import fold
 from reconciler.model.plan import Plan
-from reconciler.model.reports.history import PassRecord, Step
+from reconciler.model.reports.history import PassRecord, RecordedActions
 from reconciler.render.wording.node_ranges import fold_results, steps_of
 from reconciler.state.protocol import Store
 
@@ -34,7 +34,7 @@ def record_of(reached: Plan, stored: Ledger, trigger: str, took_orders: bool, st
     return full_record(reached, trigger, steps)
 
 
-def full_record(reached: Plan, trigger: str, steps: tuple[Step, ...]) -> PassRecord:
+def full_record(reached: Plan, trigger: str, steps: tuple[RecordedActions, ...]) -> PassRecord:
     gravest_first = sorted(reached.diagnostics, key=lambda diagnostic: not diagnostic.subject)
     errors = {found.subject: found.message for found in reached.diagnostics if found.severity == "error"}
     return PassRecord(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reconciler.engine.passes.decide.checks import Intent
+from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.write.journal import Journal
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import UNKNOWN, Ints
@@ -15,15 +15,15 @@ from reconciler.model.ledger import Ledger
 from reconciler.model.names import fold
 from reconciler.model.observed import Chip
 from reconciler.model.plan import Action, Plan, Verb
-from reconciler.planner.options import Beginning
+from reconciler.planner.options import CapsBeforePass
 from reconciler.planner.report.status import status
 
 _CHANGED_BY_MESSAGES = ("holds", "pause", "excursions", "pending_targets", "taken", "clocks")
 
 
-class Progress(NamedTuple):
+class PassProgress(NamedTuple):
     journal: Journal
-    intent: Intent
+    pass_settings: PassSettings
     held_back_by: Sequence[str] = ()
     """The silent nodes that kept raises from being made."""
 
@@ -34,7 +34,7 @@ def with_later_messages(planned: Ledger, planned_from: Ledger, latest: Ledger) -
     return replace(planned, **{name: getattr(latest, name) for name in changed})
 
 
-def finished(plan: Plan, progress: Progress) -> Plan:
+def finished(plan: Plan, progress: PassProgress) -> Plan:
     """The last plan of a pass that came to its end. `rampUp` or a silent node may have kept some of its raises back."""
     journal = progress.journal
     _note_untouched(plan, journal)
@@ -55,7 +55,7 @@ def finished(plan: Plan, progress: Progress) -> Plan:
     )
 
 
-def handed_over(plan: Plan, progress: Progress) -> Plan:
+def handed_over(plan: Plan, progress: PassProgress) -> Plan:
     """The last plan of a pass that leaves its slow writes to the next."""
     present = as_it_stands(progress, plan.ledger, plan.actions)
     return replace(
@@ -67,18 +67,18 @@ def handed_over(plan: Plan, progress: Progress) -> Plan:
     )
 
 
-def cut_short(plan: Plan | None, progress: Progress, reasons: list[Diagnostic]) -> Plan:
+def cut_short(plan: Plan | None, progress: PassProgress, reasons: list[Diagnostic]) -> Plan:
     """The hardware as a pass left it that was stopped. Nothing was admitted, and the next pass goes on from here."""
     journal = progress.journal
     present = as_it_stands(progress, journal.ledger(), plan.actions if plan else ())
     return replace(present, ledger=journal.onto(journal.base), diagnostics=[*reasons, *present.diagnostics])
 
 
-def as_it_stands(progress: Progress, ledger: Ledger, planned: Iterable[Action] = ()) -> Plan:
+def as_it_stands(progress: PassProgress, ledger: Ledger, planned: Iterable[Action] = ()) -> Plan:
     """The devices as the journal has them, with every change since the last pass that was recorded."""
-    journal, intent, _ = progress
-    observed = replace(journal.observed(intent.readings_since), meters=intent.meters)
-    began = Beginning(journal.base.caps, journal.as_found())
+    journal, pass_settings, _ = progress
+    observed = replace(journal.observed(pass_settings.readings_since), meters=pass_settings.meters)
+    began = CapsBeforePass(journal.base.caps, journal.as_found())
     present = status(journal.site, journal.onto(ledger), observed, journal.now(), began)
     actions = net_actions(present, journal.found.confirmed, planned)
     return replace(present, actions=actions, results=dict(sorted(journal.results.items())))

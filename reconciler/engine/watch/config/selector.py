@@ -12,9 +12,9 @@ from typing import NamedTuple
 from reconciler.config.git import revisions
 from reconciler.config.load import load_applied
 from reconciler.engine.control import in_background
-from reconciler.engine.passes.decide.checks import Intent
+from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.decide.guard import TRAILER, new_load_targets
-from reconciler.engine.watch.config.sources import Offer, Source
+from reconciler.engine.watch.config.sources import ConfigSource, SourceState
 from reconciler.model.diagnostics import Diagnostic, Refusal, error
 from reconciler.model.ledger import Ledger, PendingTarget
 from reconciler.model.site import Revision, Site
@@ -33,7 +33,7 @@ def _applied(ledger: Ledger) -> _Applied:
     return ledger.documents, ledger.revision
 
 
-class Candidate(NamedTuple):
+class CandidateConfig(NamedTuple):
     """A config that is on offer and is not the one applied, with what git says of it."""
 
     site: Site
@@ -41,8 +41,8 @@ class Candidate(NamedTuple):
     is_older: bool
 
 
-class _Declined(NamedTuple):
-    candidate: Candidate
+class _DeclinedConfig(NamedTuple):
+    candidate: CandidateConfig
     applied: _Applied
     reasons: tuple[Diagnostic, ...]
     by_guard: bool
@@ -72,14 +72,14 @@ class _GitQuestion:
         return self.answer
 
 
-class Choice:
-    def __init__(self, source: Source, *, allow_older: bool, state_named: bool) -> None:
+class ConfigSelector:
+    def __init__(self, source: ConfigSource, *, allow_older: bool, state_named: bool) -> None:
         self._source, self._allow_older, self._state_named = source, allow_older, state_named
-        self.offer, self.heard = Offer(None, (), 0), False
+        self.newest, self.heard = SourceState(None, (), 0), False
         self.wake: Callable[[], None] = lambda: None
         self._following: asyncio.Task[None] | None = None
         self._questions: tuple[tuple[Site, Revision | None], _GitQuestion, _GitQuestion] | None = None
-        self._declined: _Declined | None = None
+        self._declined: _DeclinedConfig | None = None
         self._known: _Applied | None = None
         self._known_targets: Mapping[str, PendingTarget] | None = None
         self._others_applied_at = self._others_set_targets_at = 0.0
@@ -101,16 +101,16 @@ class Choice:
     @property
     def problems(self) -> tuple[Diagnostic, ...]:
         """Why the newest config is not the one applied."""
-        site, declined = self.offer.site, self._declined
+        site, declined = self.newest.site, self._declined
         if self.needs_state_named:
-            return (*self.offer.problems, STATE_NEEDED)
+            return (*self.newest.problems, STATE_NEEDED)
         reasons = declined.reasons if declined and declined.candidate.site is site else ()
         questions = self._questions[1:] if self._questions and self._questions[0][0] is site else ()
-        return (*self.offer.problems, *reasons, *(found for question in questions for found in question.problems))
+        return (*self.newest.problems, *reasons, *(found for question in questions for found in question.problems))
 
     @property
     def needs_state_named(self) -> bool:
-        return bool(self.offer.site and self.offer.site.has_real_drivers and not self._state_named)
+        return bool(self.newest.site and self.newest.site.has_real_drivers and not self._state_named)
 
     @property
     def asking_git(self) -> bool:
@@ -131,9 +131,9 @@ class Choice:
             self._others_set_targets_at = monotonic()
         self._known_targets = targets
 
-    def candidate(self, ledger: Ledger) -> Candidate | None:
-        site = self.offer.site
-        if site is None or self.offer.seen_at < self._others_applied_at:
+    def candidate(self, ledger: Ledger) -> CandidateConfig | None:
+        site = self.newest.site
+        if site is None or self.newest.seen_at < self._others_applied_at:
             return None
         if (site.documents, site.revision) == _applied(ledger):
             self._declined = self._questions = None
@@ -145,17 +145,21 @@ class Choice:
         # Most commits need no trailer, so one is tried without it rather than kept waiting for git.
         if is_older is None or (has_trailer is None and self.asking_git):
             return None
-        candidate = Candidate(site, bool(has_trailer), is_older)
+        candidate = CandidateConfig(site, bool(has_trailer), is_older)
         return None if self._declined and self._declined[:2] == (candidate, _applied(ledger)) else candidate
 
-    def decline(self, candidate: Candidate, ledger: Ledger, reasons: tuple[Diagnostic, ...], *, by_guard: bool) -> None:
-        self._declined = _Declined(candidate, _applied(ledger), reasons, by_guard)
+    def decline(
+        self, candidate: CandidateConfig, ledger: Ledger, reasons: tuple[Diagnostic, ...], *, by_guard: bool
+    ) -> None:
+        self._declined = _DeclinedConfig(candidate, _applied(ledger), reasons, by_guard)
 
-    def intent_for(self, candidate: Candidate, intent: Intent, ledger: Ledger) -> Intent:
+    def pass_settings_for(
+        self, candidate: CandidateConfig, pass_settings: PassSettings, ledger: Ledger
+    ) -> PassSettings:
         self.saw_pending_targets(ledger.pending_targets, ours=False)
-        revision, is_newest = candidate.site.revision, self.offer.seen_at >= self._others_set_targets_at
+        revision, is_newest = candidate.site.revision, self.newest.seen_at >= self._others_set_targets_at
         return replace(
-            intent,
+            pass_settings,
             trigger="commit" if revision and not revision.dirty else "edit",
             cluster=True,
             is_older=lambda *_: candidate.is_older,
@@ -166,8 +170,8 @@ class Choice:
     def pending_targets(self, ledger: Ledger, now: datetime) -> Mapping[str, PendingTarget] | None:
         """What the ledger's pending targets should be. None where this process may not know the newest config."""
         self.saw_pending_targets(ledger.pending_targets, ours=False)
-        site, declined = self.offer.site, self._declined
-        if site is None or self.offer.seen_at < max(self._others_applied_at, self._others_set_targets_at):
+        site, declined = self.newest.site, self._declined
+        if site is None or self.newest.seen_at < max(self._others_applied_at, self._others_set_targets_at):
             return None
         if declined and declined.by_guard and (declined.candidate.site, declined.applied) == (site, _applied(ledger)):
             return new_load_targets(ledger, site, now)
@@ -175,7 +179,7 @@ class Choice:
 
     def applied(self, ledger: Ledger) -> Site | None:
         """The config last applied."""
-        for site in (self._applied_site, self.offer.site):
+        for site in (self._applied_site, self.newest.site):
             if site and (site.documents, site.revision) == _applied(ledger):
                 self._applied_site = site
                 return site
@@ -183,8 +187,8 @@ class Choice:
         return self._applied_site
 
     async def _follow(self) -> None:
-        async for offer in self._source.offers():
-            self.offer, self.heard = offer, True
+        async for newest in self._source.states():
+            self.newest, self.heard = newest, True
             self.wake()
 
     def _ask_git(self, site: Site, applied: Revision | None) -> tuple[_GitQuestion, _GitQuestion]:

@@ -13,7 +13,7 @@ from typing import Protocol
 from reconciler.config.git import revisions
 from reconciler.config.git.remote import Remote
 from reconciler.config.load import Cache, load_files, load_folder
-from reconciler.config.reading.files import Disk, Files, collect
+from reconciler.config.reading.files import ConfigFiles, Disk, collect
 from reconciler.engine.control import in_background
 from reconciler.model.diagnostics import Diagnostic, Refusal, refusal
 from reconciler.model.site import Site
@@ -22,7 +22,7 @@ FETCH_TIMEOUT = 60
 
 
 @dataclass(frozen=True, eq=False)
-class Offer:
+class SourceState:
     site: Site | None
     """The newest valid config seen; the same object for as long as it does not change."""
     problems: tuple[Diagnostic, ...]
@@ -31,12 +31,12 @@ class Offer:
     """On the monotonic clock: the source had `site` as its newest at some time after this."""
 
 
-class Source(Protocol):
+class ConfigSource(Protocol):
     @property
     def repository(self) -> Path:
         """Where to ask git about the commits offered."""
 
-    def offers(self) -> AsyncIterator[Offer]: ...
+    def states(self) -> AsyncIterator[SourceState]: ...
 
 
 def _same(one: Site, other: Site) -> bool:
@@ -44,15 +44,15 @@ def _same(one: Site, other: Site) -> bool:
 
 
 @dataclass(eq=False)
-class Folder:
+class FolderSource:
     repository: Path
     poll: float
     signers: Path | None = None
     _cache: Cache = field(default_factory=Cache)
-    _last: tuple[Files, Site] | None = None
+    _last: tuple[ConfigFiles, Site] | None = None
     _signed: Site | None = None
 
-    async def offers(self) -> AsyncIterator[Offer]:
+    async def states(self) -> AsyncIterator[SourceState]:
         site: Site | None = None
         async for _ in self._changes():
             seen_at = monotonic()
@@ -65,10 +65,10 @@ class Folder:
                     if _same(found, last):
                         break
             except Refusal as refused:
-                yield Offer(None, refused.diagnostics, seen_at)
+                yield SourceState(None, refused.diagnostics, seen_at)
                 continue
             site = site if site and _same(site, found) else found
-            yield Offer(site, (), seen_at)
+            yield SourceState(site, (), seen_at)
 
     def _load(self) -> Site:
         site, revision = self._read(), revisions.revision_of(self.repository)
@@ -118,7 +118,7 @@ class Folder:
 
 
 @dataclass(eq=False)
-class Branch:
+class BranchSource:
     remote: Remote
     poll: float
     signers: Path | None = None
@@ -127,30 +127,30 @@ class Branch:
     def repository(self) -> Path:
         return self.remote.cache_dir
 
-    async def offers(self) -> AsyncIterator[Offer]:
-        head, offer, lasting = "", Offer(None, (), 0), True
+    async def states(self) -> AsyncIterator[SourceState]:
+        head, newest, lasting = "", SourceState(None, (), 0), True
         while True:
             seen_at = monotonic()
             try:
                 fetched = await in_background(lambda: self.remote.fetch(FETCH_TIMEOUT))
             except Refusal as refused:
-                yield replace(offer, problems=refused.diagnostics)
+                yield replace(newest, problems=refused.diagnostics)
             else:
                 if fetched != head or not lasting:
-                    head, (offer, lasting) = fetched, await in_background(partial(self._load, fetched))
-                yield (offer := replace(offer, seen_at=seen_at))
+                    head, (newest, lasting) = fetched, await in_background(partial(self._load, fetched))
+                yield (newest := replace(newest, seen_at=seen_at))
             await asyncio.sleep(self.poll)
 
-    def _load(self, commit: str) -> tuple[Offer, bool]:
+    def _load(self, commit: str) -> tuple[SourceState, bool]:
         """Also whether that is the last word on this commit: the signers file may gain a key, and git may recover."""
         verified = False
         try:
             if self.signers:
                 self.remote.verify(commit, self.signers)
             verified = True
-            return Offer(self.remote.load(commit), (), 0), True
+            return SourceState(self.remote.load(commit), (), 0), True
         except Refusal as refused:
             problems = (
                 replace(problem, message=f"commit {commit[:12]}: {problem.message}") for problem in refused.diagnostics
             )
-            return Offer(None, tuple(problems), 0), verified and not isinstance(refused, revisions.GitFailed)
+            return SourceState(None, tuple(problems), 0), verified and not isinstance(refused, revisions.GitFailed)

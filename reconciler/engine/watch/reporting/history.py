@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from reconciler.engine.state.thread import StateProblem, StateThread
-from reconciler.engine.watch.reporting.view import View
+from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.model.reports.history import PassRecord
 from reconciler.state.protocol import Store
 
@@ -19,7 +19,7 @@ class HistoryFollower:
     """`on_record` is given each pass recorded from now on, and the one before it."""
 
     def __init__(
-        self, state: StateThread, view: View, on_record: Callable[[PassRecord, PassRecord | None], None]
+        self, state: StateThread, view: WatchStatus, on_record: Callable[[PassRecord, PassRecord | None], None]
     ) -> None:
         self._state, self._view, self._on_record = state, view, on_record
         # Asked for now, so that it comes before any commit of this process.

@@ -9,7 +9,7 @@ from time import monotonic
 
 from aiohttp import web
 
-from reconciler.engine.watch.reporting.view import View
+from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.model.addresses import is_loopback
 from reconciler.model.diagnostics import refusal
 from reconciler.model.plan import Plan
@@ -37,7 +37,7 @@ def _host_asked_for(request: web.Request) -> str:
 
 
 @asynccontextmanager
-async def listening(host: str, port: int, view: View, interval: float) -> AsyncIterator[str]:
+async def listening(host: str, port: int, view: WatchStatus, interval: float) -> AsyncIterator[str]:
     """Yields the URL."""
     starting = "the first pass has not finished"
 

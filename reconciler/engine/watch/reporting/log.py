@@ -27,7 +27,7 @@ MOST_LINES_WAITING = 10_000
 SECONDS_FOR_THE_LAST_LINES = 2
 
 
-class Log:
+class WatchLog:
     """A thread does the writing, so that a reader who has stopped reading holds up nothing."""
 
     def __init__(self, as_json: bool = False) -> None:

@@ -17,8 +17,8 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.passes.decide.conditions import conditions_now
 from reconciler.engine.passes.run import PassResult
 from reconciler.engine.state.lock import LockKeeper
-from reconciler.engine.watch.monitor import Surroundings
-from reconciler.engine.watch.reporting.view import View
+from reconciler.engine.watch.monitor import SiteMonitor
+from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.model.diagnostics import Diagnostic, Refusal
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
@@ -47,9 +47,16 @@ class _Ended(NamedTuple):
 
 class Reporter:
     def __init__(
-        self, engine: Engine, lock: LockKeeper, around: Surroundings, view: View, interval: float, *, dry_run: bool
+        self,
+        engine: Engine,
+        lock: LockKeeper,
+        monitor: SiteMonitor,
+        view: WatchStatus,
+        interval: float,
+        *,
+        dry_run: bool,
     ) -> None:
-        self._engine, self._journal, self._lock, self._around, self._view = engine, engine.journal, lock, around, view
+        self._engine, self._journal, self._lock, self._monitor, self._view = engine, engine.journal, lock, monitor, view
         self._interval, self._dry_run = interval, dry_run
         self.site = self._journal.site
         """The config that is in force, which is not the journal's while a new one is being checked."""
@@ -147,7 +154,7 @@ class Reporter:
 
     def _evidence(self) -> Evidence:
         return self._engine.evidence(
-            self._around.meter_readings(),
+            self._monitor.meter_readings(),
             max_age=INTERVALS_A_READING_STANDS * self._interval,
             cannot_enforce=self._lock.cannot_enforce,
         )

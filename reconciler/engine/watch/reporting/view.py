@@ -6,7 +6,7 @@ from math import inf
 from time import monotonic
 
 from reconciler.engine.control import clock
-from reconciler.engine.watch.reporting.log import Log
+from reconciler.engine.watch.reporting.log import WatchLog
 from reconciler.model.diagnostics import Diagnostic, Refusal, Severity
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.names import fold
@@ -15,13 +15,13 @@ from reconciler.model.reports.health import Health
 from reconciler.model.reports.history import PassRecord
 from reconciler.planner.inputs.devices import dead_nodes_that_answer
 
-Event = dict[str, object]
+WebhookEvent = dict[str, object]
 """As a webhook's JSON has it."""
 
 
 @dataclass(eq=False)
-class View:
-    log: Log
+class WatchStatus:
+    log: WatchLog
     plan: Plan | None = None
     health: Health = field(default_factory=Health)
     history: Sequence[PassRecord] = ()
@@ -30,7 +30,7 @@ class View:
     """The last pass could not finish."""
     passed_at: float = -inf
     why_not_enforcing: str | None = None
-    announce: Callable[[list[Event]], None] = lambda _: None
+    announce: Callable[[list[WebhookEvent]], None] = lambda _: None
     _config_problems: tuple[Diagnostic, ...] = ()
     _notices: Sequence[Diagnostic] = ()
     _state_problems: tuple[Diagnostic, ...] = ()
@@ -103,7 +103,7 @@ class View:
         if events := list(self._events(plan, last)):
             self.announce(events)
 
-    def _events(self, plan: Plan, last: Plan | None) -> Iterator[Event]:
+    def _events(self, plan: Plan, last: Plan | None) -> Iterator[WebhookEvent]:
         before = last.assessment.verdict if last and last.assessment else "compliant"
         if (now := plan.assessment) and now.verdict != before:
             level: Severity = "info" if now.verdict == "compliant" else "warning"

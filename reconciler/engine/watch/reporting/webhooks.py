@@ -12,7 +12,7 @@ from typing import Self
 import aiohttp
 
 from reconciler.engine.control import clock
-from reconciler.engine.watch.reporting.view import Event, View
+from reconciler.engine.watch.reporting.view import WatchStatus, WebhookEvent
 from reconciler.model.diagnostics import warning
 from reconciler.model.reports.history import PassRecord
 from reconciler.model.site import Revision
@@ -23,7 +23,7 @@ MOST_QUEUED = 1000
 SECONDS_BETWEEN_TRIES = (1, 5, 25)
 
 
-def events_of(record: PassRecord, last: PassRecord | None) -> Iterator[Event]:
+def events_of(record: PassRecord, last: PassRecord | None) -> Iterator[WebhookEvent]:
     for step in record.steps:
         if step.verb in ("steal", "giveback"):
             yield {"event": step.verb, **{key: value for key, value in asdict(step).items() if key != "verb"}}
@@ -41,7 +41,7 @@ def events_of(record: PassRecord, last: PassRecord | None) -> Iterator[Event]:
 class Webhooks:
     """Telling never waits for a receiver."""
 
-    def __init__(self, urls: Sequence[str], secret: str, view: View) -> None:
+    def __init__(self, urls: Sequence[str], secret: str, view: WatchStatus) -> None:
         self._urls, self._secret, self._view = urls, secret, view
         self._queues: list[asyncio.Queue[bytes]] = [asyncio.Queue(MOST_QUEUED) for _ in urls]
 
@@ -62,10 +62,10 @@ class Webhooks:
         if events := list(events_of(record, last)):
             self._enqueue(record.number, record.at, record.revision, events)
 
-    def tell_events(self, events: list[Event]) -> None:
+    def tell_events(self, events: list[WebhookEvent]) -> None:
         self._enqueue(None, clock(), self._view.plan.site.revision if self._view.plan else None, events)
 
-    def _enqueue(self, number: int | None, at: datetime, revision: Revision | None, events: list[Event]) -> None:
+    def _enqueue(self, number: int | None, at: datetime, revision: Revision | None, events: list[WebhookEvent]) -> None:
         commit = revision.commit if revision else None
         body = {"format": 1, "pass": number, "at": format_time(at), "revision": commit, "events": events}
         for queue in self._queues:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from reconciler.model.layout import Floats, Ints, Mask
-from reconciler.planner.placement.state.gpu_requests import Want
-from reconciler.planner.placement.state.placement_state import Board
+from reconciler.planner.placement.state.gpu_requests import GpuRequest
+from reconciler.planner.placement.state.placement_state import PlacementState
 
 
 @dataclass(eq=False)
@@ -17,30 +17,30 @@ class Obstacles:
     budgets: dict[int, None] = field(default_factory=dict)
 
 
-def room_for(board: Board, want: Want) -> int:
+def replicas_that_fit(state: PlacementState, request: GpuRequest) -> int:
     """How many more replicas the free GPUs would hold."""
-    return int((board.free[want.resource or ""][want.open] // want.sizes[want.open]).sum())
+    return int((state.free[request.resource or ""][request.open] // request.sizes[request.open]).sum())
 
 
-def place(board: Board, want: Want, obstacles: Obstacles, *, packed: bool) -> bool:
+def place(state: PlacementState, request: GpuRequest, obstacles: Obstacles, *, packed: bool) -> bool:
     """Bring a group up to its required replicas. Where that fails, the caller undoes what was placed.
 
     `packed` leaves the most room under the MAX rules for others, whatever the goals lose by it.
     """
-    missing = want.least - want.replicas(board.stock, board.holding(want))
+    missing = request.least - request.replicas(state.capacity, state.holding(request))
     if missing <= 0:
         return True
-    if room_for(board, want) < missing:
+    if replicas_that_fit(state, request) < missing:
         return False
-    free = board.free[want.resource or ""]
-    nodes = np.flatnonzero(want.open & (free >= want.sizes))
-    named = np.isin(nodes, list(board.named)) if board.named else np.zeros(len(nodes), dtype=bool)
-    sizes, rank, kinds = want.sizes[nodes], board.rank[nodes], board.kind_of[nodes]
+    free = state.free[request.resource or ""]
+    nodes = np.flatnonzero(request.open & (free >= request.sizes))
+    named = np.isin(nodes, list(state.named)) if state.named else np.zeros(len(nodes), dtype=bool)
+    sizes, rank, kinds = request.sizes[nodes], state.rank[nodes], state.kind_of[nodes]
     unpowered, cramped = np.zeros((2, len(nodes)), dtype=bool)
-    room = board.room_of(want)
+    room = state.headroom_for(request)
     while missing:
         left = free[nodes]
-        barred, mending, cost, crowding = _by_the_rules(board, want, nodes, left // sizes, missing, obstacles)
+        barred, mending, cost, crowding = _by_the_rules(state, request, nodes, left // sizes, missing, obstacles)
         best = np.flatnonzero((left >= sizes) & ~unpowered & ~barred)
         if not len(best):
             return False
@@ -48,42 +48,42 @@ def place(board: Board, want: Want, obstacles: Obstacles, *, packed: bool) -> bo
             values = key[best]
             best = best[values == values.min()]
         at, node = best[0], int(nodes[best[0]])
-        indexes = board.with_replicas(want, node)
-        holders = board.holders[node] | {want: indexes}
+        indexes = state.with_replicas(request, node)
+        holders = state.holders[node] | {request: indexes}
         alike = (kinds == kinds[at]) & (left == left[at])
         if (row := room.lacking(node, holders)) is not None:
-            unpowered |= alike & board.wiring.under(row)[nodes]
+            unpowered |= alike & state.wiring.under(row)[nodes]
             obstacles.budgets[row] = None
-            board.power_mattered = True
-        elif not cramped[at] and (row := board.comfort.lacking(node, holders)) is not None:
-            cramped |= alike & board.wiring.under(row)[nodes]
+            state.power_mattered = True
+        elif not cramped[at] and (row := state.headroom_at_requests.lacking(node, holders)) is not None:
+            cramped |= alike & state.wiring.under(row)[nodes]
         else:
-            board.put(want, node, indexes)
+            state.put(request, node, indexes)
             missing -= 1
     return True
 
 
 def _by_the_rules(
-    board: Board, want: Want, nodes: Ints, fits: Ints, missing: int, obstacles: Obstacles
+    state: PlacementState, request: GpuRequest, nodes: Ints, fits: Ints, missing: int, obstacles: Obstacles
 ) -> tuple[Mask, Ints, Floats, Floats]:
     """For one more replica on each node: barred by a constraint; the change to constraints; to goals; and how much
     it would use up of what the MAX rules still allow."""
     barred, mending = np.zeros(len(nodes), dtype=bool), np.zeros(len(nodes), dtype=np.int64)
     cost, crowding = np.zeros((2, len(nodes)))
-    for mix in board.mixes:
-        new, under = mix.newcomer(want, nodes)
-        if mix.at_most:
+    for counter in state.diversity_counters:
+        new, under = counter.newcomer(request, nodes)
+        if counter.at_most:
             # Entering an item is dear, so share that among the replicas that could follow.
-            items = mix.item_of[nodes] + 1
+            items = counter.item_of[nodes] + 1
             followers = np.clip(np.bincount(items, fits)[items], 1, missing)
             crowding += new / followers
-            if not mix.binding:
-                cost += mix.rule.weight * (new & (under <= 0)) / followers
+            if not counter.binding:
+                cost += counter.rule.weight * (new & (under <= 0)) / followers
             elif (full := new & (under <= 0) & (fits > 0)).any():
                 barred |= full
-                obstacles.rules[mix.name] = None
-        elif mix.binding:
+                obstacles.rules[counter.name] = None
+        elif counter.binding:
             mending -= new & (under > 0)
         else:
-            cost -= mix.rule.weight * (new & (under > 0))
+            cost -= counter.rule.weight * (new & (under > 0))
     return barred, mending, cost, crowding

@@ -7,64 +7,69 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from reconciler.planner.placement.quota import Guarantees
-from reconciler.planner.placement.state.capacity import Type
-from reconciler.planner.placement.state.gpu_requests import Want
+from reconciler.planner.placement.state.capacity import QuotaType
+from reconciler.planner.placement.state.gpu_requests import GpuRequest
 
-Turn = tuple[bool, int, int, str]
+QueuePosition = tuple[bool, int, int, str]
 
 
 @dataclass(eq=False)
-class Tally:
+class QuotaUsage:
     """What each group and tenant uses. Optional replicas are left out: they give way to any request."""
 
     guarantees: Guarantees
-    groups: dict[Want, Counter[Type]] = field(default_factory=dict)
-    _tenants: Counter[tuple[str | None, Type]] = field(default_factory=Counter)
+    groups: dict[GpuRequest, Counter[QuotaType]] = field(default_factory=dict)
+    _tenants: Counter[tuple[str | None, QuotaType]] = field(default_factory=Counter)
 
-    def set(self, want: Want, use: Counter[Type]) -> None:
-        self._tenants.subtract({(want.tenant, kind): count for kind, count in self.groups.pop(want, {}).items()})
-        self._tenants.update({(want.tenant, kind): count for kind, count in use.items()})
+    def set(self, request: GpuRequest, use: Counter[QuotaType]) -> None:
+        self._tenants.subtract({(request.tenant, kind): count for kind, count in self.groups.pop(request, {}).items()})
+        self._tenants.update({(request.tenant, kind): count for kind, count in use.items()})
         if use:
-            self.groups[want] = use
+            self.groups[request] = use
 
-    def above(self, tenant: str | None, kind: Type) -> int:
+    def above(self, tenant: str | None, kind: QuotaType) -> int:
         """How far a tenant is above its guarantee; negative below it. No tenant borrows nothing."""
         return self._tenants[tenant, kind] - self.guarantees.get(tenant, {}).get(kind, 0) if tenant else 0
 
-    def more(self, want: Want) -> Counter[Type]:
-        if want.resource and want not in self.groups:
-            return +Counter(dict.fromkeys(want.needs, want.least * want.smallest))
-        return want.needs - self.groups.get(want, Counter())
+    def more(self, request: GpuRequest) -> Counter[QuotaType]:
+        if request.resource and request not in self.groups:
+            return +Counter(dict.fromkeys(request.needs, request.least * request.smallest))
+        return request.needs - self.groups.get(request, Counter())
 
-    def within_guarantee(self, want: Want) -> bool:
-        return bool(want.tenant) and all(self.above(want.tenant, kind) + n <= 0 for kind, n in self.more(want).items())
+    def within_guarantee(self, request: GpuRequest) -> bool:
+        return bool(request.tenant) and all(
+            self.above(request.tenant, kind) + n <= 0 for kind, n in self.more(request).items()
+        )
 
-    def turn(self, want: Want) -> Turn:
+    def turn(self, request: GpuRequest) -> QueuePosition:
         """Requests are served in this order."""
-        borrowing = sum(max(self.above(want.tenant, kind), 0) for kind in want.needs)
-        return not self.within_guarantee(want), borrowing, want.group.spec.priority, want.name
+        borrowing = sum(max(self.above(request.tenant, kind), 0) for kind in request.needs)
+        return not self.within_guarantee(request), borrowing, request.group.spec.priority, request.name
 
 
 def victims_for(
-    tally: Tally, want: Want, near: Callable[[Want], bool], suffice: Callable[[Sequence[Want]], bool]
-) -> list[Want] | None:
+    usage: QuotaUsage,
+    request: GpuRequest,
+    near: Callable[[GpuRequest], bool],
+    suffice: Callable[[Sequence[GpuRequest]], bool],
+) -> list[GpuRequest] | None:
     """The fewest to go, by the order of reclaim; None where no lawful choice would do.
 
     `near` tells the groups whose going could be of any use.
     """
-    kinds = list(tally.more(want))
+    kinds = list(usage.more(request))
     above = {
-        tenant: {kind for kind in kinds if not tenant or tally.above(tenant, kind) > 0}
-        for tenant in {other.tenant for other in tally.groups}
+        tenant: {kind for kind in kinds if not tenant or usage.above(tenant, kind) > 0}
+        for tenant in {other.tenant for other in usage.groups}
     }
     borrowers = [
         other
-        for other, used in tally.groups.items()
-        if other is not want and not above[other.tenant].isdisjoint(used) and near(other)
+        for other, used in usage.groups.items()
+        if other is not request and not above[other.tenant].isdisjoint(used) and near(other)
     ]
-    use = {other: Counter({kind: tally.groups[other][kind] for kind in kinds}) for other in borrowers}
-    order = _in_order(tally, borrowers, use)
-    ordered: list[Want] = []
+    use = {other: Counter({kind: usage.groups[other][kind] for kind in kinds}) for other in borrowers}
+    order = _in_order(usage, borrowers, use)
+    ordered: list[GpuRequest] = []
     # Twice as many each time, since trying a release costs as much as it releases.
     while more := list(islice(order, len(ordered) or 1)):
         if suffice(ordered + more):
@@ -77,22 +82,24 @@ def victims_for(
     everyone = ordered + [other for other in sorted(borrowers, key=_least_important) if other not in ordered]
     for attempt in (everyone, everyone[::-1]):
         victims = _spare(attempt, suffice)
-        if _lawful(tally, victims, use):
+        if _lawful(usage, victims, use):
             return victims
     return None
 
 
-def _least_important(want: Want) -> tuple[int, int, str]:
-    return -want.group.spec.priority, -want.since, want.name
+def _least_important(request: GpuRequest) -> tuple[int, int, str]:
+    return -request.group.spec.priority, -request.since, request.name
 
 
-def _in_order(tally: Tally, borrowers: Sequence[Want], use: Mapping[Want, Counter[Type]]) -> Iterator[Want]:
-    queues: dict[str | None, list[Want]] = {}
+def _in_order(
+    usage: QuotaUsage, borrowers: Sequence[GpuRequest], use: Mapping[GpuRequest, Counter[QuotaType]]
+) -> Iterator[GpuRequest]:
+    queues: dict[str | None, list[GpuRequest]] = {}
     for other in sorted(borrowers, key=_least_important):
         queues.setdefault(other.tenant, []).append(other)
     last = queues.pop(None, [])
     above = {
-        tenant: Counter({kind: tally.above(tenant, kind) for kind in use[queue[0]]}) for tenant, queue in queues.items()
+        tenant: Counter({kind: usage.above(tenant, kind) for kind in use[queue[0]]}) for tenant, queue in queues.items()
     }
     while queues:
         tenant = min(queues, key=lambda tenant: (-(+above[tenant]).total(), _least_important(queues[tenant][0])))
@@ -105,19 +112,19 @@ def _in_order(tally: Tally, borrowers: Sequence[Want], use: Mapping[Want, Counte
     yield from last
 
 
-def _spare(victims: list[Want], suffice: Callable[[Sequence[Want]], bool]) -> list[Want]:
+def _spare(victims: list[GpuRequest], suffice: Callable[[Sequence[GpuRequest]], bool]) -> list[GpuRequest]:
     for victim in victims[::-1]:
         if suffice(others := [other for other in victims if other is not victim]):
             victims = others
     return victims
 
 
-def _lawful(tally: Tally, victims: Sequence[Want], use: Mapping[Want, Counter[Type]]) -> bool:
+def _lawful(usage: QuotaUsage, victims: Sequence[GpuRequest], use: Mapping[GpuRequest, Counter[QuotaType]]) -> bool:
     """Whether, smallest first, each would go while its tenant is still above its guarantee."""
-    gone: Counter[tuple[str | None, Type]] = Counter()
+    gone: Counter[tuple[str | None, QuotaType]] = Counter()
     for victim in sorted(victims, key=lambda victim: use[victim].total()):
         tenant = victim.tenant
-        if tenant and not any(n and tally.above(tenant, kind) > gone[tenant, kind] for kind, n in use[victim].items()):
+        if tenant and not any(n and usage.above(tenant, kind) > gone[tenant, kind] for kind, n in use[victim].items()):
             return False
         gone.update({(tenant, kind): count for kind, count in use[victim].items()})
     return True

@@ -31,7 +31,7 @@ class Solution(NamedTuple):
 
 
 @dataclass(eq=False)
-class Program:
+class IntegerProgram:
     start: list[float] = field(default_factory=list)
     iterations: int = 0
     """The work done so far."""

@@ -7,33 +7,42 @@ from dataclasses import dataclass
 import numpy as np
 
 from reconciler.model.layout import Ints
-from reconciler.planner.placement.state.gpu_requests import Want
-from reconciler.planner.placement.state.placement_state import Arrangement, Board
+from reconciler.planner.placement.state.gpu_requests import GpuRequest
+from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
 
 
 @dataclass(frozen=True, eq=False)
-class Bins:
+class NodeBins:
     nodes: list[list[int]]
     """A bin of several nodes takes only replicas that fill a node."""
     of_node: dict[int, int]
-    offered: dict[Want, list[int]]
+    offered: dict[GpuRequest, list[int]]
     complete: bool
     """Every group is offered every bin that it could use."""
 
 
 def bins_for(
-    board: Board, wants: Sequence[Want], had: Arrangement, now: Arrangement, short: Ints, pairs: int, turn: int
-) -> Bins:
+    state: PlacementState,
+    requests: Sequence[GpuRequest],
+    had: Arrangement,
+    now: Arrangement,
+    short: Ints,
+    pairs: int,
+    turn: int,
+) -> NodeBins:
     """The board is without these groups. Each is offered where it is and was, and its share of `pairs` more bins,
     up to half of them where a rule is `short` now."""
-    position = board.stock.layout.position
-    replicated = [want for want in wants if want.resource]
-    used = {want: {position[node] for node in (*had[want], *now[want], *want.group.members)} for want in wants}
-    groups = _alike(board, wants, had, now)
+    position = state.capacity.layout.position
+    replicated = [request for request in requests if request.resource]
+    used = {
+        request: {position[node] for node in (*had[request], *now[request], *request.group.members)}
+        for request in requests
+    }
+    groups = _alike(state, requests, had, now)
     in_use = set().union(*used.values())
-    by_node = any(mix.rule.scope == "node" for mix in board.mixes)
-    fills = {want: _fills_nodes(board, want) for want in replicated}
-    apart = sum(want.most for want in replicated if by_node or not fills[want])
+    by_node = any(counter.rule.scope == "node" for counter in state.diversity_counters)
+    fills = {request: _fills_nodes(state, request) for request in replicated}
+    apart = sum(request.most for request in replicated if by_node or not fills[request])
     nodes: list[list[int]] = []
     for alike in groups:
         alike.sort(key=lambda node: node not in in_use)
@@ -45,22 +54,22 @@ def bins_for(
 
     first = np.array([members[0] for members in nodes], dtype=np.int64)
     counts = np.array([len(members) for members in nodes], dtype=np.int64)
-    order = np.lexsort((board.rank[first], -counts, -short[first]))
+    order = np.lexsort((state.rank[first], -counts, -short[first]))
     wanting = short[first] > 0
     # Only a complete model can prove an answer best, which is worth a somewhat larger one.
     share = len(nodes) if len(nodes) * len(replicated) <= 3 * pairs else max(pairs // len(replicated), 4)
     offered, complete = {}, True
-    for number, want in enumerate(replicated):
-        free, sizes = board.free[want.resource or ""][first], want.sizes[first]
-        fits = want.open[first] & (free >= sizes) & ((counts == 1) | fills[want])
+    for number, request in enumerate(replicated):
+        free, sizes = state.free[request.resource or ""][first], request.sizes[first]
+        fits = request.open[first] & (free >= sizes) & ((counts == 1) | fills[request])
         usable = order[fits[order]]
         if len(usable) > share:
             offset, complete = number * 7 + turn * 3, False
             chosen = _strided(usable[wanting[usable]], share // 2, offset)
             others = usable[~np.isin(usable, chosen)]
             usable = np.concatenate((chosen, _strided(others, share - len(chosen), offset)))
-        offered[want] = sorted({*usable.tolist(), *(of_node[node] for node in used[want])})
-    return Bins(nodes, of_node, offered, complete)
+        offered[request] = sorted({*usable.tolist(), *(of_node[node] for node in used[request])})
+    return NodeBins(nodes, of_node, offered, complete)
 
 
 def _strided(bins: Ints, count: int, offset: int) -> Ints:
@@ -68,71 +77,78 @@ def _strided(bins: Ints, count: int, offset: int) -> Ints:
     return bins if len(bins) <= count else bins[(offset + np.arange(count) * len(bins) // count) % len(bins)]
 
 
-def _fills_nodes(board: Board, want: Want) -> bool:
+def _fills_nodes(state: PlacementState, request: GpuRequest) -> bool:
     """Whether a replica leaves nothing on its node for anyone else."""
-    everything = sum(board.stock.units.values())
-    return bool(np.equal(want.sizes, everything)[board.stock.units[want.resource or ""] * want.open > 0].all()) and all(
-        want.sizes[node] == sum(units[node] for units in board.stock.units.values())
-        for node in map(board.stock.layout.position.__getitem__, want.had)
+    everything = sum(state.capacity.units.values())
+    return bool(
+        np.equal(request.sizes, everything)[state.capacity.units[request.resource or ""] * request.open > 0].all()
+    ) and all(
+        request.sizes[node] == sum(units[node] for units in state.capacity.units.values())
+        for node in map(state.capacity.layout.position.__getitem__, request.had)
     )
 
 
-def shortfall(board: Board) -> Ints:
+def shortfall(state: PlacementState) -> Ints:
     """For each node, how many groups the MIN rules lack there."""
-    short = np.zeros(len(board.rank), dtype=np.int64)
-    for mix in board.mixes:
-        if not mix.at_most:
-            short += np.append(mix.violations(), 0)[mix.item_of]
+    short = np.zeros(len(state.rank), dtype=np.int64)
+    for counter in state.diversity_counters:
+        if not counter.at_most:
+            short += np.append(counter.violations(), 0)[counter.item_of]
     return short
 
 
-def _alike(board: Board, wants: Sequence[Want], had: Arrangement, now: Arrangement) -> list[list[int]]:
+def _alike(
+    state: PlacementState, requests: Sequence[GpuRequest], had: Arrangement, now: Arrangement
+) -> list[list[int]]:
     """Nodes that no rule, budget, selector or incumbent tells apart."""
-    layout = board.stock.layout
-    masks = {want.open.tobytes(): want.open for want in wants if want.resource}
+    layout = state.capacity.layout
+    masks = {request.open.tobytes(): request.open for request in requests if request.resource}
     relevant = np.zeros(len(layout.nodes), dtype=bool)
     for mask in masks.values():
         relevant |= mask
-    relevant &= sum(board.free.values()) > 0
+    relevant &= sum(state.free.values()) > 0
     marks: dict[int, list[object]] = defaultdict(list)
-    for want in wants:
-        for name in (*had[want], *now[want], *want.group.members):
+    for request in requests:
+        for name in (*had[request], *now[request], *request.group.members):
             relevant[layout.position[name]] = True
-        for name, indexes in had[want].items():
-            marks[layout.position[name]].append((want.name, indexes))
-        for name in want.group.members:
+        for name, indexes in had[request].items():
+            marks[layout.position[name]].append((request.name, indexes))
+        for name in request.group.members:
             marks[layout.position[name]].append(name)
 
     nodes = np.flatnonzero(relevant)
-    columns: list[Ints] = [board.kind_of, board.rank, *board.free.values(), *(mask * 1 for mask in masks.values())]
+    columns: list[Ints] = [state.kind_of, state.rank, *state.free.values(), *(mask * 1 for mask in masks.values())]
     columns += [
-        np.append(mix.limits, -1)[mix.item_of] if mix.rule.scope == "node" else mix.item_of for mix in board.mixes
+        np.append(counter.limits, -1)[counter.item_of] if counter.rule.scope == "node" else counter.item_of
+        for counter in state.diversity_counters
     ]
     found: dict[object, list[int]] = defaultdict(list)
     for node, row in zip(nodes.tolist(), np.stack(columns, axis=1)[nodes].tolist(), strict=True):
-        others = frozenset(board.holders.get(node, ()))
-        found[(*row, board.wiring.above(node), others, node in board.named, *marks.get(node, ()))].append(node)
+        others = frozenset(state.holders.get(node, ()))
+        found[(*row, state.wiring.above(node), others, node in state.named, *marks.get(node, ()))].append(node)
     return list(found.values())
 
 
 def deal(
-    bins: Bins,
-    kept: Mapping[tuple[Want, int], int],
-    added: Mapping[tuple[Want, int], int],
+    bins: NodeBins,
+    kept: Mapping[tuple[GpuRequest, int], int],
+    added: Mapping[tuple[GpuRequest, int], int],
     had: Arrangement,
-    board: Board,
+    state: PlacementState,
 ) -> None:
     """Turn counts into GPUs on the board, incumbents first."""
-    layout = board.stock.layout
-    for (want, number), count in kept.items():
+    layout = state.capacity.layout
+    for (request, number), count in kept.items():
         mine = {
-            name: had[want][name] for node in sorted(bins.nodes[number]) if (name := layout.nodes[node]) in had[want]
+            name: had[request][name]
+            for node in sorted(bins.nodes[number])
+            if (name := layout.nodes[node]) in had[request]
         }
-        for name, indexes in want.first(board.stock, mine, count).items():
-            board.put(want, layout.position[name], indexes)
-    for (want, number), count in added.items():
-        free = board.free[want.resource or ""]
+        for name, indexes in request.first(state.capacity, mine, count).items():
+            state.put(request, layout.position[name], indexes)
+    for (request, number), count in added.items():
+        free = state.free[request.resource or ""]
         for node in sorted(bins.nodes[number]):
-            if here := min(count, int(free[node] // want.sizes[node])):
-                board.put(want, node, board.with_replicas(want, node, here))
+            if here := min(count, int(free[node] // request.sizes[node])):
+                state.put(request, node, state.with_replicas(request, node, here))
                 count -= here

@@ -8,12 +8,12 @@ import numpy as np
 
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.planner.inputs.holdings import overlap
-from reconciler.planner.placement.solver.integer_program import Program, Terms
-from reconciler.planner.placement.solver.node_bins import Bins, deal
-from reconciler.planner.placement.state.diversity_counter import Mix
-from reconciler.planner.placement.state.gpu_requests import Want
-from reconciler.planner.placement.state.placement_state import Arrangement, Board
-from reconciler.planner.placement.state.power_headroom import Room
+from reconciler.planner.placement.solver.integer_program import IntegerProgram, Terms
+from reconciler.planner.placement.solver.node_bins import NodeBins, deal
+from reconciler.planner.placement.state.diversity_counter import DiversityCounter
+from reconciler.planner.placement.state.gpu_requests import GpuRequest
+from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
+from reconciler.planner.placement.state.power_headroom import PowerHeadroom
 
 
 class _Use(NamedTuple):
@@ -21,25 +21,25 @@ class _Use(NamedTuple):
 
     variable: int
     most: int
-    want: Want
+    request: GpuRequest
     bin: int
     indexes: tuple[int, ...]
 
 
-class Model:
+class PlacementProgram:
     """The board is without the groups that may change. The program starts from where they are `now`."""
 
     def __init__(
         self,
-        board: Board,
-        bins: Bins,
+        state: PlacementState,
+        bins: NodeBins,
         had: Arrangement,
         now: Arrangement,
-        undecided: Collection[Want],
+        undecided: Collection[GpuRequest],
         running: Arrangement,
     ) -> None:
-        self._board, self._bins, self._had, self._now = board, bins, had, now
-        self.program = Program()
+        self._state, self._bins, self._had, self._now = state, bins, had, now
+        self.program = IntegerProgram()
         self.constraints: Terms = []
         self.unmended = 0
         """What the items in `constraints` are violated by with none of these groups on the board."""
@@ -49,19 +49,21 @@ class Model:
         self._dropped: Terms = []
         self._spare: list[tuple[int, int]] = []
         self._uses: list[_Use] = []
-        self._kept: dict[tuple[Want, int], int] = {}
-        self._added: dict[tuple[Want, int], int] = {}
-        self._taken: dict[Want, int] = {}
+        self._kept: dict[tuple[GpuRequest, int], int] = {}
+        self._added: dict[tuple[GpuRequest, int], int] = {}
+        self._taken: dict[GpuRequest, int] = {}
         self._present: dict[tuple[int, ...], int] = {}
-        for want in had:
-            if want.resource:
-                self._add_replicas(want, want in undecided, want.replicas(board.stock, running.get(want, {})))
+        for request in had:
+            if request.resource:
+                self._add_replicas(
+                    request, request in undecided, request.replicas(state.capacity, running.get(request, {}))
+                )
             else:
-                self._add_members(want)
+                self._add_members(request)
         self._limit_gpus()
         self._limit_power()
-        for mix in board.mixes:
-            self._count(mix)
+        for counter in state.diversity_counters:
+            self._count(counter)
 
     def objectives(self) -> list[Terms]:
         """After the constraints and the required replicas: goals, moves, optional replicas, and spare power."""
@@ -76,66 +78,66 @@ class Model:
         return [self.goals, self._moves, self._optional, self._dropped, spare]
 
     def put_on_board(self, values: Sequence[float]) -> None:
-        board = self._board
-        for want, variable in self._taken.items():
-            board.arrange({want: want.group.members if values[variable] else self._had[want]})
+        state = self._state
+        for request, variable in self._taken.items():
+            state.arrange({request: request.group.members if values[variable] else self._had[request]})
         kept, added = (
             {key: int(values[v]) for key, v in found.items() if values[v]} for found in (self._kept, self._added)
         )
-        deal(self._bins, kept, added, self._had, board)
+        deal(self._bins, kept, added, self._had, state)
 
-    def _replicas_in(self, want: Want, arrangement: Arrangement) -> dict[int, tuple[int, tuple[int, ...]]]:
+    def _replicas_in(self, request: GpuRequest, arrangement: Arrangement) -> dict[int, tuple[int, tuple[int, ...]]]:
         """For each bin: how many replicas, and the GPUs of one."""
         found: dict[int, tuple[int, tuple[int, ...]]] = {}
-        for name, indexes in arrangement[want].items():
-            node = self._board.stock.layout.position[name]
-            number, size = self._bins.of_node[node], int(want.sizes[node])
+        for name, indexes in arrangement[request].items():
+            node = self._state.capacity.layout.position[name]
+            number, size = self._bins.of_node[node], int(request.sizes[node])
             found[number] = found.get(number, (0, ()))[0] + len(indexes) // size, indexes[:size]
         return found
 
-    def _add_replicas(self, want: Want, undecided: bool, running: int) -> None:
-        board, program = self._board, self.program
-        had, now = self._replicas_in(want, self._had), self._replicas_in(want, self._now)
-        required = self._replicas_in(want, {want: overlap(want.required, self._had[want])})
-        required = required if sum(count for count, _ in required.values()) <= want.least else {}
+    def _add_replicas(self, request: GpuRequest, undecided: bool, running: int) -> None:
+        state, program = self._state, self.program
+        had, now = self._replicas_in(request, self._had), self._replicas_in(request, self._now)
+        required = self._replicas_in(request, {request: overlap(request.required, self._had[request])})
+        required = required if sum(count for count, _ in required.values()) <= request.least else {}
         uprooted: Terms = []
         kept: Terms = []
         added: Terms = []
-        for number in self._bins.offered[want]:
+        for number in self._bins.offered[request]:
             nodes = self._bins.nodes[number]
             node, (before, indexes), present = nodes[0], had.get(number, (0, ())), now.get(number, (0, ()))[0]
-            fits = min(len(nodes) * int(board.free[want.resource or ""][node] // want.sizes[node]), want.most)
+            fits = min(len(nodes) * int(state.free[request.resource or ""][node] // request.sizes[node]), request.most)
             if before:
-                self._kept[want, number] = variable = program.variable(before, min(before, present))
-                self._uses.append(_Use(variable, before, want, number, indexes))
+                self._kept[request, number] = variable = program.variable(before, min(before, present))
+                self._uses.append(_Use(variable, before, request, number, indexes))
                 kept.append((variable, 1))
-                if running > want.least and (count := required.get(number, (0, ()))[0]):
-                    gone = program.variable(count * want.movable, max(count - present, 0), whole=False)
+                if running > request.least and (count := required.get(number, (0, ()))[0]):
+                    gone = program.variable(count * request.movable, max(count - present, 0), whole=False)
                     program.require([(variable, 1), (gone, 1)], least=count)
                     uprooted.append((gone, 1))
-            if fits > before and want.open[node]:
-                self._added[want, number] = variable = program.variable(fits - before, max(present - before, 0))
-                self._uses.append(_Use(variable, fits - before, want, number, board.with_replicas(want, node)))
-                self._spare.append((variable, int(board.spare[node])))
+            if fits > before and request.open[node]:
+                self._added[request, number] = variable = program.variable(fits - before, max(present - before, 0))
+                self._uses.append(_Use(variable, fits - before, request, number, state.with_replicas(request, node)))
+                self._spare.append((variable, int(state.spare[node])))
                 added.append((variable, 1))
 
-        total, settled = kept + added, min(running, want.least)
+        total, settled = kept + added, min(running, request.least)
         if undecided:
-            taken = program.variable(1, program.value(total) >= want.least)
-            program.require([*total, (taken, settled - want.least)], least=settled)
-            program.require([*total, (taken, settled - want.most)], most=settled)
+            taken = program.variable(1, program.value(total) >= request.least)
+            program.require([*total, (taken, settled - request.least)], least=settled)
+            program.require([*total, (taken, settled - request.most)], most=settled)
         else:
-            program.require(total, least=want.least, most=want.most)
-        if not want.movable and settled:
+            program.require(total, least=request.least, most=request.most)
+        if not request.movable and settled:
             program.require(kept, least=settled)
-        if want.most > want.least:
-            extra = program.variable(want.most, max(program.value(total) - want.least, 0), whole=False)
-            program.require([*total, (extra, -1)], most=want.least)
+        if request.most > request.least:
+            extra = program.variable(request.most, max(program.value(total) - request.least, 0), whole=False)
+            program.require([*total, (extra, -1)], most=request.least)
             self._optional.append((extra, 1))
-        if running and (want.movable or running > want.least):
-            self._add_moves(want, kept, added, uprooted, running)
+        if running and (request.movable or running > request.least):
+            self._add_moves(request, kept, added, uprooted, running)
 
-    def _add_moves(self, want: Want, kept: Terms, added: Terms, uprooted: Terms, running: int) -> None:
+    def _add_moves(self, request: GpuRequest, kept: Terms, added: Terms, uprooted: Terms, running: int) -> None:
         """A move is a replica that goes while another comes: the lesser of the two counts.
 
         A required replica that goes has moved as well, where an optional one takes over from it.
@@ -144,7 +146,7 @@ class Model:
         gone, come = max(running - program.value(kept), 0), program.value(added)
         dropped = program.variable(running, gone, whole=False)
         program.require([*kept, (dropped, 1)], least=running)
-        if running <= want.least:
+        if running <= request.least:
             self._moves.append((dropped, 1))
             return
         self._dropped.append((dropped, 1))
@@ -152,46 +154,48 @@ class Model:
         grows = program.variable(1, come >= gone)
         program.require([*uprooted, (moves, -1)], most=0)
         program.require([(dropped, 1), (moves, -1), (grows, running)], most=running)
-        program.require([*added, (moves, -1), (grows, -want.most)], most=0)
+        program.require([*added, (moves, -1), (grows, -request.most)], most=0)
         self._moves.append((moves, 1))
 
-    def _add_members(self, want: Want) -> None:
-        position, had = self._board.stock.layout.position, self._had[want]
-        self._taken[want] = taken = self.program.variable(1, self._now[want] == want.group.members)
+    def _add_members(self, request: GpuRequest) -> None:
+        position, had = self._state.capacity.layout.position, self._had[request]
+        self._taken[request] = taken = self.program.variable(1, self._now[request] == request.group.members)
         stays = self.program.variable(1, 1)
         self.program.require([(stays, 1)], least=1)
-        for name, indexes in want.group.members.items():
+        for name, indexes in request.group.members.items():
             number, new = self._bins.of_node[position[name]], tuple(sorted(set(indexes) - set(had.get(name, ()))))
-            self._uses += [_Use(v, 1, want, number, held) for v, held in ((taken, new), (stays, had.get(name))) if held]
+            self._uses += [
+                _Use(v, 1, request, number, held) for v, held in ((taken, new), (stays, had.get(name))) if held
+            ]
             for (other, where), kept in self._kept.items():
                 if where == number and set(new) & set(self._had[other][name]):
                     most = len(self._had[other][name]) // int(other.sizes[position[name]])
                     self.program.require([(kept, 1), (taken, most)], most=most)
 
     def _limit_gpus(self) -> None:
-        board = self._board
+        state = self._state
         taking: dict[tuple[int, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
         for use in self._uses:
-            for resource, count in board.stock.takes(self._bins.nodes[use.bin][0], use.want.resource).items():
+            for resource, count in state.capacity.takes(self._bins.nodes[use.bin][0], use.request.resource).items():
                 taking[use.bin, resource][use.variable] += count * len(use.indexes)
         for (number, resource), terms in taking.items():
             nodes = self._bins.nodes[number]
-            free, unit = len(nodes) * int(board.free[resource][nodes[0]]), min(terms.values())
+            free, unit = len(nodes) * int(state.free[resource][nodes[0]]), min(terms.values())
             unit = unit if all(size % unit == 0 for size in terms.values()) else 1
             self.program.require([(variable, size / unit) for variable, size in terms.items()], most=free // unit)
 
     def _limit_power(self) -> None:
-        board, program = self._board, self.program
-        for _, terms, spare in self._binding(board.room):
+        state, program = self._state, self.program
+        for _, terms, spare in self._binding(state.headroom):
             program.require(terms, most=spare)
         # A group that may not reprovision has less to draw on, under the budgets where it gains a replica.
         arriving: dict[int, list[int]] = defaultdict(list)
-        for (want, number), variable in self._added.items():
-            if not want.group.spec.allow_reprovision:
-                for row, _ in board.wiring.above(self._bins.nodes[number][0]):
+        for (request, number), variable in self._added.items():
+            if not request.group.spec.allow_reprovision:
+                for row, _ in state.wiring.above(self._bins.nodes[number][0]):
                     arriving[row].append(variable)
         most = {use.variable: use.most for use in self._uses}
-        for row, terms, spare in self._binding(board.near) if arriving else ():
+        for row, terms, spare in self._binding(state.headroom_without_victims) if arriving else ():
             if row in arriving:
                 arrives = program.variable(1, any(program.start[variable] for variable in arriving[row]))
                 for variable in arriving[row]:
@@ -199,55 +203,57 @@ class Model:
                 beyond = sum(max(watts, 0) * most[variable] for variable, watts in terms)
                 program.require([*terms, (arrives, beyond)], most=spare + beyond)
 
-    def _binding(self, room: Room) -> Iterator[tuple[int, Terms, float]]:
+    def _binding(self, room: PowerHeadroom) -> Iterator[tuple[int, Terms, float]]:
         """The budgets that could bind, each with its load and its spare watts.
 
         Replicas that share a GPU or a CPU are each charged for all of it.
         """
-        board, units = self._board, np.sum(list(self._board.free.values()), axis=0).tolist()
+        state, units = self._state, np.sum(list(self._state.free.values()), axis=0).tolist()
         loads: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         worst: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         rises: dict[object, int] = {}
         for use in self._uses:
-            nodes, want = self._bins.nodes[use.bin], use.want
-            node, spec = nodes[0], want.group.spec
-            keeps = board.stock.layout.nodes[node] in want.had
-            key = node, use.indexes, want if keeps else (want.bundle, spec.strict, spec.shared_gpu_minimum)
+            nodes, request = self._bins.nodes[use.bin], use.request
+            node, spec = nodes[0], request.group.spec
+            keeps = state.capacity.layout.nodes[node] in request.had
+            key = node, use.indexes, request if keeps else (request.bundle, spec.strict, spec.shared_gpu_minimum)
             if key not in rises:
-                rises[key] = room.rise(node, board.holders[node] | {want: use.indexes})
+                rises[key] = room.rise(node, state.holders[node] | {request: use.indexes})
             fits = len(nodes) * units[node] / len(use.indexes)
-            for row, weight in board.wiring.above(node):
+            for row, weight in state.wiring.above(node):
                 loads[row][use.variable] += rises[key] * weight
                 worst[row][use.bin] = max(worst[row][use.bin], rises[key] * weight * fits)
         for row, terms in loads.items():
-            spare = max(room.spare[row], self.program.value(terms.items()) if room is board.room else 0, 0)
+            spare = max(room.spare[row], self.program.value(terms.items()) if room is state.headroom else 0, 0)
             if sum(worst[row].values()) > spare:
-                scale = board.wiring.budgets.rows[row].scale
-                board.power_mattered = True
+                scale = state.wiring.budgets.rows[row].scale
+                state.power_mattered = True
                 yield row, [(variable, watts / scale) for variable, watts in terms.items()], spare / scale
 
-    def _count(self, mix: Mix) -> None:
+    def _count(self, counter: DiversityCounter) -> None:
         program = self.program
         arriving: dict[int, dict[str, dict[int, _Use]]] = defaultdict(lambda: defaultdict(dict))
         for use in self._uses:
             partition, item = (
-                mix.partition(use.want),
-                int(mix.items_for(use.want.resource)[self._bins.nodes[use.bin][0]]),
+                counter.partition(use.request),
+                int(counter.items_for(use.request.resource)[self._bins.nodes[use.bin][0]]),
             )
-            if partition is not None and item != UNKNOWN and item not in mix.nodes_in.get(partition, ()):
+            if partition is not None and item != UNKNOWN and item not in counter.nodes_in.get(partition, ()):
                 arriving[item][partition][use.variable] = use
-        under: Ints = mix.limits - mix.distinct
+        under: Ints = counter.limits - counter.distinct
         for item, partitions in arriving.items():
             gap = int(under[item])
-            if len(partitions) <= gap if mix.at_most else gap <= 0:
+            if len(partitions) <= gap if counter.at_most else gap <= 0:
                 continue
-            present: Terms = [(self._presence(list(uses.values()), mix.at_most), 1) for uses in partitions.values()]
-            sign = 1 if mix.at_most else -1
-            most = int(mix.allowed[item]) if mix.binding else len(partitions) + abs(gap)
+            present: Terms = [(self._presence(list(uses.values()), counter.at_most), 1) for uses in partitions.values()]
+            sign = 1 if counter.at_most else -1
+            most = int(counter.allowed[item]) if counter.binding else len(partitions) + abs(gap)
             violation = program.variable(most, max(sign * (program.value(present) - gap), 0))
             program.require([*((variable, sign) for variable, _ in present), (violation, -1)], most=sign * gap)
-            self.unmended += mix.binding * max(-sign * gap, 0)
-            (self.constraints if mix.binding else self.goals).append((violation, 1 if mix.binding else mix.rule.weight))
+            self.unmended += counter.binding * max(-sign * gap, 0)
+            (self.constraints if counter.binding else self.goals).append(
+                (violation, 1 if counter.binding else counter.rule.weight)
+            )
 
     def _presence(self, uses: list[_Use], at_most: bool) -> int:
         """A variable that is 1 where a partition group is in an item, as far as its rule would want it otherwise."""

@@ -7,11 +7,11 @@ from typing import Literal
 from reconciler.model.site import Holding
 from reconciler.planner.inputs.holdings import overlap
 from reconciler.planner.placement.solver.node_bins import bins_for, shortfall
-from reconciler.planner.placement.solver.placement_program import Model
-from reconciler.planner.placement.state.gpu_requests import Want
-from reconciler.planner.placement.state.placement_state import Arrangement, Board
+from reconciler.planner.placement.solver.placement_program import PlacementProgram
+from reconciler.planner.placement.state.gpu_requests import GpuRequest
+from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
 
-Aim = Literal["fit", "fit anyhow", "mend", "improve"]
+SearchGoal = Literal["fit", "fit anyhow", "mend", "improve"]
 """Any arrangement that leaves constraints as mended as they are; any at all; the most mended; the best."""
 
 # Pairs of group and bin in a model at first, and at the most after widening.
@@ -24,15 +24,19 @@ PAIRS_FOR_EXACT_SPARE_POWER, SPARE_POWER_WITHIN = 200, 0.01
 
 
 @dataclass(eq=False)
-class Search:
-    board: Board
-    running: dict[Want, Holding]
+class SolverSearch:
+    state: PlacementState
+    running: dict[GpuRequest, Holding]
     """What the groups held when the plan began, without the victims."""
     proven: bool = True
     _work_left: int = WORK_FOR_FITTING
 
     def rearrange(
-        self, wants: Sequence[Want], undecided: Collection[Want], aim: Aim, given: Arrangement | None = None
+        self,
+        requests: Sequence[GpuRequest],
+        undecided: Collection[GpuRequest],
+        aim: SearchGoal,
+        given: Arrangement | None = None,
     ) -> Arrangement | None:
         """Where these groups would be around those given, each with its required replicas but for the undecided.
 
@@ -40,41 +44,53 @@ class Search:
         """
         pairs = FIRST_PAIRS
         while aim == "improve" or self._work_left > 0:
-            found, settled, complete = self._solve(wants, undecided, aim, given or {}, pairs, 0)
+            found, settled, complete = self._solve(requests, undecided, aim, given or {}, pairs, 0)
             if found is None and settled and not complete and pairs < MOST_PAIRS:
                 pairs *= 4
                 continue
             if found is not None and aim == "improve" and not complete:
-                found = self._improve_further(wants, found, pairs)
+                found = self._improve_further(requests, found, pairs)
             self.proven &= (settled and complete) or (found is not None and aim.startswith("fit"))
             return found
         self.proven = False
         return None
 
-    def _improve_further(self, wants: Sequence[Want], found: Arrangement, pairs: int) -> Arrangement:
+    def _improve_further(self, requests: Sequence[GpuRequest], found: Arrangement, pairs: int) -> Arrangement:
         """Offer other bins, for as long as the rules gain by it."""
-        board, before = self.board, self.board.violations()
+        state, before = self.state, self.state.violations()
         for turn in range(1, ROUNDS_OF_IMPROVEMENT):
-            with board.trying(found):
-                if (now := board.violations()) >= before or not any(now):
+            with state.trying(found):
+                if (now := state.violations()) >= before or not any(now):
                     break
-                found, before = self._solve(wants, (), "improve", {}, pairs, turn)[0] or found, now
+                found, before = self._solve(requests, (), "improve", {}, pairs, turn)[0] or found, now
         return found
 
     def _solve(
-        self, wants: Sequence[Want], undecided: Collection[Want], aim: Aim, given: Arrangement, pairs: int, turn: int
+        self,
+        requests: Sequence[GpuRequest],
+        undecided: Collection[GpuRequest],
+        aim: SearchGoal,
+        given: Arrangement,
+        pairs: int,
+        turn: int,
     ) -> tuple[Arrangement | None, bool, bool]:
-        board = self.board
-        now = {want: dict(board.holding(want)) for want in sorted(wants, key=lambda want: not want.resource)}
-        broken, short, spare = board.broken(), shortfall(board), list(board.room.spare)
-        with board.trying({want: {} for want in wants} | dict(given)):
-            if any(mix.binding and mix.at_most and (mix.violations() > mix.allowed).any() for mix in board.mixes):
+        state = self.state
+        now = {
+            request: dict(state.holding(request))
+            for request in sorted(requests, key=lambda request: not request.resource)
+        }
+        broken, short, spare = state.broken(), shortfall(state), list(state.headroom.spare)
+        with state.trying({request: {} for request in requests} | dict(given)):
+            if any(
+                counter.binding and counter.at_most and (counter.violations() > counter.allowed).any()
+                for counter in state.diversity_counters
+            ):
                 return None, True, True
-            unmended, least = board.broken(), [min(*pair, 0) for pair in zip(spare, board.room.spare, strict=True)]
-            had = {want: self._incumbent(want) for want in now}
-            bins = bins_for(board, wants, had, now, short, pairs, turn)
+            unmended, least = state.broken(), [min(*pair, 0) for pair in zip(spare, state.headroom.spare, strict=True)]
+            had = {request: self._incumbent(request) for request in now}
+            bins = bins_for(state, requests, had, now, short, pairs, turn)
             offered = sum(map(len, bins.offered.values()))
-            model = Model(board, bins, had, now, undecided, self.running)
+            model = PlacementProgram(state, bins, had, now, undecided, self.running)
             if aim in ("fit", "improve"):
                 model.program.require(model.constraints, most=broken - (unmended - model.unmended))
             objectives = {"mend": [model.constraints], "improve": [model.constraints, *model.objectives()]}
@@ -85,28 +101,30 @@ class Search:
                 return None, settled, bins.complete
             model.put_on_board(values)
             # The model charges every slice of a group as it does the first, which may share a GPU that is awake.
-            overdrawn = any(left < limit for left, limit in zip(board.room.spare, least, strict=True))
-            if overdrawn or not self._sound(wants, undecided) or (aim != "fit anyhow" and board.broken() > broken):
+            overdrawn = any(left < limit for left, limit in zip(state.headroom.spare, least, strict=True))
+            if overdrawn or not self._sound(requests, undecided) or (aim != "fit anyhow" and state.broken() > broken):
                 return None, False, True
-            return {want: dict(board.holding(want)) for want in (*wants, *given)}, settled, bins.complete
+            return {request: dict(state.holding(request)) for request in (*requests, *given)}, settled, bins.complete
 
-    def _incumbent(self, want: Want) -> Holding:
+    def _incumbent(self, request: GpuRequest) -> Holding:
         """What it may keep without a move. Of replicas that it must give up, the solver chooses which."""
-        if want not in self.running:
+        if request not in self.running:
             return {}
-        if not self.board.in_the_way(want, want.had):
-            return want.had
-        return {node: held for node, held in want.had.items() if not self.board.in_the_way(want, {node: held})}
+        if not self.state.blockers_of(request, request.had):
+            return request.had
+        return {node: held for node, held in request.had.items() if not self.state.blockers_of(request, {node: held})}
 
-    def _sound(self, wants: Sequence[Want], undecided: Collection[Want]) -> bool:
-        board, stock = self.board, self.board.stock
-        for want in wants:
-            holding, before = board.holding(want), self.running.get(want, {})
-            if not (want in undecided or want.satisfied_by(stock, holding)) or board.in_the_way(want, dict(holding)):
+    def _sound(self, requests: Sequence[GpuRequest], undecided: Collection[GpuRequest]) -> bool:
+        state, capacity = self.state, self.state.capacity
+        for request in requests:
+            holding, before = state.holding(request), self.running.get(request, {})
+            if not (request in undecided or request.satisfied_by(capacity, holding)) or state.blockers_of(
+                request, dict(holding)
+            ):
                 return False
-            if want.resource:
-                stayed = want.replicas(stock, overlap(holding, want.had))
-                pinned = 0 if want.movable else min(want.replicas(stock, before), want.least)
-                if stayed < pinned or want.replicas(stock, holding) > want.most:
+            if request.resource:
+                stayed = request.replicas(capacity, overlap(holding, request.had))
+                pinned = 0 if request.movable else min(request.replicas(capacity, before), request.least)
+                if stayed < pinned or request.replicas(capacity, holding) > request.most:
                     return False
-        return not board.worsened()
+        return not state.worsened()

@@ -10,12 +10,12 @@ from reconciler.model.layout import UNKNOWN, Ints, Layout, Mask
 from reconciler.model.site import Holding, Node, Site
 from reconciler.planner.inputs.memo import by_documents
 
-Type = tuple[str, str]
+QuotaType = tuple[str, str]
 """A resource and a flavor."""
 
 
 @dataclass(frozen=True, eq=False)
-class Stock:
+class GpuCapacity:
     layout: Layout
     nodes: list[Node]
     flavors: list[str]
@@ -42,8 +42,8 @@ class Stock:
         """What one entry of a holding takes from its GPU. An explicit member (resource None) takes all there is."""
         return self.offers[node] if resource is None else {resource: 1}
 
-    def use(self, holding: Holding, resource: str | None) -> Counter[Type]:
-        used: Counter[Type] = Counter()
+    def use(self, holding: Holding, resource: str | None) -> Counter[QuotaType]:
+        used: Counter[QuotaType] = Counter()
         for name, indexes in holding.items():
             node = self.layout.position[name]
             for taken, count in self.takes(node, resource).items():
@@ -52,14 +52,14 @@ class Stock:
 
 
 @by_documents("Topology", "DeviceModel")
-def stock_of(site: Site) -> Stock:
+def capacity_of(site: Site) -> GpuCapacity:
     nodes, whole = list(site.nodes.values()), {WHOLE_GPU: 1}
     offers = [{MIG_PREFIX + name: count for name, count in node.mig.items()} if node.mig else whole for node in nodes]
     units = {
         resource: np.array([offer.get(resource, 0) for offer in offers], dtype=np.int64) * site.layout.gpu_counts
         for resource in sorted({WHOLE_GPU, *(resource for offer in offers for resource in offer)})
     }
-    return Stock(site.layout, nodes, [site.models[node.model].flavor for node in nodes], offers, units)
+    return GpuCapacity(site.layout, nodes, [site.models[node.model].flavor for node in nodes], offers, units)
 
 
 def resource_of(site: Site, group: str) -> str | None:

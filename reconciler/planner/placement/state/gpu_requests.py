@@ -12,19 +12,19 @@ from reconciler.model.ledger import GroupRecord
 from reconciler.model.site import Group, Holding
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.group_records import bundle_of
-from reconciler.planner.inputs.holdings import less, overlap
-from reconciler.planner.placement.state.capacity import Stock, Type, stock_of
-from reconciler.planner.power.sharing import Situation
+from reconciler.planner.inputs.holdings import difference, overlap
+from reconciler.planner.placement.state.capacity import GpuCapacity, QuotaType, capacity_of
+from reconciler.planner.power.sharing import PlanInputs
 
 
 @dataclass(eq=False)
-class Want:
+class GpuRequest:
     group: Group
     bundle: str | None
     since: int
     had: Holding
     """What it holds that still suits it."""
-    needs: Counter[Type]
+    needs: Counter[QuotaType]
     """What it uses once it has all that it requires."""
     resource: str | None = None
     """None for a group with members, which has none of what follows."""
@@ -48,54 +48,56 @@ class Want:
     def tenant(self) -> str | None:
         return self.group.spec.tenant
 
-    def replicas(self, stock: Stock, holding: Holding) -> int:
-        return sum(len(held) // int(self.sizes[stock.layout.position[node]]) for node, held in holding.items())
+    def replicas(self, capacity: GpuCapacity, holding: Holding) -> int:
+        return sum(len(held) // int(self.sizes[capacity.layout.position[node]]) for node, held in holding.items())
 
-    def first(self, stock: Stock, holding: Holding, count: int) -> Holding:
+    def first(self, capacity: GpuCapacity, holding: Holding, count: int) -> Holding:
         """So many of the replicas of a holding: the required ones first, then those it had, then new ones."""
-        if self.replicas(stock, holding) <= count:
+        if self.replicas(capacity, holding) <= count:
             return dict(holding)
         kept: Holding = {}
         for among in (self.required, self.had, holding):
-            for node, held in less(overlap(holding, among), kept).items():
-                size = int(self.sizes[stock.layout.position[node]])
+            for node, held in difference(overlap(holding, among), kept).items():
+                size = int(self.sizes[capacity.layout.position[node]])
                 if here := min(count, len(held) // size):
                     kept[node], count = tuple(sorted(kept.get(node, ()) + held[: here * size])), count - here
         return dict(sorted(kept.items()))
 
-    def satisfied_by(self, stock: Stock, holding: Holding) -> bool:
-        return holding == self.group.members if self.resource is None else self.replicas(stock, holding) >= self.least
+    def satisfied_by(self, capacity: GpuCapacity, holding: Holding) -> bool:
+        return (
+            holding == self.group.members if self.resource is None else self.replicas(capacity, holding) >= self.least
+        )
 
 
-def wants_of(situation: Situation, banned: Mapping[str, Mask]) -> dict[str, Want]:
+def gpu_requests_of(inputs: PlanInputs, banned: Mapping[str, Mask]) -> dict[str, GpuRequest]:
     """`banned` are the nodes where the power step has already turned a group down."""
-    site, devices = situation.site, situation.devices
-    stock, layout = stock_of(site), devices.layout
+    site, devices = inputs.site, inputs.devices
+    capacity, layout = capacity_of(site), devices.layout
     usable = graph_of(site).drawing.copy()
     usable[layout.node_of[devices.unread | devices.stuck]] = False
     usable[[layout.position[node] for group in site.groups.values() if group.job for node in group.members]] = False
-    online = np.array([not node.offline for node in stock.nodes], dtype=bool)
+    online = np.array([not node.offline for node in capacity.nodes], dtype=bool)
 
     @cache
     def shape(
         flavor: str, resource: str, size: int | None, selector: frozenset[tuple[str, str]]
     ) -> tuple[Ints, Mask, Mask]:
-        units = stock.units[resource]
+        units = capacity.units[resource]
         sizes = np.maximum(units, 1) if size is None else np.full(len(units), size)
-        suits = stock.having(None, flavor) & (units >= sizes) & online
+        suits = capacity.having(None, flavor) & (units >= sizes) & online
         for key, value in selector:
-            suits = suits & stock.having(key, value)
+            suits = suits & capacity.having(key, value)
         return sizes, suits, suits & usable
 
-    wants = {}
+    requests = {}
     for name, group in site.groups.items():
         if not group.spec.active or group.job:
             continue
-        record, placement = situation.records.get(name, GroupRecord("inactive", {})), group.spec.placement
-        bundle = bundle_of(site, group, situation.records.get(name))
+        record, placement = inputs.records.get(name, GroupRecord("inactive", {})), group.spec.placement
+        bundle = bundle_of(site, group, inputs.records.get(name))
         if placement is None:
             had = overlap(record.gpus, group.members) if not record.resource.startswith("nvidia.com/mig-") else {}
-            wants[name] = Want(group, bundle, record.since, had, stock.use(group.members, None))
+            requests[name] = GpuRequest(group, bundle, record.since, had, capacity.use(group.members, None))
             continue
         resource, (least, most) = placement.resource, (placement.replicas.min, placement.replicas.max)
         sizes, suits, free = shape(
@@ -113,8 +115,8 @@ def wants_of(situation: Situation, banned: Mapping[str, Mask]) -> dict[str, Want
         units = sum(held[:least]) + max(least - len(held), 0) * smallest
         free = free & ~banned[name] if name in banned else free
         needs = Counter({(resource, placement.flavor): units})
-        wants[name] = Want(
+        requests[name] = GpuRequest(
             group, bundle, record.since, had, needs, resource, least, most, sizes, free, placement.movable, smallest
         )
-        wants[name].required = had if record.required is None else overlap(had, record.required)
-    return wants
+        requests[name].required = had if record.required is None else overlap(had, record.required)
+    return requests

@@ -12,15 +12,15 @@ import numpy as np
 from reconciler.model.layout import Ints, Mask
 from reconciler.model.policy import compose
 from reconciler.model.site import Holding, Site
-from reconciler.planner.placement.state.gpu_requests import Want
+from reconciler.planner.placement.state.gpu_requests import GpuRequest
 from reconciler.planner.power.claims import ungrouped_policies
 from reconciler.planner.power.grants import Grants
 
-Holders = Mapping[Want, tuple[int, ...]]
+Holders = Mapping[GpuRequest, tuple[int, ...]]
 """Who holds which GPUs of one node."""
 
 
-class Wiring:
+class BudgetsByNode:
     """The budgets above each node."""
 
     def __init__(self, grants: Grants) -> None:
@@ -46,11 +46,18 @@ class Wiring:
         return nodes
 
 
-class Room:
+class PowerHeadroom:
     """Each budget's spare power, with the groups that are running at one level and newcomers at another."""
 
     def __init__(
-        self, site: Site, grants: Grants, wiring: Wiring, running: Mapping[str, Holding], level: Ints, *, whole: bool
+        self,
+        site: Site,
+        grants: Grants,
+        wiring: BudgetsByNode,
+        running: Mapping[str, Holding],
+        level: Ints,
+        *,
+        whole: bool,
     ) -> None:
         """`whole`: count every newcomer at its request, and not at the least that it would be admitted with."""
         devices, layout = grants.devices, grants.devices.layout
@@ -64,14 +71,14 @@ class Room:
         self._layout, self._running, self._wiring = layout, running, wiring
         self._kind_of = devices.inventory.kind_of
         self._watts = [sum(self._level[start:end]) for start, end in pairwise(self._starts)]
-        self.spare: list[int] = (wiring.budgets.ceiling - wiring.budgets.weigh(level)).tolist()
+        self.spare: list[int] = (wiring.budgets.ceiling - wiring.budgets.load_of(level)).tolist()
 
-        self.unsheltered: set[Want] = set()
+        self.unsheltered: set[GpuRequest] = set()
         """Strict newcomers that have had their whole request, and may now be victims like anyone."""
 
         @cache
-        def need(want: Want, kind: int, unsheltered: bool) -> tuple[int, int]:
-            spec, policy = want.group.spec, composed(kind, want.bundle)
+        def need(request: GpuRequest, kind: int, unsheltered: bool) -> tuple[int, int]:
+            spec, policy = request.group.spec, composed(kind, request.bundle)
             yields = unsheltered and policy.dpm and (spec.workload or policy.aggregate)
             if whole or (spec.strict and not yields):
                 return policy.gpu_request, policy.cpu_request
@@ -79,16 +86,16 @@ class Room:
             return max(policy.gpu_floor, keep), policy.cpu_floor
 
         composed = cache(lambda kind, bundle: compose(site, *devices.inventory.kinds[kind], bundle))
-        self._need: Callable[[Want, int, bool], tuple[int, int]] = need
+        self._need: Callable[[GpuRequest, int, bool], tuple[int, int]] = need
 
     def rise(self, node: int, holders: Holders) -> int:
         """How many more watts a node would draw with these holders than it does."""
         start, end, name = self._starts[node], self._starts[node + 1], self._layout.nodes[node]
         gpus = self._layout.gpus[node]
         watts: dict[int, int] = {}
-        for want, indexes in holders.items():
-            had = self._running.get(want.name, {}).get(name, ())
-            gpu, cpu = self._need(want, self._kind_of[node], want in self.unsheltered)
+        for request, indexes in holders.items():
+            had = self._running.get(request.name, {}).get(name, ())
+            gpu, cpu = self._need(request, self._kind_of[node], request in self.unsheltered)
             for index in (*indexes, *range(gpus, end - start)):
                 slot = start + index
                 stays = self._fixed[slot] or index in had or (had and index >= gpus)
