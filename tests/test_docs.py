@@ -28,7 +28,7 @@ FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 # The one would run this test again, and tests/test_install.py does the other without a network.
 NOT_RUN = ("make test", "pip install")
 BIN = Path(sys.executable).parent
-REFERENCE = ROOT / "docs/commands.md"
+REFERENCE = ROOT / "docs/reference/commands.md"
 
 
 def steps(page):
@@ -150,7 +150,7 @@ def test_every_relative_link_leads_to_a_file_and_heading_of_this_repository():
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(ROOT.glob("docs/*.md")) - {file for file, _ in links(ROOT / "README.md")} == set()
+    assert set(ROOT.glob("docs/**/*.md")) - {file for file, _ in links(ROOT / "README.md")} == set()
 
 
 def test_nothing_says_to_install_by_bare_name():

@@ -19,7 +19,7 @@ from tests.support.needs import ROOT, program
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-EXTRAS = {"kueue": "reconciler/drivers/kueue/", "postgres": "reconciler/state/"}
+EXTRAS = {"kueue": "reconciler/schedulers/kueue/", "postgres": "reconciler/state/postgres/"}
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir"]
 
 

@@ -1,4 +1,4 @@
-"""The built-in device models and policy bundles. docs/configuration.md says which figures are estimates."""
+"""The built-in device models and policy bundles. docs/reference/configuration.md says which figures are estimates."""
 
 from collections.abc import Mapping
 from functools import cache

@@ -11,8 +11,8 @@ PLANTED = """
 from reconciler.cli.main import main
 from reconciler.planner import plan
 
-real = plan.situation_of
-plan.situation_of = lambda site, *rest: 1 / 0 if "cursed" in site.groups else real(site, *rest)
+real = plan.gather_inputs
+plan.gather_inputs = lambda site, *rest: 1 / 0 if "cursed" in site.groups else real(site, *rest)
 main()
 """
 SITE = BASE | {"Topology/hall": {"nodes": [{"names": "n1", "model": "box", "driver": "sim"}]}}

@@ -30,7 +30,7 @@ def test_the_committed_schemas_are_current():
 
 
 def test_every_field_is_described_in_the_schema_and_the_docs():
-    docs = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
+    docs = (ROOT / "docs/reference/configuration.md").read_text(encoding="utf-8")
     words = {word for quoted in docs.split("`")[1::2] for word in quoted.replace("[]", "").split(".")}
     found = [field for text in generated().values() for field in fields(json.loads(text))]
     assert [key for key, field in found if not field.get("description")] == []

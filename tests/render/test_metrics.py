@@ -83,6 +83,6 @@ def test_a_name_cannot_add_a_series():
 
 
 def test_every_metric_is_documented():
-    manual = (ROOT / "docs/output.md").read_text()
+    manual = (ROOT / "docs/reference/output.md").read_text()
     names = [family.name.removeprefix("reconciler_") for family in families(saying("x")[0], HEALTH)]
     assert [name for name in names if f"`{name}`" not in manual and f"`{name}_total`" not in manual] == []

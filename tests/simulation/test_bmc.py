@@ -140,7 +140,7 @@ def test_the_control_port():
 
 
 def test_every_fault_is_documented():
-    page = (ROOT / "docs/simulator.md").read_text()
+    page = (ROOT / "docs/reference/simulator.md").read_text()
     assert [kind for kind in (*faults.BMC_FAULTS, *faults.METER_FAULTS) if f"`{kind}`" not in page] == []
 
 

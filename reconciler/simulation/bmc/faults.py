@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from reconciler.model.names import did_you_mean
 
-# docs/simulator.md says what each does. A count is of requests, except that for WRITES it is of writes.
+# docs/reference/simulator.md says what each does. A count is of requests, except that for WRITES it is of writes.
 REQUESTS = ("hung", "down", "slow", "unauthorized", "throttled", "unavailable", "bad-gateway", "garbage")
 WRITES = (
     "hung-write", "refuse", "read-only", "busy", "error", "error-landed", "dropped", "lying", "late", "task",

@@ -53,7 +53,7 @@ def test_so_does_every_child_whatever_its_environment(installed):
 
 def test_without_a_compiler_it_resolves_to_nothing(installed, tmp_path):
     script = (
-        "import os, shutil, subprocess, sys; from tests.support import nvml_guard as guard\n"
+        "import os, shutil, subprocess, sys; from tests.support.services import nvml_guard as guard\n"
         f"del os.environ[{FOLDER!r}]; os.environ.update(PATH={installed!r}, LD_LIBRARY_PATH={installed!r})\n"
         f"guard.install(); subprocess.run([sys.executable, '-c', {WHICH!r}]); print(sys.modules['pynvml'])"
     )

@@ -16,7 +16,8 @@ def test_a_hold_and_a_target_do_not_wait_for_settle(tmp_path, command):
     with rack(tmp_path) as site:
         site.carry_out(command, LONG_SETTLE, URGENT, curtailment(1900, start=(start := soon(HOUR / 2))))
         site.reaches(SETTLING)
-        site.start(*limit(2700))  # It leaves `urgent` a raise to wait with.
+        held = site.run(*limit(2700))  # It leaves `urgent` a raise to wait with.
+        assert held.code == 0 and "lowered-without-lock" not in held.said()
         site.falls_to(2300)
         site.clock.step_to_just_before(start)
         site.falls_to(1900)

@@ -113,10 +113,10 @@ def test_lightkube_is_needed_only_with_a_context(tmp_path):
 import sys
 sys.modules["lightkube"] = None
 import reconciler.schedulers.kueue.apply_writes
-from reconciler.schedulers.kueue.plan_writes import survey
+from reconciler.schedulers.kueue.plan_writes import plan_cluster
 from tests.support.planning.labs import NOW, labs
 for site in labs(), labs(context="test", kubeconfig="{tmp_path}/absent"):
-    print([note.code for note in survey(site, NOW).diagnostics])
+    print([note.code for note in plan_cluster(site, NOW).diagnostics])
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=needs.ROOT, text=True)
     assert output.splitlines() == ["[]", "['missing-extra']"]

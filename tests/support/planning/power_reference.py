@@ -1,4 +1,4 @@
-"""The rules of docs/concepts.md, written to be read: exact fractions, one GPU and one step at a time.
+"""The rules of docs/concepts/power.md, written to be read: exact fractions, one GPU and one step at a time.
 
 It works on plain `Kind/name: spec` mappings and shares no code with the product. Watts are numbers, ratios are
 percentages, and names are spelt out.

@@ -130,7 +130,7 @@ class Fleet:
             gpu.demand = value
 
     def fault(self, name, kind, count=None, value=None):
-        """The kinds are in docs/simulator.md."""
+        """The kinds are in docs/reference/simulator.md."""
         self.simulator.bmcs[name].inject(kind, count, value)
 
     def hold(self, name, method="PATCH", when=None):
