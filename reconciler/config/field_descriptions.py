@@ -20,6 +20,8 @@ def descriptions(model: type[BaseModel]) -> dict[str, str]:
         assert isinstance(definition, ast.ClassDef)
         for statement, following in pairwise(definition.body):
             match statement, following:
-                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))) if (
+                    name in model.model_fields
+                ):
                     found[model.model_fields[name].alias or name] = inspect.cleandoc(text)
     return found

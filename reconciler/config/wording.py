@@ -1,40 +1,10 @@
-"""Put fields, values and spelling hints into messages, without ever showing a secret."""
+"""Put a field's path, or a long list of names, into a message."""
 
-import json
-import re
 from collections.abc import Collection
 from itertools import islice
-from typing import Any
 
 from reconciler.config.reading.line_numbers import FieldPath
-
-_SECRET = re.compile(r"pass|pwd|secret|token|key|auth|cred|user|login", re.I)
-_USERINFO = re.compile(r"(://)\S*@|^[^\s/]*:\S*@")
-_QUERY = re.compile(r"(://[^?#\s]*[?#])\S+")
-
-
-def looks_secret(key: object) -> bool:
-    return bool(_SECRET.search(str(key)))
-
-
-def without_secrets(text: str) -> str:
-    """A URL's user, password and query are left out."""
-    if "@" in text and "://" in text:
-        text = f"{text[: text.index('://')]}://***@{text[text.rindex('@') + 1 :]}"
-    return _QUERY.sub(r"\1***", _USERINFO.sub(r"\1***@", text))
-
-
-def show_value(value: Any) -> str:
-    """A mapping's values stay hidden, since any of them may be a secret."""
-    if value is None:
-        return "empty"
-    if isinstance(value, dict):
-        return "a mapping"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(show_value, value[:8])) + (", …]" if len(value) > 8 else "]")
-    text = without_secrets(str(value)[:2000])
-    text = text if len(text) <= 120 else text[:120] + "…"
-    return text if text and text.isprintable() and text == text.strip() else json.dumps(text)
+from reconciler.model.secrets import show_value
 
 
 def show_path(path: FieldPath) -> str:

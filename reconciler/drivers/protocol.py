@@ -1,9 +1,10 @@
-"""What the engine asks of a driver."""
+"""What the engine asks of the driver of a node or of a meter."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from reconciler.model.observed import NodeReading, Write, WriteResult
+from reconciler.model.documents.drivers import MeterSettings
+from reconciler.model.observed import MeterReading, NodeReading, Write, WriteResult
 from reconciler.model.site import Node
 
 
@@ -54,3 +55,13 @@ class Driver(Protocol):
 
     async def close(self) -> None:
         """End every session, connection and child process."""
+
+
+class MeterDriver(Protocol):
+    """Serves every meter of its kind. Calls run at once, and each ends by the meter's own timeout."""
+
+    async def read_meter(self, meter: MeterSettings) -> MeterReading:
+        """A reading that is missing, stale or doubtful has no watts and says why. It is never an exception or zero."""
+
+    async def close(self) -> None:
+        """End every session and connection."""

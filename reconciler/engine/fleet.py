@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import Self, TypeVar
 
 from reconciler.drivers.protocol import Driver
+from reconciler.drivers.registry import DriverRegistry
 from reconciler.drivers.sim import Sim
 from reconciler.engine.control import ProgressDisplay, no_progress
 from reconciler.model.layout import UNKNOWN
@@ -12,9 +13,6 @@ from reconciler.model.ledger import Hardware, Ledger
 from reconciler.model.observed import MeterReading, NodeReading, Observed, Write, WriteResult
 from reconciler.model.site import Node, Site
 from reconciler.state.protocol import Store
-
-if TYPE_CHECKING:
-    from reconciler.drivers.redfish.driver import Redfish
 
 T = TypeVar("T")
 
@@ -24,31 +22,17 @@ SIM_CAPS = "sim.json"
 class Fleet:
     def __init__(self, store: Store, progress: ProgressDisplay = no_progress) -> None:
         self._store, self._progress = store, progress
-        self._redfish: Redfish | None = None
-        self._nvml: Driver | None = None
+        self._drivers = DriverRegistry()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.gather(*(driver.close() for driver in (self._redfish, self._nvml) if driver))
+        await self._drivers.__aexit__()
 
     def driver(self, node: Node) -> Driver:
-        """A real node's driver. Each is imported when first needed, since that takes as long as a small plan."""
-        if node.driver.type == "redfish":
-            return self._redfish_driver()
-        if self._nvml is None:
-            from reconciler.drivers.nvml.driver import Nvml
-
-            self._nvml = Nvml()
-        return self._nvml
-
-    def _redfish_driver(self) -> "Redfish":
-        if self._redfish is None:
-            from reconciler.drivers.redfish.driver import Redfish
-
-            self._redfish = Redfish()
-        return self._redfish
+        """A real node's."""
+        return self._drivers.driver(node.driver)
 
     async def observe(self, site: Site, ledger: Ledger, *, meters: bool = False) -> Observed:
         """Read every node that is ever contacted."""
@@ -83,7 +67,7 @@ class Fleet:
 
     async def read_meter(self, site: Site, element: str) -> MeterReading:
         meter = site.elements[element].meter
-        return await self._redfish_driver().read_meter(meter) if meter else MeterReading(None)
+        return await self._drivers.meter_driver(meter).read_meter(meter) if meter else MeterReading(None)
 
     async def read_meters(self, site: Site) -> dict[str, MeterReading]:
         metered = metered_elements(site)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from reconciler.model.diagnostics import Diagnostic, Origin
 from reconciler.model.documents.bundle import PolicyBundleSpec
 from reconciler.model.documents.device import DeviceModelSpec
-from reconciler.model.documents.drivers import DriverSpec
+from reconciler.model.documents.drivers import DriverSettings
 from reconciler.model.documents.group import ResourceGroupSpec
 from reconciler.model.documents.quota import AllocationSpec, GroupDiversitySpec
 from reconciler.model.documents.settings import SiteSpec
@@ -39,7 +39,7 @@ class Node(NamedTuple):
     name: str
     model: str
     topology: str
-    driver: DriverSpec
+    driver: DriverSettings
     """As written: `{node}` is not yet replaced."""
     parents: tuple[str, ...]
     labels: Mapping[str, str]
@@ -48,7 +48,7 @@ class Node(NamedTuple):
 
     @property
     def real(self) -> bool:
-        return self.driver.type in ("redfish", "nvml")
+        return self.driver.real
 
     @property
     def contacted(self) -> bool:

@@ -8,9 +8,10 @@ from functools import cached_property
 
 from reconciler.config.reading.line_numbers import FieldPath
 from reconciler.config.reading.raw_document import UNKNOWN, RawDocument
-from reconciler.config.wording import show_path, show_some, show_value
+from reconciler.config.wording import show_path, show_some
 from reconciler.model.diagnostics import Diagnostic, error, warning
 from reconciler.model.names import did_you_mean, fold
+from reconciler.model.secrets import show_value
 
 # Comparing spellings is slow. Past this many comparisons, a name is compared only with its neighbours in order.
 _COMPARISONS = 40_000

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from reconciler.config.checks.findings import Findings, where
 from reconciler.config.checks.unchecked_config import UncheckedConfig
 from reconciler.config.reading.raw_document import RawDocument
-from reconciler.config.wording import show_value
 from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.documents.envelope import ResourceGroupDocument
 from reconciler.model.documents.group import ResourceGroupSpec
 from reconciler.model.names import fold, fold_numbers
+from reconciler.model.secrets import show_value
 from reconciler.model.site import Group, Holding, Node
 
 

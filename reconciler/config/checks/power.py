@@ -7,11 +7,11 @@ from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
 from reconciler.config.checks.unchecked_config import UncheckedConfig
 from reconciler.config.reading.raw_document import RawDocument
-from reconciler.config.wording import show_value
 from reconciler.model.documents.bundle import ChipLimit, NodeLimit
 from reconciler.model.documents.device import Chips
 from reconciler.model.names import did_you_mean, fold
 from reconciler.model.policy import Policy, compose, over_own_share
+from reconciler.model.secrets import show_value
 from reconciler.model.site import NO_BUNDLE, Group, Site
 from reconciler.model.units import Percent
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from reconciler.config.checks.findings import Findings, where
 from reconciler.config.checks.unchecked_config import UncheckedConfig
 from reconciler.config.reading.raw_document import UNKNOWN, RawDocument
-from reconciler.config.wording import show_value
 from reconciler.model.documents.envelope import TopologyDocument
 from reconciler.model.documents.topology import Element
 from reconciler.model.names import MAX_NAMES, fold
+from reconciler.model.secrets import show_value
 from reconciler.model.site import Node
 
 _Places = dict[str, tuple[RawDocument, int]]

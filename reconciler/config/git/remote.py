@@ -13,8 +13,8 @@ from urllib.parse import unquote
 
 from reconciler.config.git import revisions
 from reconciler.config.load import Cache
-from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import refusal
+from reconciler.model.secrets import show_value
 from reconciler.model.site import Site
 
 _HEAD = "refs/heads/followed"

@@ -12,8 +12,8 @@ from reconciler.config.git.commit_files import CommitTree
 from reconciler.config.load import Cache, load_files
 from reconciler.config.reading.files import collect, is_yaml
 from reconciler.config.reading.ignore import IGNORE_FILE
-from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import Refusal, error, refusal
+from reconciler.model.secrets import show_value
 from reconciler.model.site import Revision, Site
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import Any
 from reconciler.config.onboarding.imported_site import FILL_IN, Imported, ImportedTopology, read_text
 from reconciler.config.onboarding.write_yaml import power
 from reconciler.config.reading.yaml_values import parse
-from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import Origin, Refusal, refusal
+from reconciler.model.secrets import show_value
 from reconciler.model.units import exact, parse_ratio, parse_watts, plain
 
 _Entity = dict[str, Any]

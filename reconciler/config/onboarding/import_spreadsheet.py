@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from reconciler.config.onboarding.csv_table import Column, CsvTable, read_table
 from reconciler.config.onboarding.imported_site import Imported, ImportedTopology, read_text
-from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import Diagnostic, Origin, Refusal, error, refusal
 from reconciler.model.names import expand
+from reconciler.model.secrets import show_value
 from reconciler.model.units import parse_watts
 
 _LEAST_WATTS = 1000

@@ -10,9 +10,9 @@ from reconciler.config.onboarding.write_yaml import document, dump_documents, po
 from reconciler.config.reading.decode import decode
 from reconciler.config.reading.files import too_large
 from reconciler.config.size_limits import MAX_FILE_BYTES
-from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import Diagnostic, Origin, info, refusal, warning
 from reconciler.model.names import MAX_NAME_LENGTH, fold
+from reconciler.model.secrets import show_value
 
 FILL_IN = "FILL-IN"
 """Written for what is not known. It is no power and no model, so `validate` fails until it is replaced."""

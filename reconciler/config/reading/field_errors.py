@@ -10,8 +10,11 @@ from pydantic_core import ErrorDetails
 
 from reconciler.config.field_descriptions import descriptions
 from reconciler.config.reading.line_numbers import FieldPath
-from reconciler.config.wording import looks_secret, show_path, show_value
+from reconciler.config.wording import show_path
+from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, MeterSettings
+from reconciler.model.documents.installed import installed
 from reconciler.model.names import did_you_mean
+from reconciler.model.secrets import looks_secret, show_value
 
 _EXPECTED = {
     "int_parsing": "a whole number",
@@ -58,7 +61,9 @@ def keys_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+    if annotation in (DriverSettings, MeterSettings):
+        yield from installed(annotation).models.values()
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
         yield from models_in(argument)
@@ -67,11 +72,11 @@ def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 def locate(root: type[BaseModel], details: ErrorDetails) -> FieldError:
     path: FieldPath = ()
     field, owner = path, root
-    choices, keyed = [root], False
+    choices, keyed, tagged = [root], False, False
     for step in details["loc"]:
-        if len(choices) > 1:
+        if tagged:
             # pydantic puts a union's tag among the keys.
-            choices = [model for model in choices if step in get_args(keys_of(model)["type"])]
+            choices, tagged = [model for model in choices if step in get_args(keys_of(model)["type"])], False
         elif step == "[key]":
             break
         elif keyed or not choices or (isinstance(step, int) and details["type"] != "invalid_key"):
@@ -81,6 +86,7 @@ def locate(root: type[BaseModel], details: ErrorDetails) -> FieldError:
             path = field = (*path, step)
             owner, annotation = choices[0], keys_of(choices[0]).get(str(step))
             choices, keyed = list(models_in(annotation)), get_origin(annotation) is dict
+            tagged = bool(choices) and issubclass(choices[0], DeviceSettings)
     return FieldError(path, field, owner, choices[0] if len(choices) == 1 else None, details)
 
 
@@ -95,11 +101,13 @@ def describe(fault: FieldError) -> tuple[str, str]:
     if kind == "missing":
         return "missing-key", f"{where} is required{_about(key, fault.owner)}"
     if kind == "union_tag_not_found":
-        return "missing-key", f"{where}.type is required; expected redfish, nvml, sim or none"
+        return "missing-key", f"{where}.type is required; expected one of {', '.join(installed(DriverSettings).models)}"
     if kind == "value_error" and isinstance(value, dict) and (fault.inner or "listed twice" in fault.details["msg"]):
         return "invalid-value", f"{where}: {_expected(fault, key)}"
     if kind == "union_tag_invalid":
         value = value.get("type") if isinstance(value, dict) else value
+        if broken := installed(MeterSettings if key == "meter" else DriverSettings).broken.get(str(value)):
+            return "invalid-value", f"{where} is {show_value(value)}, which is installed, but {broken}"
     shown = "not valid" if key == "credentials" else show_value(value)
     return "invalid-value", f"{where} is {shown}; {_expected(fault, key)}"
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from reconciler.config.reading.field_errors import FieldError, keys_of
 from reconciler.config.reading.line_numbers import FieldPath
 from reconciler.config.reading.raw_document import UNKNOWN
-from reconciler.config.wording import looks_secret
 from reconciler.model.documents.envelope import API_VERSION
+from reconciler.model.secrets import looks_secret
 
 # Each is the value that leads to no further error. Any other key is dropped, as is a mapping that needs it.
 _STAND_INS: dict[str, Any] = {
@@ -28,9 +28,9 @@ _STAND_INS: dict[str, Any] = {
     "Member.node": (),
     "Element.limit": 1,
     "LoadTargetSpec.limit": 1,
-    "Meter.url": UNKNOWN,
-    "RedfishDriver.url": UNKNOWN,
-    "NvmlDriver.host": UNKNOWN,
+    "RedfishMeterSettings.url": UNKNOWN,
+    "RedfishSettings.url": UNKNOWN,
+    "NvmlSettings.host": UNKNOWN,
 }
 # What to drop from a spec whose keys contradict each other.
 _CONTRADICTIONS = {"ResourceGroupSpec": "placement", "LoadTargetSpec": "end", "AllocationSpec": "expiresAt"}

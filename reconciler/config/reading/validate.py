@@ -11,10 +11,10 @@ from reconciler.config.reading.field_errors import FieldError, describe, locate
 from reconciler.config.reading.ignore import IGNORE_FILE
 from reconciler.config.reading.line_numbers import FieldPath
 from reconciler.config.reading.raw_document import UNKNOWN, Position, RawDocument
-from reconciler.config.wording import show_value
 from reconciler.model.diagnostics import Diagnostic, error
 from reconciler.model.documents.envelope import API_VERSION, KINDS, Document
 from reconciler.model.names import did_you_mean, nearest
+from reconciler.model.secrets import show_value
 
 FOREIGN = f"if the file belongs to another tool, list it in {IGNORE_FILE}"
 _ROUNDS = 8

@@ -13,10 +13,10 @@ from reconciler.drivers.nvml import local_agent
 from reconciler.drivers.nvml.agent_pool import AgentPool
 from reconciler.drivers.nvml.problems import NvmlFailure
 from reconciler.drivers.nvml.reading import read_node
+from reconciler.drivers.nvml.settings import NvmlSettings
 from reconciler.drivers.nvml.ssh_route import route_to
 from reconciler.drivers.nvml.writing import never_sent, write_node
 from reconciler.drivers.protocol import WriteProgress
-from reconciler.model.documents.drivers import NvmlDriver
 from reconciler.model.observed import NodeReading, Write, WriteResult
 from reconciler.model.site import Node
 
@@ -80,7 +80,7 @@ class Nvml:
     async def _agents(self, node: Node, *, cut: bool = False) -> AsyncIterator[AgentPool]:
         """The node's timeout starts once the call has a slot. Calls for one node share no agent and no connection."""
         spec = node.driver
-        assert isinstance(spec, NvmlDriver)
+        assert isinstance(spec, NvmlSettings)
         route = route_to(node.name, spec)
         closings = self._closings
         kind: Literal["cut", "ordinary"] = "cut" if cut else "ordinary"

@@ -10,9 +10,9 @@ import asyncssh
 
 from reconciler.drivers.nvml.agent_session import Process, command
 from reconciler.drivers.nvml.problems import NvmlFailure
+from reconciler.drivers.nvml.settings import NvmlSettings
 from reconciler.drivers.nvml.ssh_login import log_in
 from reconciler.drivers.nvml.ssh_route import SshRoute
-from reconciler.model.documents.drivers import NvmlDriver
 from reconciler.model.units import format_duration
 
 _IDLE_SECONDS = 900
@@ -33,7 +33,7 @@ class SshConnection:
     def connected(self) -> bool:
         return self._connection is not None and not self._connection.is_closed()
 
-    async def launch(self, spec: NvmlDriver, deadline: float, *, cut: bool) -> Process:
+    async def launch(self, spec: NvmlSettings, deadline: float, *, cut: bool) -> Process:
         if not spec.python or spec.python.startswith("-") or not spec.python.isprintable():
             raise NvmlFailure("the driver's `python` is not valid: expected a program's name or path")
         # Quoting keeps the shell from expanding `~`, but a command starts in the home folder.

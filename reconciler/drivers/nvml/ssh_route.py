@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from reconciler.drivers.nvml.problems import NvmlFailure
-from reconciler.model.addresses import SSH_ADDRESS, SSH_USER
-from reconciler.model.documents.drivers import NvmlDriver
+from reconciler.drivers.nvml.settings import SSH_USER, NvmlSettings
+from reconciler.model.documents.drivers import InvalidSetting
 
 
 class SshRoute(NamedTuple):
@@ -18,19 +18,14 @@ class SshRoute(NamedTuple):
     known_hosts: str | None
 
 
-def route_to(name: str, spec: NvmlDriver) -> SshRoute | None:
-    """None for this machine. A user or port written in `host` goes before the separate settings."""
+def route_to(name: str, spec: NvmlSettings) -> SshRoute | None:
+    """None for this machine."""
     if spec.host is None:
         return None
-    match = SSH_ADDRESS.fullmatch(spec.host.replace("{node}", name))
-    if not match or not 1 <= int(match["port"] or 22) <= 65_535:
-        raise NvmlFailure("the driver's `host` is not valid: expected a host name or address, as in [user@]host[:port]")
+    try:
+        host, port, user = spec.ssh_address(name)
+    except InvalidSetting as invalid:
+        raise NvmlFailure(f"the driver's `{invalid.key}` {invalid}") from None
     if spec.user is not None and not re.fullmatch(SSH_USER, spec.user, re.ASCII):
         raise NvmlFailure("the driver's `user` is not valid: expected letters, digits and any of _ . @ -")
-    return SshRoute(
-        match["name"] or match["ipv6"] or match["bare"],
-        int(match["port"]) if match["port"] else spec.port,
-        match["user"] or spec.user,
-        spec.identity_file,
-        spec.known_hosts,
-    )
+    return SshRoute(host, port, user, spec.identity_file, spec.known_hosts)

@@ -12,9 +12,10 @@ from reconciler.drivers.redfish.http.service import Service
 from reconciler.drivers.redfish.meter import MeterService
 from reconciler.drivers.redfish.read.chips import read_chip, read_node
 from reconciler.drivers.redfish.read.inventory_check import InventoryCheck
+from reconciler.drivers.redfish.settings import Endpoint, RedfishMeterSettings, RedfishSettings
 from reconciler.drivers.redfish.write.batch import write_node
 from reconciler.drivers.redfish.write.pending_write import PendingWrite
-from reconciler.model.documents.drivers import Endpoint, Meter, RedfishDriver
+from reconciler.model.documents.drivers import MeterSettings
 from reconciler.model.observed import MeterReading, NodeReading, Write, WriteResult
 from reconciler.model.site import Node
 
@@ -42,7 +43,7 @@ class Redfish:
         cut: bool = False,
         progress: WriteProgress | None = None,
     ) -> list[WriteResult]:
-        assert isinstance(node.driver, RedfishDriver)
+        assert isinstance(node.driver, RedfishSettings)
         if not writes:
             return []
         pending_writes = [PendingWrite(write, progress) for write in writes]
@@ -54,7 +55,8 @@ class Redfish:
             problem = str(failure)
         return [pending.finish(problem) for pending in pending_writes]
 
-    async def read_meter(self, meter: Meter) -> MeterReading:
+    async def read_meter(self, meter: MeterSettings) -> MeterReading:
+        assert isinstance(meter, RedfishMeterSettings)
         try:
             address = meter_address(meter)
             trust = meter.credentials, meter.ca_file, meter.fingerprint, meter.insecure, meter.timeout
@@ -90,7 +92,7 @@ class Redfish:
         return reading._replace(hint=service.hint() or hint)
 
     def _service(self, node: Node) -> Service:
-        assert isinstance(node.driver, RedfishDriver)
+        assert isinstance(node.driver, RedfishSettings)
         if service := self._nodes.get(node.name):
             if service.endpoint is node.driver or service.endpoint == node.driver:
                 return service

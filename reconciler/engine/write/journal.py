@@ -15,7 +15,6 @@ import numpy as np
 
 from reconciler.engine.control import clock
 from reconciler.engine.fleet import uses_profiles
-from reconciler.model.documents.drivers import RedfishDriver
 from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
 from reconciler.model.ledger import CapTable, Hardware, Ledger
 from reconciler.model.observed import Chip, NodeReading, Observed, Write, WriteResult
@@ -375,12 +374,7 @@ class Journal:
 
 
 def lifetime(node: Node) -> int:
-    if not node.real:
-        return 0
-    patience = (
-        node.driver.write_timeout if isinstance(node.driver, RedfishDriver) else getattr(node.driver, "timeout", 0)
-    )
-    return max(WRITE_LIFETIME, int(patience) + 55)
+    return max(WRITE_LIFETIME, int(node.driver.longest_write) + 55) if node.real else 0
 
 
 def _slot_count(layout: Layout, node: str) -> int:

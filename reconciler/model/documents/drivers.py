@@ -1,91 +1,58 @@
-"""How a node or a meter is reached."""
+"""What the settings of every driver and meter have in common. Each kind adds its own fields in its own package."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from reconciler.model.documents.fields import Strict, Timeout
+from reconciler.model.documents.fields import Strict
+
+NODE_PLACEHOLDER = "{node}"
 
 Credentials = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 
-class Endpoint(Strict):
-    """A Redfish service."""
+class InvalidSetting(Exception):
+    """A value that has the right type and still cannot be used. The message follows the key: "is 0; expected …"."""
 
-    url: str
-    """Where it answers. In a driver, `{node}` stands for the node's name."""
-    credentials: Credentials | None = None
-    """`bmc` names the variables RECONCILER_BMC_USERNAME and RECONCILER_BMC_PASSWORD."""
-    ca_file: str | None = None
-    """A PEM file, on the machine that runs the tool, of the authorities to trust."""
-    fingerprint: Annotated[str, Field(pattern=r"^(?:(?:sha|SHA)256:)?(?:[0-9A-Fa-f]{2}:?){32}$")] | None = None
-    """The SHA-256 of the one certificate to trust, in hex."""
-    insecure: bool = False
-    """Allow plain http beyond loopback, and a certificate that cannot be verified."""
-    timeout: Timeout = 25
-    """How long one read may take."""
+    def __init__(self, key: str, message: str, code: str = "invalid-value") -> None:
+        super().__init__(message)
+        self.key, self.code = key, code
 
 
-class RedfishDriver(Endpoint):
-    """Cap GPUs and CPUs through the node's BMC."""
+class DeviceSettings(Strict):
+    """A subclass has a field `type`, whose one value is the name of its entry point."""
 
-    type: Literal["redfish"]
-    """The kind of driver."""
-    write_timeout: Timeout = 65
-    """How long one write may take. A BMC may wait 60 s for its GPU."""
+    implementation: ClassVar[str]
+    """The class that does the work, as `package.module:Class`. It is imported at first use, and takes no arguments."""
 
+    if TYPE_CHECKING:
+        type: str
 
-class NvmlDriver(Strict):
-    """Cap GPUs through NVML, on this machine or over SSH."""
+    def address_of(self, node: str) -> str | None:
+        """Where a node is reached, as the same text however it is written, so that no two nodes share a device.
 
-    type: Literal["nvml"]
-    """The kind of driver."""
-    host: str | None = None
-    """The SSH host; `{node}` stands for the node's name. Default: this machine."""
-    port: Annotated[int, Field(ge=1, le=65_535)] | None = None
-    """The SSH port. Default: the SSH client's own settings."""
-    user: str | None = None
-    """The SSH user. Default: the SSH client's own settings."""
-    identity_file: str | None = None
-    """The private key's file. Default: the SSH agent and the usual keys."""
-    known_hosts: str | None = None
-    """The file of trusted host keys. Default: the SSH client's own."""
-    sudo: bool = False
-    """Run through `sudo -n`."""
-    python: str = "python3"
-    """The node's Python, which needs pynvml. Used only with `host`."""
-    timeout: Timeout = 25
-    """How long NVML may take to answer before it is killed."""
+        It may raise InvalidSetting, which `validate` reports. For a meter, `node` is empty.
+        """
+        return None
 
 
-class SimDriver(Strict):
-    """Simulated GPUs, which start at their maximum and keep their caps beside the state."""
+class DriverSettings(DeviceSettings):
+    """How a node is reached. Subclasses are registered in the entry point group `reconciler.drivers`."""
 
-    type: Literal["sim"]
-    """The kind of driver."""
+    real: ClassVar[bool] = True
+    """Whether it reaches hardware."""
+    can_cap_cpus: ClassVar[bool] = True
+    """If not, a node's CPUs count at their maximum."""
 
+    @property
+    def longest_write(self) -> float:
+        """Seconds for which the driver waits for the answer to one write."""
+        return 0
 
-class NoDriver(Strict):
-    """A node that is never contacted, and is counted at its maximum."""
-
-    type: Literal["none"]
-    """The kind of driver."""
-
-
-def _long_form(value: Any) -> Any:
-    return {"type": value} if isinstance(value, str) else value
-
-
-DriverSpec = RedfishDriver | NvmlDriver | SimDriver | NoDriver
-DriverField = Annotated[
-    DriverSpec,
-    Field(discriminator="type"),
-    BeforeValidator(_long_form, json_schema_input_type=Literal["sim", "none", "nvml"] | DriverSpec),
-]
+    def persistence(self, node: str, hint: str) -> tuple[bool, str] | None:
+        """For `doctor`: whether all is done to keep the caps, and a sentence that says so. `hint` is a reading's."""
+        return None
 
 
-class Meter(Endpoint):
-    """A measurement of an element's draw, in watts."""
-
-    pointer: Annotated[str, Field(pattern=r"^(/([^~]|~[01])*)?$")] = "/Reading"
-    """The JSON pointer to the reading in the reply."""
+class MeterSettings(DeviceSettings):
+    """How a meter is reached. Subclasses are registered in the entry point group `reconciler.meters`."""

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reconciler.model.documents.drivers import DriverField, Meter
 from reconciler.model.documents.fields import Duration, Labels, Limit, Name, Names, Ratio, Strict, Time, Watts
+from reconciler.model.documents.installed import DriverField, MeterField
 from reconciler.model.units import format_time
 
 
@@ -27,7 +27,7 @@ class Element(Strict):
     """What it carries besides its children, such as switches."""
     offline: bool = False
     """Out of service: treated as lost."""
-    meter: Meter | None = None
+    meter: MeterField | None = None
     """Where its real draw is measured."""
 
 

@@ -109,7 +109,7 @@ def _hardware(model: DeviceModelSpec, reading: NodeReading, found: tuple[ChipRea
 def differences(node: Node, model: DeviceModelSpec, reading: NodeReading) -> Iterator[tuple[Severity, str, str]]:
     """Everything about a node that answered which is not as its model says, or not as it should be."""
     kinds = [("GPU", model.gpus, reading.gpus)]
-    if model.cpus and node.driver.type != "nvml":
+    if model.cpus and node.driver.can_cap_cpus:
         kinds.append(("CPU", model.cpus, reading.cpus))  # type: ignore[arg-type]
     for kind, declared, chips in kinds:
         if len(chips) != declared.count:

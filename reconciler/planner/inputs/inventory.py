@@ -20,7 +20,7 @@ class SiteInventory:
     maximum: Ints
     offline: Mask
     uncappable: Mask
-    """Never contacted, and counted at hardware maximum: `driver: none`, and CPUs behind NVML."""
+    """Counted at hardware maximum: nodes with `driver: none`, and CPUs behind a driver that cannot cap them."""
     real: Mask
 
     def spread(self, gpu: list[int], cpu: list[int]) -> Ints:
@@ -41,8 +41,9 @@ def inventory_of(site: Site) -> SiteInventory:
     gpus = [site.models[model].gpus for model, _ in kinds]
     cpus = [site.models[model].cpus or site.models[model].gpus for model, _ in kinds]
     offline = np.array([node.offline for node in nodes], dtype=bool)[layout.node_of]
-    drivers = np.array([node.driver.type for node in nodes], dtype=str)
-    none, nvml, redfish = ((drivers == name)[layout.node_of] for name in ("none", "nvml", "redfish"))
+    drivers = [node.driver for node in nodes]
+    none = np.array([driver.type == "none" for driver in drivers], dtype=bool)[layout.node_of]
+    gpus_only = np.array([not driver.can_cap_cpus for driver in drivers], dtype=bool)[layout.node_of]
     return SiteInventory(
         layout=layout,
         kinds=list(kinds),
@@ -50,6 +51,6 @@ def inventory_of(site: Site) -> SiteInventory:
         minimum=_spread(layout, kind_of, [chips.min for chips in gpus], [chips.min for chips in cpus]),
         maximum=_spread(layout, kind_of, [chips.max for chips in gpus], [chips.max for chips in cpus]),
         offline=offline,
-        uncappable=(none | nvml & layout.is_cpu) & ~offline,
-        real=nvml | redfish,
+        uncappable=(none | gpus_only & layout.is_cpu) & ~offline,
+        real=np.array([driver.real for driver in drivers], dtype=bool)[layout.node_of],
     )

@@ -11,6 +11,7 @@ from aiohttp import web
 from reconciler.drivers.redfish.http.address import service_address
 from reconciler.drivers.redfish.http.failure import Failure
 from reconciler.drivers.redfish.http.pool import raise_file_limit
+from reconciler.drivers.redfish.settings import RedfishSettings
 from reconciler.model.addresses import is_loopback
 from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.device import DeviceModelSpec
@@ -155,7 +156,7 @@ def _models(site: Site) -> dict[str, DeviceModelSpec]:
 
 def _home(node: Node) -> tuple[str, int, str] | None:
     """The host, port and path prefix of a node whose URL can be served as it is."""
-    if node.driver.type != "redfish":
+    if not isinstance(node.driver, RedfishSettings):
         return None
     try:
         address = service_address(node.driver, node.name)

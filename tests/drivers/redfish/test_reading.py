@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from reconciler.drivers.redfish.http import parallel_requests
-from reconciler.model.documents.drivers import Meter
+from reconciler.drivers.redfish.settings import RedfishMeterSettings
 from tests.support.needs import ROOT, shared_data
 from tests.support.services.bmcs import (
     PROCESSORS,
@@ -317,7 +317,7 @@ def test_faults(fault, words):
 
 def test_a_hung_meter_costs_one_timeout_however_many_reads_wait():
     with bmcs(["a"]) as fleet, redfish() as client:
-        meter = Meter.model_validate({"url": f"{fleet.url('a')}/redfish/v1", "timeout": 0.3})
+        meter = RedfishMeterSettings.model_validate({"url": f"{fleet.url('a')}/redfish/v1", "timeout": 0.3})
         fleet.fault("a", "hung")
 
         async def three():

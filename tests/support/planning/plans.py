@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from reconciler.drivers.passive_settings import NoDriverSettings, SimSettings
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.documents.device import DeviceModelSpec
-from reconciler.model.documents.drivers import NoDriver, SimDriver
 from reconciler.model.documents.settings import SiteSpec
 from reconciler.model.documents.topology import Element
 from reconciler.model.layout import UNKNOWN
@@ -32,7 +32,7 @@ ALL = tuple(range(8))
 REVISION = Revision("3f2a" * 10, author="ops", subject="Raise prod")
 
 _BOX = DeviceModelSpec.model_validate({"flavor": "h100", "gpus": {"count": 8, "min": 200, "max": 700}})
-_SIM, _NONE = SimDriver(type="sim"), NoDriver(type="none")
+_SIM, _NONE = SimSettings(type="sim"), NoDriverSettings(type="none")
 
 
 def site(nodes=None, elements=None, *, simulated=(), survive=(), documents=None, revision=None):

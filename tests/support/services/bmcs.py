@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from aiohttp import web
 
 from reconciler.drivers.redfish.driver import Redfish
+from reconciler.drivers.redfish.settings import RedfishMeterSettings, RedfishSettings
 from reconciler.model.documents.device import DeviceModelSpec
-from reconciler.model.documents.drivers import Meter, RedfishDriver
 from reconciler.model.observed import Chip, Write
 from reconciler.model.site import Node, Site
 from reconciler.simulation.bmc.options import BmcOptions
@@ -210,7 +210,7 @@ class Gate:
 
 
 def redfish_node(url, name="node1", **fields):
-    driver = RedfishDriver.model_validate({"type": "redfish", "url": url, **fields})
+    driver = RedfishSettings.model_validate({"type": "redfish", "url": url, **fields})
     return Node(name, "box", "hall", driver, (), {}, {}, False)
 
 
@@ -240,7 +240,7 @@ class Client:
         return self.run(self.driver.write(node, writes, may_write, hint, **options))
 
     def meter(self, fields):
-        return self.run(self.driver.read_meter(Meter.model_validate(fields)))
+        return self.run(self.driver.read_meter(RedfishMeterSettings.model_validate(fields)))
 
 
 def first_read(node, **wanted):

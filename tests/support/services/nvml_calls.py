@@ -3,13 +3,13 @@
 import asyncio
 
 from reconciler.drivers.nvml.driver import Nvml
-from reconciler.model.documents.drivers import NvmlDriver
+from reconciler.drivers.nvml.settings import NvmlSettings
 from reconciler.model.observed import Chip, Write
 from reconciler.model.site import Node
 
 
 def node(name="node1", **spec):
-    return Node(name, "h200", "hall", NvmlDriver.model_validate({"type": "nvml", **spec}), (), {}, {}, False)
+    return Node(name, "h200", "hall", NvmlSettings.model_validate({"type": "nvml", **spec}), (), {}, {}, False)
 
 
 def to(gpus, gpu, watts=None, **more):

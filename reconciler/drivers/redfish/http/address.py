@@ -7,8 +7,8 @@ from urllib.parse import quote
 from yarl import URL
 
 from reconciler.drivers.redfish.http.failure import Failure
+from reconciler.drivers.redfish.settings import Endpoint
 from reconciler.model.addresses import is_loopback
-from reconciler.model.documents.drivers import Endpoint
 
 ROOT = "/redfish/v1"
 

@@ -22,7 +22,7 @@ from reconciler.drivers.redfish.http.address import Address
 from reconciler.drivers.redfish.http.failure import ConnectionLost, Failure, NoAnswer, NoConnection
 from reconciler.drivers.redfish.http.json_values import Reply
 from reconciler.drivers.redfish.http.traffic import InFlight, Traffic
-from reconciler.model.documents.drivers import Endpoint
+from reconciler.drivers.redfish.settings import Endpoint
 
 _MAX_REPLY_BYTES = 4 << 20
 # A firewall may have forgotten a connection that was idle for longer, and a write into it would hang.

@@ -18,7 +18,7 @@ from reconciler.drivers.redfish.http.address import Address
 from reconciler.drivers.redfish.http.connection import Connection
 from reconciler.drivers.redfish.http.failure import Failure
 from reconciler.drivers.redfish.http.json_values import part
-from reconciler.model.documents.drivers import Endpoint
+from reconciler.drivers.redfish.settings import Endpoint
 
 JSON = {"Accept": "application/json", "Accept-Encoding": "identity", "OData-Version": "4.0"}
 SENDING = {"Content-Type": "application/json"}

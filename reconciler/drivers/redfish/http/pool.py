@@ -10,7 +10,7 @@ from reconciler.drivers.call_limit import CallKind, CallLimit
 from reconciler.drivers.redfish.http.address import Address
 from reconciler.drivers.redfish.http.connection import Connection
 from reconciler.drivers.redfish.http.traffic import Traffic
-from reconciler.model.documents.drivers import Endpoint
+from reconciler.drivers.redfish.settings import Endpoint
 
 # With more at once, requests would spend their timeouts waiting for the processor.
 _MAX_AT_ONCE = 2048

@@ -10,7 +10,7 @@ from reconciler.drivers.redfish.http.login import Login
 from reconciler.drivers.redfish.http.pool import Connections, Pool
 from reconciler.drivers.redfish.read.inventory import BmcInventory, from_hint, to_hint
 from reconciler.drivers.redfish.read.inventory_check import InventoryCheck
-from reconciler.model.documents.drivers import Endpoint
+from reconciler.drivers.redfish.settings import Endpoint
 
 
 class Service:

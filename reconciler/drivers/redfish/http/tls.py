@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from reconciler.drivers.redfish.http.failure import Failure
-from reconciler.model.documents.drivers import Endpoint
+from reconciler.drivers.redfish.settings import Endpoint
 
 
 def context(endpoint: Endpoint) -> ssl.SSLContext:

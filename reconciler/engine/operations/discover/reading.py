@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
 
 from reconciler.config.load import load_documents
 from reconciler.config.onboarding.write_yaml import document
-from reconciler.drivers.protocol import Driver
+from reconciler.drivers.registry import DriverRegistry
 from reconciler.engine.control import ProgressDisplay
 from reconciler.model.observed import NodeReading
 from reconciler.model.site import NO_BUNDLE, Node
@@ -22,25 +21,12 @@ def checked_nodes(name: str, drivers: Mapping[str, Mapping[str, object]]) -> lis
 
 
 async def read_nodes(nodes: list[Node], progress: ProgressDisplay) -> dict[str, NodeReading]:
-    async with AsyncExitStack() as stack:
-        drivers = {kind: _driver(kind) for kind in {node.driver.type for node in nodes}}
-        for driver in drivers.values():
-            stack.push_async_callback(driver.close)
+    async with DriverRegistry() as drivers:
         with progress("Reading", len(nodes)) as advance:
 
             async def read(node: Node) -> tuple[str, NodeReading]:
-                reading = await drivers[node.driver.type].read(node, cpus=True)
+                reading = await drivers.driver(node.driver).read(node, cpus=True)
                 advance()
                 return node.name, reading
 
             return dict(await asyncio.gather(*map(read, nodes)))
-
-
-def _driver(kind: str) -> Driver:
-    if kind == "redfish":
-        from reconciler.drivers.redfish.driver import Redfish
-
-        return Redfish()
-    from reconciler.drivers.nvml.driver import Nvml
-
-    return Nvml()

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from reconciler.engine.fleet import Fleet
-from reconciler.model.documents.drivers import RedfishDriver
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading, NodeReading
 from reconciler.model.reports.doctor import Check, Status, Topic
@@ -53,23 +52,12 @@ def _node_checks(site: Site, node: Node, reading: NodeReading | None) -> Iterato
     otherwise = [
         Check(node.name, "model", "ok", f"matches model {node.model}"),
         Check(node.name, "limits", "ok", "every cap can be read"),
-        Check(node.name, "persistence", *_persistence(node, reading)),
     ]
+    if persistence := node.driver.persistence(node.name, reading.hint):
+        otherwise.append(Check(node.name, "persistence", "ok" if persistence[0] else "warning", persistence[1]))
     yield from found
     if any(chip.cap is not None for chip in reading.gpus):
         yield from (check for check in otherwise if all(check.topic != other.topic for other in found))
-
-
-def _persistence(node: Node, reading: NodeReading) -> tuple[Status, str]:
-    if not isinstance(node.driver, RedfishDriver):
-        return "ok", "no GPU has persistence mode off; a reboot still clears the caps"
-    from reconciler.drivers.redfish.http.address import service_address
-    from reconciler.drivers.redfish.read.inventory import from_hint
-
-    inventory = from_hint(reading.hint, service_address(node.driver, node.name))
-    if inventory and all(slot.persistence for slot in inventory.gpus):
-        return "ok", "the BMC offers persistent limits"
-    return "warning", "the BMC offers no persistent limit, so a reboot may clear the caps until the next pass"
 
 
 def _meter_check(site: Site, element: str, meter: MeterReading) -> Check:
