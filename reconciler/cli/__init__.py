@@ -1,1 +1,1 @@
-"""Arguments and exit codes; one small file a command."""
+"""The command line: parse arguments, call the engine, print the result and choose the exit code."""

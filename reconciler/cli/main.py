@@ -18,41 +18,40 @@ if TYPE_CHECKING:
 COMMANDS = {
     "validate": "Check a config, and report every error.",
     "plan": "Show what apply would do. Changes nothing.",
-    "apply": "Bring the hardware into step with the config.",
-    "status": "Show what the devices report now.",
+    "apply": "Set the devices' power caps to what the config says.",
+    "status": "Show the caps and loads that the devices report now.",
     "explain": "Say why a node, group or element has the power it has.",
-    "watch": "Keep the hardware in step with a folder or a git branch.",
+    "watch": "Keep applying a config folder or a git branch, until stopped.",
     "quota": "Show each tenant's guaranteed, used and borrowed GPUs.",
-    "history": "List the passes that changed something.",
-    "limit": "Hold an element under a limit for a while, without git.",
-    "pause": "Block every raise, but no reduction.",
-    "resume": "Allow raises again.",
+    "history": "List past changes, with their commits and results.",
+    "limit": "In an emergency, limit a rack or feed for a while, without git.",
+    "pause": "Stop caps from being raised. They can still be lowered.",
+    "resume": "End a pause, so that caps can be raised again.",
     "init": "Create a small working config repository.",
     "discover": "Write DeviceModel and Topology YAML from real machines.",
     "doctor": "Check that every node can be reached and capped.",
     "reset": "Return nodes to their default caps.",
     "import": "Turn a DPS export or a spreadsheet into YAML.",
     "export": "Print the Kueue objects for the allocations.",
-    "state": "Back a ledger up, or move it.",
-    "simulate": "Replay a config over a span of time, as an HTML report.",
+    "state": "Back up, restore or move the ledger (the stored state).",
+    "simulate": "Replay a config on a virtual clock, as an HTML report.",
     "sim": "Serve a config's nodes as simulated Redfish BMCs.",
-    "slurm": "The hooks that give each Slurm job a group.",
-    "completion": "Print the script that completes this command in a shell.",
+    "slurm": "Give each Slurm job its power, from Slurm's prolog and epilog.",
+    "completion": "Print the tab-completion script for bash, zsh or fish.",
 }
-# These end before garbage could pile up.
-_BRIEF = ("validate", "plan", "status", "explain", "quota")
+# These end before garbage could pile up, so they run faster with the collector off.
+_SHORT_LIVED = ("validate", "plan", "status", "explain", "quota")
 
 
-class _Commands(click.Group):
+class _LazyCommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(
-            f"reconciler.cli.commands.{cmd_name.replace('import', 'import_')}"
-        ).command
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = import_module(f"reconciler.cli.commands.{module}").command
         command.name = cmd_name
         return command
 
@@ -77,10 +76,15 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="reconciler", message="%(prog)s %(version)s")
 def reconciler() -> None:
-    """Keep a GPU cluster's power caps and GPU quotas equal to what a git repository says."""
+    """Keep a GPU cluster's power caps and GPU quotas equal to what a git repository says.
+
+    To try it on simulated nodes: `reconciler init demo`, then `reconciler plan demo` and `reconciler apply demo`.
+
+    Exit codes: 0 done; 1 nothing was done; 3 done in part (a request refused, a limit not met, or a device failed).
+    """
 
 
 def main() -> None:
@@ -90,7 +94,7 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # A large site is a million objects that live to the end; the default would look them over again and again.
     gc.set_threshold(200_000, 20, 100)
-    if sys.argv[1:2] and sys.argv[1] in _BRIEF:
+    if sys.argv[1:2] and sys.argv[1] in _SHORT_LIVED:
         gc.disable()
     try:
         code = _run()
@@ -110,7 +114,7 @@ def _run() -> int:
     except click.UsageError as problem:
         # click would exit 2, which --detailed-exitcode reserves for "there are changes".
         failure = refusal("usage", problem.format_message())
-        if _output_asked() != "json":
+        if _output_format() != "json":
             problem.show()
             return 1
     except click.Abort:
@@ -126,12 +130,12 @@ def _run() -> int:
         failure = refusal("internal", f"this is a bug: {type(problem).__name__}: {problem}")
     from reconciler.cli.output import show_failure
 
-    show_failure(failure, _output_asked())
+    show_failure(failure, _output_format())
     return 1
 
 
-def _output_asked() -> str:
-    """Read from the raw arguments, because a failure to parse them must come in that form too."""
+def _output_format() -> str:
+    """The value of `--output`, from the raw arguments: a failure to parse them must come in that format too."""
     words = [part for word in sys.argv[1:] for part in (("-o", word[2:]) if word[:2] == "-o" else word.split("=", 1))]
     asked = [value for flag, value in pairwise(filter(None, words)) if flag in ("--output", "-o")]
     return asked[-1] if asked else "text"

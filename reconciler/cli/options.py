@@ -1,4 +1,4 @@
-"""The arguments that several commands share, and what they open."""
+"""The arguments that several commands share, and how they load the config and open the state that those name."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -18,9 +18,11 @@ from reconciler.model.site import Revision, Site
 if TYPE_CHECKING:
     from reconciler.state.protocol import Store
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 
 class ParsedValue(click.ParamType[Any]):
-    """A value as the documents would have it."""
+    """An argument that is written as in the YAML documents, such as `30kW` or `5m`."""
 
     def __init__(self, name: str, parse: Callable[[object], object]) -> None:
         self.name, self._parse = name, parse
@@ -36,39 +38,47 @@ TIME = ParsedValue("time", units.parse_time)
 DURATION = ParsedValue("duration", units.parse_duration)
 WATTS = ParsedValue("watts", units.parse_watts)
 
-path = click.argument("path", type=click.Path(path_type=Path), default=".")
+path = click.argument("path", type=click.Path(path_type=Path), default=".", help="The config folder. Default: ./")
 state = click.option(
     "--state",
     envvar="RECONCILER_STATE",
     metavar="DIR|URL",
-    help="Where the ledger is: a folder or a postgresql:// URL. Default: $RECONCILER_STATE, else PATH/.reconciler.",
+    help="The folder or postgresql:// URL that holds the ledger, the record of the caps granted so far. "
+    "Default: $RECONCILER_STATE, else PATH/.reconciler.",
 )
-at = click.option("--at", type=TIME, help="Take this as the present time.")
+at = click.option("--at", type=TIME, help="Act as if it were this time, such as 2027-01-05T15:00:00Z. Default: now.")
 ref = click.option("--ref", metavar="REV", help="Read the config from this git revision, not the work tree.")
-offline = click.option("--offline", is_flag=True, help="Contact no device, and take the ledger's word.")
-rebalance = click.option("--rebalance", is_flag=True, help="Share the power afresh, as if nothing were granted.")
-allow_large_change = click.option("--allow-large-change", is_flag=True, help="Pass the guard on large edits.")
+offline = click.option("--offline", is_flag=True, help="Contact no device; use the caps that the ledger records.")
+rebalance = click.option("--rebalance", is_flag=True, help="Share all power anew by priority, ignoring past grants.")
+allow_large_change = click.option(
+    "--allow-large-change",
+    is_flag=True,
+    help="Accept an edit that takes away over 25% (Site.guard) of the granted watts.",
+)
 allow_older = click.option("--allow-older", is_flag=True, help="Accept a revision older than the last one applied.")
-yes = click.option("--yes", "-y", is_flag=True, help="Do not ask. Needed where there is no terminal.")
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation. Required without a terminal.")
 
 
-def output(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    choices = click.Choice(["text", "json", "markdown", *more])
-    return click.option("--output", "-o", type=choices, default="text", help="The form of the result.")
+def output(*formats: str) -> Decorator:
+    choices = click.Choice(formats or ["text", "json", "markdown"])
+    return click.option("--output", "-o", type=choices, default="text", show_default=True, help="The output format.")
 
 
-def lock_timeout(
-    default: str = "0s", waits: str = "Wait this long for the lock."
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return click.option("--lock-timeout", type=DURATION, default=default, show_default=True, help=waits)
+def lock_timeout(default: str = "0s", text: str = "Wait this long if another command holds the lock.") -> Decorator:
+    return click.option("--lock-timeout", type=DURATION, default=default, show_default=True, help=text)
+
+
+def example(*lines: str) -> str:
+    """The end of a command's help. `\\b` keeps click from wrapping the lines."""
+    return "\n  reconciler ".join(["\b\nFor example:", *lines])
 
 
 def load_site(folder: Path, revision: str | None = None, now: datetime | None = None, *, ask_git: bool = True) -> Site:
-    from reconciler.cli.output import annotate_under
+    from reconciler.cli.output import set_annotation_folder
     from reconciler.config.git import revisions
     from reconciler.config.load import load_folder
 
-    annotate_under(folder)
+    set_annotation_folder(folder)
     if revision is not None:
         return revisions.load_revision(folder, revision, now=now)
     site = load_folder(folder, now=now)
@@ -82,13 +92,12 @@ def older_than_applied(folder: Path, *, allowed: bool) -> Callable[[Revision, Re
 
 
 @contextmanager
-def opened(location: str | None, folder: Path, writing_to: Site | None = None) -> Iterator["Store"]:
-    """The store. To write to real devices it must be named, so that a fresh checkout cannot start another."""
+def open_state(location: str | None, folder: Path, writing_to: Site | None = None) -> Iterator["Store"]:
+    """Writing to real devices needs a `location`, or each fresh checkout would start a ledger of its own."""
     from reconciler.state.open import open_store
 
     if not location and writing_to and writing_to.has_real_drivers:
-        raise refusal(
-            "state-needed", "this site has real drivers, so name its one ledger with --state or RECONCILER_STATE"
-        )
+        advice = "pass --state or set RECONCILER_STATE, to the same place for every command"
+        raise refusal("state-needed", f"this site has real drivers, so say where its ledger is kept: {advice}")
     with closing(open_store(location or os.fspath(folder / ".reconciler"))) as store:
         yield store

@@ -1,4 +1,4 @@
-"""Results to standard output; progress and text errors to standard error."""
+"""Print results to standard output, and progress bars and errors to standard error."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _config_folder = Path()
 
 
-def annotate_under(folder: Path) -> None:
+def set_annotation_folder(folder: Path) -> None:
     """Diagnostics name files from the config folder, and GitHub wants them from the top of the repository."""
     global _config_folder
     _config_folder = folder

@@ -21,7 +21,7 @@ from reconciler.state.protocol import Store
 T = TypeVar("T")
 
 
-def until_signalled(work: Callable[[StopRequest], Awaitable[T]], *, finish_step: bool = False) -> T:
+def run_until_signalled(work: Callable[[StopRequest], Awaitable[T]], *, finish_step: bool = False) -> T:
     """The first signal asks for a stop. A second gives up on the writes in flight, which are recorded already."""
 
     async def main() -> T:
@@ -44,16 +44,16 @@ def until_signalled(work: Callable[[StopRequest], Awaitable[T]], *, finish_step:
         return asyncio.run(main())
     except asyncio.CancelledError:
         raise refusal(
-            "interrupted", "stopped with writes perhaps in flight; the next pass finds out and goes on"
+            "interrupted", "stopped with writes perhaps still in flight; run it again to read the caps and finish"
         ) from None
 
 
-def reading(work: Awaitable[T]) -> T:
-    """Run something that changes nothing."""
-    return until_signalled(lambda stop: stop.unless_asked(work))
+def run_read_only(work: Awaitable[T]) -> T:
+    """A signal cancels `work` at once, which is safe because it changes nothing."""
+    return run_until_signalled(lambda stop: stop.unless_asked(work))
 
 
-def writing(
+def run_with_lock(
     store: Store,
     command: str,
     lock_timeout: float,
@@ -61,7 +61,7 @@ def writing(
     work: Callable[[Engine], Awaitable[T]],
     at: datetime | None = None,
 ) -> T:
-    """Run something that writes, under the lock."""
+    """Take the state's lock, start an engine on the site that `site_for` gives, and run `work` with it."""
 
     async def with_engine(stop: StopRequest) -> T:
         loaded = load(store)
@@ -69,7 +69,7 @@ def writing(
             return await work(engine)
 
     with store.lock(holder(command), lock_timeout):
-        return until_signalled(with_engine)
+        return run_until_signalled(with_engine)
 
 
 def require_terminal(command: str) -> None:

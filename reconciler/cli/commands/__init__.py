@@ -1,1 +1,1 @@
-"""One file for each command, which defines it as `command`."""
+"""One module for each command. Its `command` is what `cli/main.py` runs, and returns the exit code."""

@@ -1,4 +1,4 @@
-"""`reconciler apply`."""
+"""`reconciler apply`: plan, ask for confirmation, and write the caps."""
 
 import sys
 from dataclasses import replace
@@ -9,7 +9,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import colour, emit, exit_code, progress, show_plan
-from reconciler.cli.running import confirm, reading, require_terminal, writing
+from reconciler.cli.running import confirm, require_terminal, run_read_only, run_with_lock
 from reconciler.engine.control import clock
 from reconciler.engine.operations.apply import apply
 from reconciler.engine.operations.inspect import plan_online
@@ -19,17 +19,21 @@ from reconciler.engine.passes.decide.preview import would_adopt
 from reconciler.model.plan import Plan
 
 
-@click.command()
+@click.command(epilog=options.example("apply site --state /var/lib/reconciler --yes"))
 @options.path
 @options.state
 @options.output()
 @options.yes
 @click.option("--dry-run", is_flag=True, help="Show the plan, and write nothing.")
-@click.option("--adopt", is_flag=True, help="Start a ledger from the present caps: on day one, or after losing it.")
+@click.option("--adopt", is_flag=True, help="Start a ledger from the devices' caps: on day one, or if it is lost.")
 @options.rebalance
 @options.ref
 @click.option(
-    "--plan", "plan_file", type=click.Path(path_type=Path), metavar="FILE", help="Reach this saved outcome, or nothing."
+    "--plan",
+    "plan_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Apply a plan saved by `plan --out`; refuse if it is out of date.",
 )
 @options.at
 @options.allow_large_change
@@ -50,7 +54,7 @@ def command(
     allow_older: bool,
     lock_timeout: float,
 ) -> int:
-    """Bring the hardware into step with the config in PATH: lower, read back, and only then raise."""
+    """Set the devices' power caps to what the config says. Caps are lowered and read back before any is raised."""
     site = options.load_site(path, ref, at)
     expected = saved_plan.load(plan_file) if plan_file else None
     pass_settings = PassSettings(
@@ -61,28 +65,30 @@ def command(
         is_older=options.older_than_applied(path, allowed=allow_older),
         expected=expected,
     )
-    with options.opened(state, path, None if dry_run else site) as store:
+    with options.open_state(state, path, None if dry_run else site) as store:
         if dry_run:
             ledger = store.load()
             check_ledger(site, ledger, replace(pass_settings, at=None, adopt=adopt or would_adopt(site, ledger)))
-            plan = reading(plan_online(site, store, at or clock(), pass_settings, progress))
+            plan = run_read_only(plan_online(site, store, at or clock(), pass_settings, progress))
             show_plan(plan, output)
             return exit_code(plan)
         check_ledger(site, store.load(), pass_settings)
         if not yes:
             # The lock is not held while a person thinks, so what they agreed to is checked again under it.
             require_terminal("apply")
-            plan = reading(plan_online(site, store, at or clock(), pass_settings, progress))
-            _ask(plan)
+            plan = run_read_only(plan_online(site, store, at or clock(), pass_settings, progress))
+            _show_and_confirm(plan)
             pass_settings = replace(
                 pass_settings, expected=saved_plan.outcome_of(plan, adopt=adopt, rebalance=pass_settings.rebalance)
             )
-        reached = writing(store, "apply", lock_timeout, lambda _: site, lambda engine: apply(engine, pass_settings), at)
+        reached = run_with_lock(
+            store, "apply", lock_timeout, lambda _: site, lambda engine: apply(engine, pass_settings), at
+        )
     show_plan(reached, output, done=True)
     return exit_code(reached)
 
 
-def _ask(plan: Plan) -> None:
+def _show_and_confirm(plan: Plan) -> None:
     if plan.has_changes:
         from reconciler.render.text.plan import plan_text
 

@@ -1,4 +1,4 @@
-"""`reconciler completion`."""
+"""`reconciler completion`: print a shell's tab-completion script."""
 
 import click
 from click.shell_completion import BashComplete, FishComplete, ShellComplete, ZshComplete
@@ -10,7 +10,7 @@ _SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshCompl
 @click.argument("shell", type=click.Choice(list(_SHELLS)))
 @click.pass_context
 def command(context: click.Context, shell: str) -> int:
-    """Print the script that completes this command in a shell.
+    """Print the script that gives a shell tab completion of commands and options.
 
     \b
     bash, in ~/.bashrc:  eval "$(reconciler completion bash)"

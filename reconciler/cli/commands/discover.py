@@ -1,4 +1,4 @@
-"""`reconciler discover`."""
+"""`reconciler discover`: read real machines, and write the YAML that describes them."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import emit, progress, show_diagnostics
-from reconciler.cli.running import reading
+from reconciler.cli.running import run_read_only
 from reconciler.engine.operations.discover.documents import discovery
 from reconciler.engine.operations.discover.reading import checked_nodes, read_nodes
 from reconciler.engine.operations.discover.targets import AccessSettings, Kind, node_drivers, this_machine
@@ -17,26 +17,24 @@ from reconciler.model.diagnostics import Refusal, refusal
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
 
-@click.command()
-@click.argument("targets", nargs=-1, metavar="[[NAME=]URL|HOST|FILE]...")
-@click.option("--redfish", "--bmc", multiple=True, metavar="[NAME=]URL", help="A BMC, or a range of them.")
-@click.option(
-    "--ssh", "--host", multiple=True, metavar="[NAME=]HOST", help="A host to reach NVML on, or a range of them."
-)
+@click.command(epilog=options.example("discover 'https://node[01-16]-bmc' --credentials bmc --out site/topology.yaml"))
+@click.argument("targets", nargs=-1, metavar="[[NAME=]URL|HOST|FILE]...", help="BMCs, hosts, or files of them.")
+@click.option("--redfish", "--bmc", multiple=True, metavar="[NAME=]URL", help="A BMC to read, or a range of them.")
+@click.option("--ssh", "--host", multiple=True, metavar="[NAME=]HOST", help="A host to read by NVML, or a range.")
 @click.option("--file", "files", multiple=True, metavar="FILE", help="URLs and hosts, one a line; - is standard input.")
-@click.option("--credentials", metavar="NAME", help="bmc names RECONCILER_BMC_USERNAME and RECONCILER_BMC_PASSWORD.")
-@click.option("--ca-file", type=_FILE, help="The authorities to trust for the BMCs.")
-@click.option("--fingerprint", metavar="SHA256", help="The one BMC certificate to trust.")
+@click.option("--credentials", metavar="NAME", help="Log in to BMCs with $RECONCILER_<NAME>_USERNAME and _PASSWORD.")
+@click.option("--ca-file", type=_FILE, help="The CAs to trust for BMCs, as PEM. Default: the system's.")
+@click.option("--fingerprint", metavar="SHA256", help="Trust only the BMC certificate with this fingerprint.")
 @click.option("--insecure", is_flag=True, help="Allow plain http, and certificates that cannot be verified.")
 @click.option("--user", help="The SSH user.")
 @click.option("--port", type=click.IntRange(1, 65_535), metavar="PORT", help="The SSH port.")
 @click.option("--identity-file", type=_FILE, help="The SSH private key.")
 @click.option("--known-hosts", type=_FILE, help="The trusted SSH host keys.")
 @click.option("--sudo", is_flag=True, help="Reach NVML through `sudo -n`.")
-@click.option("--python", metavar="COMMAND", help="The hosts' Python, which needs pynvml.")
+@click.option("--python", metavar="COMMAND", help="The hosts' Python, which needs pynvml. Default: python3.")
 @click.option("--timeout", type=options.DURATION, help="How long one read may take. Default: 25s.")
 @click.option("--name", default="discovered", show_default=True, help="The Topology document's name.")
-@click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="A new file, in place of standard output.")
+@click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Create this file. Default: print it.")
 def command(
     targets: tuple[str, ...],
     redfish: tuple[str, ...],
@@ -46,24 +44,28 @@ def command(
     out: Path | None,
     **flags: object,
 ) -> int:
-    """Write DeviceModel and Topology YAML from BMCs, from hosts over SSH, or with none from this machine.
+    """Read machines' GPUs, and write the DeviceModel and Topology YAML for them. Changes no machine.
 
-    It only reads. Ranges expand, as in 'https://node[01-16]-bmc' or 'node[01-16]=https://10.0.0.[101-116]'.
+    A URL is read over Redfish, and a host by NVML over SSH. With neither, it reads this machine's GPUs.
+    Ranges expand, as in 'https://node[01-16]-bmc' or 'node[01-16]=https://10.0.0.[101-116]'.
     """
     if out and os.path.lexists(out):
-        raise _cannot_write(out, "it exists, and discover never overwrites")
+        raise _cannot_write(out, "it exists, and discover never overwrites; choose another --out")
     # Path.is_file would raise on a long list of names.
     files += tuple(target for target in targets if target == "-" or os.path.isfile(target))  # noqa: PTH113
-    lines = [*(target for target in targets if target not in files), *(line for file in files for line in _lines(file))]
+    lines = [
+        *(target for target in targets if target not in files),
+        *(line for file in files for line in _targets_in(file)),
+    ]
     listed: list[tuple[Kind | None, str]] = [(None, line) for line in lines]
     listed += [("redfish", text) for text in redfish]
     listed += [("nvml", text) for text in ssh]
     access = AccessSettings(
-        _settings(flags, "credentials", "caFile", "fingerprint", "insecure", "timeout"),
-        _settings(flags, "user", "port", "identityFile", "knownHosts", "sudo", "python", "timeout"),
+        _driver_settings(flags, "credentials", "caFile", "fingerprint", "insecure", "timeout"),
+        _driver_settings(flags, "user", "port", "identityFile", "knownHosts", "sudo", "python", "timeout"),
     )
     drivers = node_drivers(listed, access) if listed else this_machine(access)
-    found = discovery(name, drivers, reading(read_nodes(checked_nodes(name, drivers), progress)))
+    found = discovery(name, drivers, run_read_only(read_nodes(checked_nodes(name, drivers), progress)))
     show_diagnostics(found.diagnostics)
     if out is None:
         emit(found.text)
@@ -72,12 +74,13 @@ def command(
     return 3 if any(diagnostic.severity == "error" for diagnostic in found.diagnostics) else 0
 
 
-def _settings(flags: dict[str, object], *keys: str) -> dict[str, object]:
+def _driver_settings(flags: dict[str, object], *keys: str) -> dict[str, object]:
+    """The flags under the keys that a driver has in YAML, such as `caFile` for `ca_file`."""
     by_letters = {flag.replace("_", ""): value for flag, value in flags.items()}
     return {key: by_letters[key.lower()] for key in keys}
 
 
-def _lines(file: str) -> list[str]:
+def _targets_in(file: str) -> list[str]:
     try:
         text = sys.stdin.read() if file == "-" else Path(file).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as problem:

@@ -1,4 +1,4 @@
-"""`reconciler doctor`."""
+"""`reconciler doctor`: check that every node and meter can be used."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import colour, emit, progress, show_diagnostics
-from reconciler.cli.running import reading, writing
+from reconciler.cli.running import run_read_only, run_with_lock
 from reconciler.engine.engine import Engine
 from reconciler.engine.fleet import Fleet
 from reconciler.engine.operations.doctor.checks import examine
@@ -17,32 +17,32 @@ from reconciler.model.site import Site
 from reconciler.render.text.doctor import doctor_json, doctor_text
 from reconciler.state.protocol import Store
 
-_UNNAMED = "no --state is named, so the lock keeps out only passes that use PATH/.reconciler; name the site's ledger"
+_NO_STATE = "without --state, a `watch` or `apply` may write during this test; pass the --state that they use"
 
 
 @click.command()
 @options.path
 @options.state
-@click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text", help="The form of the result.")
+@options.output("text", "json")
 @options.ref
-@click.option("--write", is_flag=True, help="Also lower one GPU of each node by 10 W, and restore it.")
+@click.option("--write", is_flag=True, help="Test writing too: lower one GPU a node by 10 W, then restore it.")
 @click.option("--yes", "-y", is_flag=True, expose_value=False, hidden=True)  # Scripts pass it to whatever writes.
 @options.lock_timeout()
 def command(path: Path, state: str | None, output: str, ref: str | None, write: bool, lock_timeout: float) -> int:
-    """Check each node's reachability, credentials, model and persistence, and each meter.
+    """Check that each node answers, accepts its credentials, matches its model and keeps its caps, and read each meter.
 
-    Without --write, it changes nothing and needs no state.
+    Exits 3 if a check fails. Without --write, it changes nothing and needs no state.
     """
     site = options.load_site(path, ref)
-    with options.opened(state if write else None, path) as store:
+    with options.open_state(state if write else None, path) as store:
         if write and site.has_real_drivers:
             if not state:
-                show_diagnostics([warning("state-needed", _UNNAMED)])
-            checks = writing(
+                show_diagnostics([warning("state-needed", _NO_STATE)])
+            checks = run_with_lock(
                 store, "doctor --write", lock_timeout, lambda _: site, lambda engine: _with_writes(engine, site)
             )
         else:
-            checks = reading(_without_writes(store, site))
+            checks = run_read_only(_without_writes(store, site))
     emit(doctor_json(checks) if output == "json" else doctor_text(checks, colour=colour()))
     return 0 if healthy(checks) else 3
 
@@ -55,6 +55,6 @@ async def _without_writes(store: Store, site: Site) -> list[Check]:
 async def _with_writes(engine: Engine, site: Site) -> list[Check]:
     checks, readings = await engine.stop.unless_asked(examine(site, engine.fleet))
     proofs = await prove_writes(engine, site, readings)
-    # What was tried says more than what a reading suggested.
+    # A write that worked overrules a reading's guess that it would not.
     proved = {check.subject for check in proofs if check.status == "ok"}
     return [check for check in checks if check.topic != "write" or check.subject not in proved] + proofs

@@ -1,4 +1,4 @@
-"""`reconciler explain`."""
+"""`reconciler explain`: say why a node, group or element has the power it has."""
 
 from datetime import datetime
 from pathlib import Path
@@ -7,7 +7,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import colour, emit, progress
-from reconciler.cli.running import reading
+from reconciler.cli.running import run_read_only
 from reconciler.engine.control import clock
 from reconciler.engine.operations.inspect import observe
 from reconciler.engine.passes.decide.preview import would_adopt
@@ -19,8 +19,8 @@ from reconciler.render.markdown.plan import explanation_markdown
 from reconciler.render.text.explain import explanation_text
 
 
-@click.command()
-@click.argument("name")
+@click.command(epilog=options.example("explain node005 site"))
+@click.argument("name", help="A node, group or element. If names clash: node/NAME, group/NAME or element/NAME.")
 @options.path
 @options.state
 @options.output()
@@ -30,15 +30,15 @@ from reconciler.render.text.explain import explanation_text
 def command(
     name: str, path: Path, state: str | None, output: str, offline: bool, ref: str | None, at: datetime | None
 ) -> int:
-    """Say why the node, group or element NAME has the power it has: policies, request, floor, and what binds.
+    """Say why a node, a group or an element (a rack or feed, say) has the power it has. Changes nothing.
 
-    It tells of the state that `apply` would reach. Where a node and a group share a name, write group/NAME.
+    Shows the policies that apply, the watts requested, and the limit that holds it back, as after an `apply`.
     """
     now = at or clock()
     site = options.load_site(path, ref, now)
-    with options.opened(state, path) as store:
+    with options.open_state(state, path) as store:
         ledger = store.load()
-        observed = Observed() if offline else reading(observe(site, store, ledger, progress))
+        observed = Observed() if offline else run_read_only(observe(site, store, ledger, progress))
     if would_adopt(site, ledger):
         ledger = adopt(site, ledger, observed, now)
     explanation = explain(site, ledger, observed, now, name)

@@ -1,4 +1,4 @@
-"""`reconciler export`."""
+"""`reconciler export`: print the config's allocations as Kueue objects."""
 
 import io
 import json
@@ -23,19 +23,17 @@ _AMBIGUOUS = re.compile(r"[^a-z].*|y|n|yes|no|on|off", re.I)
 
 @click.group()
 def command() -> None:
-    """Print the config in another system's terms."""
+    """Print the config as another system's objects."""
 
 
-@command.command()
+@command.command(epilog=options.example("export kueue site | kubectl diff -f -"))
 @options.path
 @options.ref
 @options.at
-@click.option(
-    "--output", "-o", type=click.Choice(["text", "yaml", "json"]), default="text", help="YAML text, or a JSON List."
-)
+@options.output("text", "yaml", "json")
 @click.option("--state", hidden=True, expose_value=False)  # so that a script can pass it to every command
 def kueue(path: Path, ref: str | None, at: datetime | None, output: str) -> int:
-    """Print the Kueue objects that enforce the allocations in PATH. Contacts no cluster."""
+    """Print the Kueue objects that enforce the config's allocations, as YAML or a JSON List. Contacts no cluster."""
     now = at or datetime.now(UTC)
     site = options.load_site(path, ref, now)
     if problems := check_objects(site):

@@ -1,4 +1,4 @@
-"""`reconciler history`."""
+"""`reconciler history`: list the passes that changed something."""
 
 from pathlib import Path
 
@@ -15,12 +15,10 @@ from reconciler.render.text.plan import history_text
 @options.path
 @options.state
 @options.output()
-@click.option(
-    "--limit", "-n", type=click.IntRange(1, 1_000_000), default=20, show_default=True, help="How many to list."
-)
+@click.option("--limit", "-n", type=click.IntRange(1, 10**6), default=20, show_default=True, help="How many to list.")
 def command(path: Path, state: str | None, output: str, limit: int) -> int:
-    """List the passes that changed something, newest first, with commit, author, actions and results."""
-    with options.opened(state, path) as store:
+    """List what `apply`, `watch` and the others changed, newest first, with commit, author, actions and results."""
+    with options.open_state(state, path) as store:
         records = store.history(limit)
     if output == "text":
         emit(history_text(records, colour=colour()))

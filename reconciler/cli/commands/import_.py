@@ -1,9 +1,10 @@
-"""`reconciler import`."""
+"""`reconciler import`: turn another tool's inventory into a Topology."""
 
 from pathlib import Path
 
 import click
 
+from reconciler.cli import options
 from reconciler.cli.output import emit, show_diagnostics
 from reconciler.config.onboarding.import_dps import from_dps
 from reconciler.config.onboarding.import_spreadsheet import from_csv
@@ -17,18 +18,18 @@ def command() -> None:
     """Print a Topology made from another tool's inventory, and list what could not be carried over."""
 
 
-@command.command()
-@click.argument("file", type=_FILE)
+@command.command(epilog=options.example("import dps topology.json --models devices.yaml > site/topology.yaml"))
+@click.argument("file", type=_FILE, help="The topology that DPS exported, in JSON.")
 @click.option("--models", type=_FILE, help="DPS's YAML list of device models, for limits and efficiencies.")
 def dps(file: Path, models: Path | None) -> int:
-    """Import a DPS topology export (JSON)."""
+    """Print a Topology made from an export of NVIDIA's Dynamic Power Software (DPS)."""
     return _show(from_dps(file, models))
 
 
-@command.command()
-@click.argument("file", type=_FILE)
+@command.command(epilog=options.example("import csv nodes.csv > site/topology.yaml"))
+@click.argument("file", type=_FILE, help="Its columns are node, rack, model, feeds and bmc, and optionally limits.")
 def csv(file: Path) -> int:
-    """Import a spreadsheet with the columns node, rack, model, feeds and bmc, and optionally their limits."""
+    """Print a Topology made from a spreadsheet, saved as CSV, that has a row for each node."""
     return _show(from_csv(file))
 
 

@@ -1,4 +1,4 @@
-"""`reconciler init`."""
+"""`reconciler init`: create a config repository to start from."""
 
 import os
 import shlex
@@ -11,7 +11,7 @@ from reconciler.config.onboarding.init import HOOK, scaffold, start_repository
 
 
 @click.command()
-@click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
+@click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".", help="Default: ./")
 def command(folder: Path) -> int:
     """Create a config repository in DIR: simulated nodes, editor schemas, a pre-commit hook and pipelines.
 

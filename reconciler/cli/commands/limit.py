@@ -1,22 +1,24 @@
-"""`reconciler limit`."""
+"""`reconciler limit`: put a temporary limit (a hold) on an element, or end one."""
 
 from pathlib import Path
 
 import click
 
 from reconciler.cli import options
-from reconciler.cli.emergency import overriding, run_override
+from reconciler.cli.emergency import emergency_options, run_emergency_command
 from reconciler.engine.operations import emergency
 from reconciler.engine.operations.emergency import EmergencyCommand
 
 
-@click.command()
-@click.argument("element")
-@click.argument("watts", required=False)
-@overriding
-@click.option("--for", "duration", type=options.DURATION, help="How long the limit holds, such as 2h.")
-@click.option("--reason", help="Shown in every plan and status.")
-@click.option("--clear", is_flag=True, help="End the element's hold, and any excursion, now. Takes no WATTS.")
+@click.command(
+    epilog=options.example("limit rack-a 30kW --for 2h --reason 'a chiller tripped'", "limit rack-a --clear")
+)
+@click.argument("element", help="An element of the topology, such as a rack or a feed.")
+@click.argument("watts", required=False, help="The most that it may draw, such as 30kW.")
+@emergency_options
+@click.option("--for", "duration", type=options.DURATION, help="How long the limit lasts, such as 2h. Required.")
+@click.option("--reason", help="Why. It is shown in every plan and status. Required.")
+@click.option("--clear", is_flag=True, help="Instead, end this limit now, and any that a high meter reading caused.")
 def command(
     element: str,
     watts: str | None,
@@ -28,25 +30,22 @@ def command(
     reason: str | None,
     clear: bool,
 ) -> int:
-    """Hold ELEMENT under WATTS at once, without git, by the config last applied.
+    """Lower caps at once to keep ELEMENT under WATTS for a while, without a commit.
 
-    It exits 0 only once it has seen that the limit is met. PATH is read only where the state cannot be.
+    Exits 0 only once the devices show that the limit is met. It uses the config last applied, and reads the one in
+    PATH only if the state is unreadable.
     """
     if clear:
         if duration is not None or (watts and (path != Path() or not Path(watts).is_dir())):
             raise click.UsageError("--clear takes neither WATTS nor --for.")
-        return run_override(
-            EmergencyCommand("limit", emergency.clear(element), lock_timeout), Path(watts or path), state, output
-        )
+        order = EmergencyCommand("limit", emergency.clear(element), lock_timeout)
+        return run_emergency_command(order, Path(watts or path), state, output)  # Without WATTS, PATH comes second.
     if not (watts and duration and reason and reason.strip()):
-        raise click.UsageError("expected WATTS, a --for above zero, and a --reason; or --clear.")
+        needed = "a limit needs WATTS, a --for above zero and a --reason, as in: 30kW --for 2h --reason 'a fault'"
+        raise click.UsageError(f"{needed}. To end one, use --clear.")
     limit = options.WATTS.convert(watts, None, None)
     if not isinstance(limit, int | float) or limit <= 0:
-        raise click.UsageError("expected a limit above zero; to end a hold, use --clear.")
+        raise click.UsageError("WATTS must be above zero. To end a limit, use --clear.")
     hold = emergency.hold(element, limit, duration, reason)
-    return run_override(
-        EmergencyCommand("limit", hold, lock_timeout, lambda: options.load_site(path, ask_git=False)),
-        path,
-        state,
-        output,
-    )
+    order = EmergencyCommand("limit", hold, lock_timeout, lambda: options.load_site(path, ask_git=False))
+    return run_emergency_command(order, path, state, output)

@@ -1,4 +1,4 @@
-"""`reconciler plan`."""
+"""`reconciler plan`: show what `apply` would do."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -18,7 +18,7 @@ from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 
 
-@click.command()
+@click.command(epilog=options.example("plan site --base origin/main --output markdown"))
 @options.path
 @options.state
 @options.output()
@@ -26,9 +26,9 @@ from reconciler.model.site import Site
 @options.at
 @options.rebalance
 @options.ref
-@click.option("--base", metavar="REV", help="Plan from a simulated apply of this revision. Needs no state or device.")
-@click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Save the outcome, for `apply --plan`.")
-@click.option("--detailed-exitcode", is_flag=True, help="Exit 2 where there are changes.")
+@click.option("--base", metavar="REV", help="Compare with this git revision instead of the ledger and devices.")
+@click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Save the plan, for `apply --plan`.")
+@click.option("--detailed-exitcode", is_flag=True, help="Exit 2 instead of 0 if there are changes.")
 @options.allow_large_change
 def command(
     path: Path,
@@ -43,28 +43,28 @@ def command(
     detailed_exitcode: bool,
     allow_large_change: bool,
 ) -> int:
-    """Show what `apply` would do with the config in PATH. Changes no device and no state."""
+    """Show which caps `apply` would change, and why. Changes no device and no state."""
     now = at or clock()
     site = options.load_site(path, ref, now)
     pass_settings = PassSettings(rebalance=rebalance, allow_large_change=allow_large_change)
     if base is not None:
-        plan = _against(base, path, site, now, pass_settings)
+        plan = _plan_against_base(base, path, site, now, pass_settings)
     else:
-        with options.opened(state, path) as store:
+        with options.open_state(state, path) as store:
             if offline:
                 plan = plan_offline(site, store.load(), now, pass_settings)
             else:
-                from reconciler.cli.running import reading
+                from reconciler.cli.running import run_read_only
                 from reconciler.engine.operations.inspect import plan_online
 
-                plan = reading(plan_online(site, store, now, pass_settings, progress))
+                plan = run_read_only(plan_online(site, store, now, pass_settings, progress))
     if out:
         saved_plan.save(saved_plan.outcome_of(plan, adopt=ADOPTING in plan.diagnostics, rebalance=rebalance), out)
     show_plan(plan, output)
     return exit_code(plan, detailed=detailed_exitcode)
 
 
-def _against(base: str, path: Path, site: Site, now: datetime, pass_settings: PassSettings) -> Plan:
+def _plan_against_base(base: str, path: Path, site: Site, now: datetime, pass_settings: PassSettings) -> Plan:
     try:
         before = options.load_site(path, base, now)
         ledger = as_if_applied(before, now)

@@ -1,4 +1,4 @@
-"""`reconciler quota`."""
+"""`reconciler quota`: show each tenant's use of its GPU allocations."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -8,7 +8,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import colour, emit
-from reconciler.cli.running import reading
+from reconciler.cli.running import run_read_only
 from reconciler.engine.control import clock
 from reconciler.engine.operations.inspect import with_usage
 from reconciler.model.diagnostics import Diagnostic
@@ -28,18 +28,21 @@ from reconciler.render.text.plan import quota_text
 @options.ref
 @options.at
 def command(path: Path, state: str | None, output: str, offline: bool, ref: str | None, at: datetime | None) -> int:
-    """Show guaranteed, used and borrowed GPUs for each tenant and type, what is waiting, and the next expiry."""
+    """Show each tenant's guaranteed, used and borrowed GPUs by type, what is waiting, and what expires next."""
     now = at or clock()
     site = options.load_site(path, ref, now)
-    with options.opened(state, path) as store:
-        whole = status(site, store.load(), Observed(), now)
-    ours = replace(whole, diagnostics=[found for found in whole.diagnostics if _about_quota(found, whole)])
-    report = ours if offline else reading(with_usage(ours))
+    with options.open_state(state, path) as store:
+        site_status = status(site, store.load(), Observed(), now)
+    from_ledger = replace(
+        site_status, diagnostics=[found for found in site_status.diagnostics if _about_quota(found, site_status)]
+    )
+    report = from_ledger if offline else run_read_only(with_usage(from_ledger))
     if output == "text":
         emit(quota_text(report, colour=colour()))
     else:
         emit(quota_json(report) if output == "json" else quota_markdown(report))
-    return 3 if any(found.severity == "error" for found in report.diagnostics[len(ours.diagnostics) :]) else 0
+    from_kueue = report.diagnostics[len(from_ledger.diagnostics) :]
+    return 3 if any(found.severity == "error" for found in from_kueue) else 0
 
 
 def _about_quota(diagnostic: Diagnostic, report: Plan) -> bool:

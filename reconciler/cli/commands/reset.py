@@ -1,4 +1,4 @@
-"""`reconciler reset`."""
+"""`reconciler reset`: return nodes to their default caps."""
 
 import os
 from functools import partial
@@ -8,7 +8,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import exit_code, progress, show_plan
-from reconciler.cli.running import confirm, reading, require_terminal, writing
+from reconciler.cli.running import confirm, require_terminal, run_read_only, run_with_lock
 from reconciler.engine.control import clock
 from reconciler.engine.operations.inspect import observe
 from reconciler.engine.operations.reset import check_reset, reset, site_with
@@ -16,28 +16,30 @@ from reconciler.model.names import expand, fold
 from reconciler.model.units import format_watts
 
 
-@click.command()
-@click.argument("words", nargs=-1, required=True, metavar="NODES... [PATH]")
+@click.command(epilog=options.example("reset 'node[001-004],node009' site"))
+@click.argument("words", nargs=-1, required=True, metavar="NODES... [PATH]", help="Nodes, then the config folder.")
 @options.state
 @options.output()
 @options.yes
 @click.option("--force", is_flag=True, help="Reset even if that puts a budget over its limit, or raises are paused.")
 @options.lock_timeout()
 def command(words: tuple[str, ...], state: str | None, output: str, yes: bool, force: bool, lock_timeout: float) -> int:
-    """Return NODES, such as 'node[001-004],node009', to their default caps, unless that would break a budget."""
+    """Return nodes to their hardware's default caps, unless that would put a rack or feed over its limit."""
     nodes, path = _nodes_and_folder(words)
     config = options.load_site(path)
 
-    with options.opened(state, path, config) as store:
+    with options.open_state(state, path, config) as store:
         ledger, now = store.load(), clock()
         site = site_with(nodes, config, ledger)
         if not yes:
             # The lock is not held while a person thinks, so the budgets are judged again under it.
             require_terminal("reset")
-            judged = check_reset(site, ledger, reading(observe(site, store, ledger, progress)), now, nodes, force=force)
+            judged = check_reset(
+                site, ledger, run_read_only(observe(site, store, ledger, progress)), now, nodes, force=force
+            )
             more = format_watts(int((judged.highest - judged.before.caps)[judged.slots].sum()))
-            confirm(f"Reset {fold(nodes)}, raising their caps by {more} in all{', whatever the budgets' * force}?")
-        reached = writing(
+            confirm(f"Reset {fold(nodes)}, raising their caps by {more} in all{', even past a limit' * force}?")
+        reached = run_with_lock(
             store, "reset", lock_timeout, partial(site_with, nodes, config), partial(reset, nodes=nodes, force=force)
         )
     show_plan(reached, output, done=True)

@@ -1,4 +1,4 @@
-"""`reconciler sim`."""
+"""`reconciler sim`: serve simulated Redfish BMCs."""
 
 import asyncio
 import json
@@ -29,19 +29,33 @@ def command() -> None:
     """Serve a config's nodes as simulated Redfish BMCs."""
 
 
-@command.command()
+@command.command(epilog=options.example("sim serve site --write-config /tmp/copy --fault 'node[001-004]=busy:3'"))
 @options.path
-@click.option("--port", type=click.IntRange(0, 65_535), default=0, help="The control port; BMCs take those after it.")
-@click.option("--latency", type=options.DURATION, default="0s", help="Wait this long before each reply.")
-@click.option("--fault", "faults", multiple=True, metavar=_FAULT_FORM, help="Make these nodes misbehave. Repeatable.")
-@click.option("--trace", type=click.Path(path_type=Path), help="A CSV file of one GPU's demand, played by them all.")
-@click.option("--speed", type=click.FloatRange(0, 1e6), default=1.0, help="Play the trace this many times as fast.")
-@click.option("--expand", is_flag=True, help="Offer $expand.")
-@click.option("--persistence", is_flag=True, help="Offer limits that outlive a reboot.")
-@click.option("--profiles", is_flag=True, help="Offer workload profiles.")
-@click.option("--credentials", metavar="NAME", help="Demand the user name and password that this name stands for.")
-@click.option("--write-config", type=click.Path(path_type=Path), metavar="DIR", help="Write a config that points here.")
-@click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text", help="The form of the result.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65_535),
+    default=0,
+    help="The control port; the BMCs take those after it. Default: any.",
+)
+@click.option("--latency", type=options.DURATION, default="0s", help="Delay each reply by this much. Default: 0s.")
+@click.option(
+    "--fault",
+    "faults",
+    multiple=True,
+    metavar=_FAULT_FORM,
+    help="Make NODES (default: all) misbehave for COUNT requests (default: all). "
+    "KIND is hung, down, slow, busy, refuse or another in docs/reference/simulator.md. Repeatable.",
+)
+@click.option("--trace", type=click.Path(path_type=Path), help="A CSV file (seconds, watts) of each GPU's demand.")
+@click.option("--speed", type=click.FloatRange(0, 1e6), default=1.0, help="The trace's playback speed. Default: 1.")
+@click.option("--expand", is_flag=True, help="Support Redfish's $expand query.")
+@click.option("--persistence", is_flag=True, help="Support caps that outlive a reboot.")
+@click.option("--profiles", is_flag=True, help="Support NVIDIA's workload profiles.")
+@click.option("--credentials", metavar="NAME", help="Require the login in $RECONCILER_<NAME>_USERNAME and _PASSWORD.")
+@click.option(
+    "--write-config", type=click.Path(path_type=Path), metavar="DIR", help="Copy the config to use these BMCs."
+)
+@options.output("text", "json")
 def serve(
     path: Path,
     port: int,
@@ -56,7 +70,7 @@ def serve(
     write_config: Path | None,
     output: str,
 ) -> int:
-    """Serve the nodes in PATH as Redfish BMCs on loopback, and a meter for each element, until stopped."""
+    """Serve a simulated Redfish BMC for each node, and a meter for each element, on loopback until stopped."""
     site = options.load_site(path)
     if write_config:
         config_copy.check_destination(write_config, path)

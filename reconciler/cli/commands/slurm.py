@@ -1,4 +1,4 @@
-"""`reconciler slurm prolog` and `reconciler slurm epilog`."""
+"""`reconciler slurm prolog` and `epilog`: give a Slurm job its power when it starts, and take it back after."""
 
 import os
 import sys
@@ -28,9 +28,9 @@ _timeout = click.option(
 
 @click.group()
 def command() -> None:
-    """The hooks that give each Slurm job a group: PrologSlurmctld and EpilogSlurmctld.
+    """Give each Slurm job its power. Run these from PrologSlurmctld and EpilogSlurmctld in slurm.conf.
 
-    They enforce the config last applied. PATH is read only while the ledger is empty or out of reach.
+    They use the config last applied, and read the one in PATH only if the ledger is empty or unreachable.
     """
 
 
@@ -41,11 +41,11 @@ def command() -> None:
 @click.option(
     "--on-failure",
     type=click.Choice(["start", "requeue"]),
-    help="Exit 0 and let the job start at its present caps, or exit 1. Default: the Site's slurm.onFailure.",
+    help="If it fails: start the job at its present caps (exit 0), or requeue it (exit 1). Default: slurm.onFailure.",
 )
 def prolog(path: Path, state: str | None, timeout: float | None, on_failure: str | None) -> int:
-    """Give the job in SLURM_JOB_ID a group on the nodes in SLURM_JOB_NODELIST."""
-    return _Run("prolog", timeout, on_failure).to_the_end(path, state)
+    """Create a group for the job in SLURM_JOB_ID, and set the caps of the nodes in SLURM_JOB_NODELIST."""
+    return _HookRun("prolog", timeout, on_failure).run(path, state)
 
 
 @command.command()
@@ -54,11 +54,11 @@ def prolog(path: Path, state: str | None, timeout: float | None, on_failure: str
 @_timeout
 def epilog(path: Path, state: str | None, timeout: float | None) -> int:
     """Release the group of the job in SLURM_JOB_ID, and give its power back."""
-    return _Run("epilog", timeout, "start").to_the_end(path, state)
+    return _HookRun("epilog", timeout, "start").run(path, state)
 
 
-class _Run:
-    """However a hook fails, even by a bug, the site's setting decides what becomes of the job."""
+class _HookRun:
+    """One run of a hook. However it fails, even by a bug, `onFailure` decides whether the job starts."""
 
     def __init__(self, kind: Literal["prolog", "epilog"], timeout: float | None, on_failure: str | None) -> None:
         if timeout == 0:
@@ -66,14 +66,14 @@ class _Run:
         self._kind, self._timeout, self._on_failure = kind, timeout, on_failure
         self._deadline = Deadline(timeout or SlurmSettings.model_construct().timeout, self._give_up)
 
-    def to_the_end(self, path: Path, state: str | None) -> int:
+    def run(self, path: Path, state: str | None) -> int:
         try:
-            with options.opened(state, path) as store:
-                hook = Hook(self._kind, store, path, options.load_site, self._deadline, _until_signalled)
+            with options.open_state(state, path) as store:
+                hook = Hook(self._kind, store, path, options.load_site, self._deadline, _run_until_signalled)
                 try:
-                    done = self._carry_out(hook)
+                    done = self._call_hook(hook)
                 finally:
-                    _say(hook.notes)
+                    _log(hook.notes)
             with suppress(OSError):
                 emit(done + "\n")
             return 0
@@ -83,9 +83,9 @@ class _Run:
             causes = [error("internal", f"{type(bug).__name__}: {bug}")]
         finally:
             self._deadline.cancel()
-        return self._failed([*causes, *[self._out_of_time()] * (not self._deadline.to_stop)])
+        return self._report_failure(causes if self._deadline.to_stop else [*causes, self._timeout_error()])
 
-    def _carry_out(self, hook: Hook) -> str:
+    def _call_hook(self, hook: Hook) -> str:
         settings = hook.settings()
         self._on_failure = self._on_failure or settings.on_failure
         self._deadline.change(self._timeout or settings.timeout)
@@ -100,36 +100,37 @@ class _Run:
                     hook.withdraw(job_id)
             raise
 
-    def _failed(self, causes: list[Diagnostic]) -> int:
+    def _report_failure(self, causes: list[Diagnostic]) -> int:
         job = f"job {os.environ.get('SLURM_JOB_ID', '')[:20]}".strip()
         if self._kind == "epilog":
-            outcome = f"the power of {job} may be held until a later pass"
+            outcome = f"{job} may keep its power until a later pass sees that it has ended"
         elif self._on_failure == "requeue":
             outcome = f"{job} does not start: onFailure is requeue"
         else:
             outcome = f"{job} starts at its present caps"
-        _say([*causes, info(f"slurm-{self._kind}", outcome)])
+        _log([*causes, info(f"slurm-{self._kind}", outcome)])
         return int(self._on_failure == "requeue")
 
-    def _out_of_time(self) -> Diagnostic:
+    def _timeout_error(self) -> Diagnostic:
         return error("timeout", f"the {self._kind} timed out: its timeout is {format_duration(self._deadline.seconds)}")
 
     def _give_up(self) -> None:
-        """As safe as a kill: every raise was recorded before it was sent, and the lock dies with the process."""
+        """Exiting here is safe: every raise was recorded before it was sent, and exiting frees the lock."""
         try:
-            self._failed([self._out_of_time()])
+            self._report_failure([self._timeout_error()])
         finally:
             os._exit(int(self._on_failure == "requeue"))
 
 
-def _say(diagnostics: list[Diagnostic]) -> None:
+def _log(diagnostics: list[Diagnostic]) -> None:
     """A log that cannot be written, as on a full disk, must not change the exit code."""
     if diagnostics and sys.stderr:
         with suppress(OSError):
             show_diagnostics(diagnostics)
 
 
-def _until_signalled(work: Callable[[StopRequest], Awaitable[T]]) -> T:
-    from reconciler.cli.running import until_signalled
+def _run_until_signalled(work: Callable[[StopRequest], Awaitable[T]]) -> T:
+    """Imported late, so that a hook whose work another process does never loads the engine."""
+    from reconciler.cli.running import run_until_signalled
 
-    return until_signalled(work)
+    return run_until_signalled(work)

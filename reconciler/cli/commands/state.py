@@ -1,4 +1,4 @@
-"""`reconciler state`."""
+"""`reconciler state`: export the stored state to a file, or import it."""
 
 import json
 import os
@@ -14,52 +14,48 @@ from reconciler.model.diagnostics import refusal
 from reconciler.model.ledger import Ledger
 from reconciler.state.transfer import export_state, import_state
 
-_output = click.option(
-    "--output", "-o", type=click.Choice(["text", "json"]), default="text", help="The form of the result."
-)
-
 
 @click.group()
 def command() -> None:
-    """Back a ledger up, or move it."""
+    """Back up, restore or move the state: the ledger of granted caps, and its history."""
 
 
-@command.command("export")
+@command.command("export", epilog=options.example("state export --state /var/lib/reconciler --out backup.json"))
 @options.path
 @options.state
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write this file, not standard output.")
-@_output
+@options.output("text", "json")
 def export(path: Path, state: str | None, out: Path | None, output: str) -> int:
-    """Print the whole state as one JSON object. Never waits for a pass."""
-    with options.opened(state, path) as store:
+    """Print the whole state as one JSON object. It needs no lock, so `watch` can keep running."""
+    with options.open_state(state, path) as store:
         # A mistyped --state must not replace a good backup with an empty one.
         if store.load() == Ledger() and not store.history(1):
-            raise refusal("state-empty", f"there is no state at {store.location} to export")
+            raise refusal("state-empty", f"there is no state at {store.location} to export; check --state")
         text = export_state(store)
     if out is None or out == Path("-"):
         emit(text)
     else:
-        _write_whole(out, text)
+        _write_atomically(out, text)
         _report(output, f"Exported the state at {store.location} to {out}.", store.location, out)
     return 0
 
 
-@command.command("import")
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@command.command("import", epilog=options.example("state import backup.json --state postgresql://db/reconciler"))
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), help="The export; - is standard input.")
 @options.path
 @options.state
-@click.option("--force", is_flag=True, help="Replace state that is already there, also if it is damaged.")
+@click.option("--force", is_flag=True, help="Replace state that is already there, even if it is damaged.")
 @options.lock_timeout()
-@_output
+@options.output("text", "json")
 def import_(file: Path, path: Path, state: str | None, force: bool, lock_timeout: float, output: str) -> int:
-    """Make the export in FILE (- for standard input) the state. Contacts no device."""
+    """Restore the state from a file that `state export` wrote. Contacts no device."""
     try:
         text = (sys.stdin.buffer.read() if file == Path("-") else file.read_bytes()).decode("utf-8-sig")
     except OSError as problem:
         raise refusal("bad-export", f"cannot read {file}: {problem.strerror}") from None
     except UnicodeDecodeError:
         raise refusal("bad-export", f"{file} is not an export of the state: it is not UTF-8 text") from None
-    with options.opened(state, path) as store:
+    with options.open_state(state, path) as store:
         import_state(store, text, holder("state import"), force=force, timeout=lock_timeout)
     _report(output, f"Imported {file} into the state at {store.location}.", store.location, file)
     return 0
@@ -70,21 +66,21 @@ def _report(output: str, sentence: str, location: str, file: Path) -> None:
     emit((json.dumps(result) if output == "json" else sentence) + "\n")
 
 
-def _write_whole(file: Path, text: str) -> None:
+def _write_atomically(file: Path, text: str) -> None:
     """An older backup of the same name stays until the new one is complete."""
     try:
         if file.exists() and not file.is_file():
             file.write_text(text)
             return
         target = Path(os.path.realpath(file))
-        draft = target.with_name(f".{target.name}.{os.getpid()}")
+        temporary = target.with_name(f".{target.name}.{os.getpid()}")
         try:
-            with draft.open("w") as stream:
+            with temporary.open("w") as stream:
                 stream.write(text)
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.replace(target)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as problem:
         raise refusal("cannot-write", f"cannot write {file}: {problem.strerror}") from None

@@ -1,4 +1,4 @@
-"""`reconciler status`."""
+"""`reconciler status`: show what the devices report now."""
 
 from datetime import datetime
 from pathlib import Path
@@ -7,25 +7,27 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import colour, emit, exit_code, progress, show_plan
-from reconciler.cli.running import reading
+from reconciler.cli.running import run_read_only
 from reconciler.engine.control import clock
 from reconciler.engine.operations.inspect import status_offline, status_online
 
 
-@click.command()
+@click.command(epilog=options.example("status site --output html > status.html"))
 @options.path
 @options.state
-@options.output("html")
+@options.output("text", "json", "markdown", "html")
 @options.offline
 @options.ref
 @options.at
 def command(path: Path, state: str | None, output: str, offline: bool, ref: str | None, at: datetime | None) -> int:
-    """Show what the devices of the config in PATH report now. Changes nothing."""
+    """Show the caps that the devices report now, and each limit's load. Changes nothing."""
     now = at or clock()
     site = options.load_site(path, ref, now)
-    with options.opened(state, path) as store:
+    with options.open_state(state, path) as store:
         report = (
-            status_offline(site, store.load(), now) if offline else reading(status_online(site, store, now, progress))
+            status_offline(site, store.load(), now)
+            if offline
+            else run_read_only(status_online(site, store, now, progress))
         )
         if output == "html":
             from reconciler.render.html.status_page import status_page

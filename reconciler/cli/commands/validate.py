@@ -1,4 +1,4 @@
-"""`reconciler validate`."""
+"""`reconciler validate`: check a config without contacting anything."""
 
 from datetime import datetime
 from pathlib import Path
@@ -17,12 +17,12 @@ from reconciler.model.diagnostics import Refusal
 @options.at
 @options.output()
 def command(path: Path, state: str | None, ref: str | None, at: datetime | None, output: str) -> int:
-    """Check the config in PATH, and report every error. Contacts no device."""
+    """Check the config, and report every error with its file and line. Contacts no device."""
     site = options.load_site(path, ref, at, ask_git=output == "json")
     if any(group.spec.policy_bundle is None for group in site.groups.values()):
         from reconciler.planner.inputs.group_records import inherited_bundle_errors, records_for
 
-        with options.opened(state, path) as store:
+        with options.open_state(state, path) as store:
             if errors := inherited_bundle_errors(site, records_for(site, store.load())):
                 raise Refusal([*errors, *site.warnings])
     if output == "json":

@@ -1,4 +1,4 @@
-"""`reconciler watch`."""
+"""`reconciler watch`: keep applying a folder or a git branch."""
 
 import os
 from contextlib import ExitStack, closing
@@ -11,7 +11,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import show_plan
-from reconciler.cli.running import until_signalled
+from reconciler.cli.running import run_until_signalled
 from reconciler.config.git.remote import Remote
 from reconciler.engine.watch.config.selector import ConfigSelector
 from reconciler.engine.watch.config.sources import BranchSource, ConfigSource, FolderSource
@@ -19,36 +19,36 @@ from reconciler.engine.watch.reporting.log import WatchLog
 from reconciler.engine.watch.service import WatchSettings, watch
 from reconciler.model.diagnostics import refusal
 
-SECRET = "RECONCILER_WEBHOOK_SECRET"
+_SECRET_VARIABLE = "RECONCILER_WEBHOOK_SECRET"
 
 
-def _address(value: object) -> tuple[str, int]:
+def _parse_address(value: object) -> tuple[str, int]:
     host, _, port = str(value).rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 2**16):
-        raise ValueError("expected PORT, or HOST:PORT")
+        raise ValueError("expected PORT or HOST:PORT, such as 9477 or 0.0.0.0:9477")
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-@click.command()
+@click.command(
+    epilog=options.example("watch --repo https://git.example.com/site.git --state /var/lib/reconciler --listen 9477")
+)
 @options.path
 @options.state
 @options.output()
 @click.option("--repo", metavar="URL", help="Follow this git remote. PATH is then the config's folder inside it.")
 @click.option("--branch", metavar="NAME", help="The branch to follow. Default: main.")
-@click.option(
-    "--interval", type=options.DURATION, default="30s", show_default=True, help="How often the fleet is read."
-)
-@click.option("--poll", type=options.DURATION, default="2s", show_default=True, help="How often the remote is fetched.")
+@click.option("--interval", type=options.DURATION, default="30s", show_default=True, help="How often to read devices.")
+@click.option("--poll", type=options.DURATION, default="2s", show_default=True, help="How often to look for commits.")
 @click.option(
     "--listen",
-    type=options.ParsedValue("[host:]port", _address),
-    help="Serve health, metrics and status; on loopback unless HOST is given.",
+    type=options.ParsedValue("[host:]port", _parse_address),
+    help="Serve a status page, /healthz and /metrics; on loopback unless HOST is given. Default: serve nothing.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
 @click.option(
     "--allowed-signers",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Take only commits signed by a key in this SSH allowed-signers file.",
+    help="Apply only commits signed by a key in this SSH allowed-signers file.",
 )
 @click.option(
     "--webhook",
@@ -56,7 +56,7 @@ def _address(value: object) -> tuple[str, int]:
     metavar="URL",
     multiple=True,
     envvar="RECONCILER_WEBHOOK",
-    help=f"Post events here, signed with ${SECRET}.",
+    help=f"Post events to this URL, signed with ${_SECRET_VARIABLE}. Repeatable. Default: $RECONCILER_WEBHOOK.",
 )
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="Default: json with --output json, else text.")
 @options.allow_older
@@ -75,13 +75,15 @@ def command(
     log_format: str | None,
     allow_older: bool,
 ) -> int:
-    """Keep the hardware in step with the config in PATH, or with a branch, until stopped."""
+    """Apply each change to the config folder or a git branch, and repair caps that drift, until stopped."""
     if min(interval, poll) <= 0:
         raise click.UsageError("--interval and --poll must be above zero.")
     if branch and not repo:
-        raise click.UsageError("--branch needs --repo.")
+        raise click.UsageError("--branch needs --repo, the URL of the git remote that has that branch.")
     if repo and path.is_absolute():
-        raise click.UsageError("with --repo, PATH is the config's folder inside the repository, so it is relative.")
+        raise click.UsageError(
+            "with --repo, PATH is the config's folder inside the repository, so it must be relative."
+        )
     secret = _webhook_secret(webhooks)
     with ExitStack() as stack:
         source: ConfigSource
@@ -94,15 +96,15 @@ def command(
         else:
             _check_signers_outside(path, allowed_signers)
             source = FolderSource(path, poll, allowed_signers)
-        store = stack.enter_context(options.opened(state, path))
-        # A branch that was just fetched is the truth even where it was wound back; but anyone could wind it back to
-        # an old commit that is still validly signed.
+        store = stack.enter_context(options.open_state(state, path))
+        # A branch that was reset to an older commit is followed, unless signatures are required: anyone who can push
+        # could then bring back an old commit that is still validly signed.
         selector = ConfigSelector(
             source, allow_older=allow_older or bool(repo and not allowed_signers), state_named=bool(state) or dry_run
         )
         settings = WatchSettings(interval, dry_run, listen, webhooks, secret)
         log = stack.enter_context(closing(WatchLog((log_format or output) == "json")))
-        last = until_signalled(partial(watch, store, selector, log, settings), finish_step=True)
+        last = run_until_signalled(partial(watch, store, selector, log, settings), finish_step=True)
         log.say("info", "stopped", "stopped")
     if last and output != "text":
         show_plan(last, output, done=not dry_run)
@@ -121,11 +123,11 @@ def _webhook_secret(urls: tuple[str, ...]) -> str:
     from reconciler.drivers.credentials import CredentialError, setting
 
     try:
-        secret = setting(SECRET)
+        secret = setting(_SECRET_VARIABLE)
     except CredentialError as problem:
         raise refusal("usage", str(problem)) from None
     if not secret:
-        raise refusal("usage", f"webhooks are signed, so set {SECRET} (or {SECRET}_FILE)")
+        raise refusal("usage", f"webhooks are signed, so set {_SECRET_VARIABLE} (or {_SECRET_VARIABLE}_FILE)")
     return secret
 
 
