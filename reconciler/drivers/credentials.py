@@ -1,5 +1,6 @@
 """Find a named credential in the environment or in files, and keep it to the hosts that it is for."""
 
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -57,4 +58,7 @@ def _read(path: Path, described: str) -> str:
         raise CredentialError(f"cannot read {described}: {problem.strerror}") from None
     if len(content) > _MAX_FILE_BYTES:
         raise CredentialError(f"{described} is over {_MAX_FILE_BYTES} bytes; expected one line")
-    return content.decode(errors="surrogateescape").rstrip("\r\n")
+    try:
+        return content.decode(json.detect_encoding(content), "surrogateescape").rstrip("\r\n")
+    except UnicodeError:
+        raise CredentialError(f"{described} is not text; save it as UTF-8") from None

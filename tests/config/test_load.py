@@ -11,7 +11,7 @@ from reconciler.config import catalogue, size_limits
 from reconciler.config.load import Cache, load_documents, load_files, load_folder, load_stored
 from reconciler.config.onboarding.write_yaml import document, dump_documents
 from reconciler.config.reading import yaml_events
-from reconciler.config.reading.files import ConfigFiles
+from reconciler.config.reading.files import ConfigFiles, Disk, collect
 from reconciler.config.reading.ignore import ignored, parse_rules
 from reconciler.config.reading.yaml_values import parse
 from reconciler.model.diagnostics import Origin, Refusal
@@ -28,6 +28,7 @@ FORMS = {
     "UTF-16": CLEAN.encode("utf-16"),
     "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
+    "files joined with their marks": f"\ufeff---\n# one\n\ufeff{CLEAN}",
     "empty documents": f"---\n# nothing\n---\n{CLEAN}---\n...\n",
     "comments": f"# 機架 стойка 🔌\n{CLEAN}",
     "version directive": f"%YAML 1.2\n{CLEAN}",
@@ -58,7 +59,7 @@ def test_names_stay_as_written(tmp_path):
 
 def test_the_c_parser_reads_clean_files_and_bare_colons(tmp_path, monkeypatch):
     monkeypatch.delattr(yaml_events, "YAML")
-    assert yaml_events.CParser.__module__.endswith("_ruamel_yaml")
+    assert any(base.__module__.endswith("_ruamel_yaml") for base in yaml_events.CBaseLoader.__mro__)
     site = load(tmp_path, doc("LoadTarget/t", "{element: feed, limit: 1kW, end: 2027-01-05 15:00:00+02:00}"))
     assert site.targets["t"].end.isoformat() == "2027-01-05T13:00:00+00:00"
 
@@ -121,10 +122,30 @@ def test_which_files_are_read(tmp_path):
         ("b.yml/", "b.yml", False),
         ("*.yml\n!keep.yml", "keep.yml", False),
         ("\\#b.yml", "#b.yml", True),
+        ("  ./b.yml", "b.yml", True),
     ],
 )
 def test_ignore_rules(rules, path, expected):
     assert ignored(parse_rules(rules), path, folder=False) is expected
+
+
+@pytest.mark.parametrize(
+    ("rules", "kept"),
+    [
+        ("a/**\n!a/keep.yml", ["a/keep.yml"]),
+        ("a/*\n!a/keep.yml", ["a/keep.yml"]),
+        ("*\n!*/\n!keep.yml", ["a/b/keep.yml", "a/keep.yml"]),
+        ("a/\n!a/keep.yml", []),
+    ],
+)
+def test_a_file_can_be_kept_unless_its_folder_is_ignored(tmp_path, rules, kept):
+    write(tmp_path, {".reconcilerignore": rules, "a/keep.yml": "", "a/other.yml": "", "a/b/keep.yml": ""})
+    assert list(collect(Disk(), str(tmp_path)).contents) == kept
+
+
+def test_a_broken_ignore_pattern_is_an_error(tmp_path):
+    [error] = refused(load_folder, write(tmp_path, {".reconcilerignore": "charts\\\n", "base.yaml": BASE}))
+    assert (error.file, "charts" in error.message) == (".reconcilerignore", True)
 
 
 def sparse(path):

@@ -26,6 +26,8 @@ def find(monkeypatch, tmp_path):
 FOUND = {
     "variables": (BOTH, {}),
     "a named file, less its newline": ({USER: "ops", f"{PASSWORD}_FILE": "p"}, {"p": b"s3 cret\r\n"}),
+    "a file from Notepad": ({USER: "ops", f"{PASSWORD}_FILE": "p"}, {"p": "s3 cret".encode("utf-8-sig")}),
+    "a file from PowerShell": ({USER: "ops", f"{PASSWORD}_FILE": "p"}, {"p": "s3 cret\r\n".encode("utf-16")}),
     "systemd's folder": ({"CREDENTIALS_DIRECTORY": "."}, {USER: b"ops\n", PASSWORD.lower(): b"s3 cret"}),
     "a variable beats a file": (BOTH | {"CREDENTIALS_DIRECTORY": "."}, {PASSWORD: b"old"}),
     "an allowed host": (BOTH | {HOSTS: "pdu-*, *-BMC.dc.example"}, {}),
@@ -36,6 +38,7 @@ REFUSED = {
     "a missing file": ({USER: "ops", f"{PASSWORD}_FILE": "p"}, {}, f"{PASSWORD}_FILE names: No such file"),
     "a huge file": ({USER: "ops", f"{PASSWORD}_FILE": "p"}, {"p": b"x" * 5000}, "over 4096 bytes"),
     "not text": ({USER: "ops", f"{PASSWORD}_FILE": "p"}, {"p": b"\xff"}, "UTF-8"),
+    "broken UTF-16": ({USER: "ops", f"{PASSWORD}_FILE": "p"}, {"p": b"\xff\xfes"}, "UTF-8"),
     "another host": (BOTH | {HOSTS: "*-bmc"}, {}, HOSTS),
     "an empty list of hosts": (BOTH | {HOSTS: ""}, {}, HOSTS),
     "hosts in a file": (BOTH | {"CREDENTIALS_DIRECTORY": "."}, {HOSTS: b"pdu-*\n"}, HOSTS),

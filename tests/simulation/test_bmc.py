@@ -153,6 +153,12 @@ def test_a_trace_is_held_repeated_and_capped(tmp_path):
         assert {gpu.draw for name in "ab" for gpu in first_read(fleet.node(name)).gpus} == {100, 700, 300}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_trace_reads_as_spreadsheets_save_it(tmp_path, encoding):
+    (tmp_path / "t.csv").write_bytes("seconds,watts,°C\r\n0,100,40\r\n1,300,41\r\n".encode(encoding))
+    assert read_trace(tmp_path / "t.csv").watts.tolist() == [100, 300]
+
+
 TRACES = {
     "no watts": ("seconds,amps\n0,1\n", "expected the columns"),
     "no rows": ("seconds,watts\n", "no samples"),

@@ -9,6 +9,7 @@ import click
 from reconciler.cli import options
 from reconciler.cli.output import emit, progress, show_diagnostics
 from reconciler.cli.running import run_read_only
+from reconciler.config.reading.decode import decode
 from reconciler.engine.operations.discover.documents import discovery
 from reconciler.engine.operations.discover.reading import checked_nodes, read_nodes
 from reconciler.engine.operations.discover.targets import AccessSettings, Kind, node_drivers, this_machine
@@ -82,9 +83,9 @@ def _driver_settings(flags: dict[str, object], *keys: str) -> dict[str, object]:
 
 def _targets_in(file: str) -> list[str]:
     try:
-        text = sys.stdin.read() if file == "-" else Path(file).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as problem:
-        raise refusal("usage", f"cannot read {file}: {getattr(problem, 'strerror', 'it is not UTF-8 text')}") from None
+        text = decode(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), file, "usage")
+    except OSError as problem:
+        raise refusal("usage", f"cannot read {file}: {problem.strerror}") from None
     if not (lines := [kept for line in text.splitlines() if (kept := line.partition("#")[0].strip())]):
         raise refusal("usage", f"{file} lists no URL or host")
     return lines

@@ -9,6 +9,7 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import emit
+from reconciler.config.reading.decode import decode
 from reconciler.engine.control import holder
 from reconciler.model.diagnostics import refusal
 from reconciler.model.ledger import Ledger
@@ -50,11 +51,9 @@ def export(path: Path, state: str | None, out: Path | None, output: str) -> int:
 def import_(file: Path, path: Path, state: str | None, force: bool, lock_timeout: float, output: str) -> int:
     """Restore the state from a file that `state export` wrote. Contacts no device."""
     try:
-        text = (sys.stdin.buffer.read() if file == Path("-") else file.read_bytes()).decode("utf-8-sig")
+        text = decode(sys.stdin.buffer.read() if file == Path("-") else file.read_bytes(), str(file), "bad-export")
     except OSError as problem:
         raise refusal("bad-export", f"cannot read {file}: {problem.strerror}") from None
-    except UnicodeDecodeError:
-        raise refusal("bad-export", f"{file} is not an export of the state: it is not UTF-8 text") from None
     with options.open_state(state, path) as store:
         import_state(store, text, holder("state import"), force=force, timeout=lock_timeout)
     _report(output, f"Imported {file} into the state at {store.location}.", store.location, file)

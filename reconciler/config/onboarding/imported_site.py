@@ -7,7 +7,7 @@ from typing import Any
 
 from reconciler.config import catalogue
 from reconciler.config.onboarding.write_yaml import document, dump_documents, power
-from reconciler.config.reading.decode import decode
+from reconciler.config.reading.decode import decode_spreadsheet
 from reconciler.config.reading.files import too_large
 from reconciler.config.size_limits import MAX_FILE_BYTES
 from reconciler.model.diagnostics import Diagnostic, Origin, info, refusal, warning
@@ -25,7 +25,7 @@ class Imported:
 
 
 def read_text(file: Path) -> str:
-    """A pipe will do. A file that is not UTF-8 or UTF-16 is taken as Windows saves it."""
+    """The text of a file or pipe that is to be imported."""
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
@@ -35,7 +35,7 @@ def read_text(file: Path) -> str:
         raise refusal("unreadable", f"cannot read {file}: {problem.strerror}") from None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise refusal("import", f"{file} is a workbook or an archive; save or unpack it as text, such as CSV")
-    return decode(content, str(file), fallback="cp1252")
+    return decode_spreadsheet(content, str(file))
 
 
 @dataclass(eq=False)

@@ -1,41 +1,28 @@
-"""Decode a file's bytes as editors save them."""
+"""Turn a file's bytes into text with Unix line ends, or refuse the file by name."""
 
-import codecs
+import io
+import json
 
 from reconciler.model.diagnostics import Origin, refusal
 
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
-
-def _encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    if len(content) > 1 and content[:2].count(0) == 1:
-        return "utf-16-le" if content[0] else "utf-16-be"
-    return "utf-8"
-
-
-def decode(content: bytes, file: str, fallback: str | None = None) -> str:
-    """The text, with plain line ends. `fallback` is the encoding of a file that has no mark and is not UTF-8."""
-    encoding = _encoding(content)
+def decode(content: bytes, file: str, code: str = "encoding") -> str:
+    """Read UTF-8, UTF-16 or UTF-32, by the rule that YAML and JSON share. `code` is the code of the refusal."""
     try:
-        text = content.decode(encoding)
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeDecodeError as problem:
-        if not fallback or encoding != "utf-8":
-            line = content[: problem.start].decode(encoding, "replace").count("\n") + 1
-            name = encoding.upper().removesuffix("-SIG")
-            message = f"byte 0x{problem.object[problem.start]:02x} is not valid {name}; save the file as UTF-8"
-            raise refusal("encoding", message, Origin(file, line)) from None
-        text = content.decode(fallback, "replace")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    # Files joined with `cat` keep their marks.
-    return text.replace("\n\ufeff", "\n")
+        line = problem.object.count(b"\n", 0, problem.start) + 1
+        byte, encoding = problem.object[problem.start], problem.encoding.upper()
+        message = f"byte 0x{byte:02x} is not valid {encoding}; save the file as UTF-8"
+        raise refusal(code, message, Origin(file, line)) from None
+
+
+def decode_spreadsheet(content: bytes, file: str, code: str = "encoding") -> str:
+    """Read what Excel and PowerShell export: any encoding with a byte-order mark, else UTF-8, else Windows-1252."""
+    from bs4 import UnicodeDammit  # Slow to import, and `validate` never needs it.
+
+    # For no bytes at all, it would log that some could not be decoded.
+    decoded = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "windows-1252"])
+    if decoded.contains_replacement_characters:
+        raise refusal(code, "the file is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8", Origin(file))
+    return io.StringIO(decoded.unicode_markup, newline=None).read()

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from reconciler.config.reading.decode import decode
-from reconciler.config.reading.ignore import IGNORE_FILE, Rule, ignored, parse_rules
+from reconciler.config.reading.ignore import IGNORE_FILE, ignored, parse_rules
 from reconciler.config.size_limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_TOTAL_BYTES
 from reconciler.model.diagnostics import Diagnostic, Origin, error, refusal
 
@@ -61,7 +61,12 @@ class Disk:
 
 def collect(tree: FileTree, root: str) -> ConfigFiles:
     """A folder that links lead to twice is read once, so a loop does no harm."""
-    rules = _rules(tree, root)
+    try:
+        rules = parse_rules(decode(tree.read(tree.resolve(root, IGNORE_FILE)[0]), IGNORE_FILE))
+    except FileNotFoundError:
+        rules = None
+    except OSError as problem:
+        raise refusal("unreadable", f"cannot read {IGNORE_FILE}: {problem.strerror}", Origin(IGNORE_FILE)) from None
     contents: dict[str, bytes] = {}
     problems: list[Diagnostic] = []
     waiting, seen, entries, size = deque([(root, "")]), {root}, 0, 0
@@ -93,15 +98,6 @@ def collect(tree: FileTree, root: str) -> ConfigFiles:
                 if (is_yaml(name) or "." not in name) and not ignored(rules, shown, folder=True):
                     problems.append(_unreadable(shown, problem))
     return ConfigFiles(dict(sorted(contents.items())), problems)
-
-
-def _rules(tree: FileTree, root: str) -> tuple[Rule, ...]:
-    try:
-        return parse_rules(decode(tree.read(tree.resolve(root, IGNORE_FILE)[0]), IGNORE_FILE))
-    except FileNotFoundError:
-        return ()
-    except OSError as problem:
-        raise refusal("unreadable", f"cannot read {IGNORE_FILE}: {problem.strerror}", Origin(IGNORE_FILE)) from None
 
 
 def _unreadable(shown: str, problem: OSError) -> Diagnostic:

@@ -1,48 +1,32 @@
 """Match paths against `.reconcilerignore`, which is written like `.gitignore`."""
 
 import re
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from reconciler.model.diagnostics import Origin, refusal
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 IGNORE_FILE = ".reconcilerignore"
 
 
-class Rule(NamedTuple):
-    parts: tuple[str, ...]
-    folders_only: bool
-    negated: bool
+class IgnoreRules(NamedTuple):
+    files: "GitIgnoreSpec"
+    folders: "GitIgnoreSpec"
+    """Without trailing slashes. pathspec is made for files: asked about `a/`, it would match `a/**` and miss `!*/`."""
 
 
-def parse_rules(text: str) -> tuple[Rule, ...]:
-    rules = []
-    for line in map(str.strip, text.split("\n")):
-        if line and not line.startswith("#"):
-            pattern = re.sub(r"\\(.)", lambda m: f"[{m[1]}]" if m[1] in "*?[" else m[1], line.removeprefix("!"))
-            parts = [part for part in pattern.replace("[^", "[!").split("/") if part not in ("", ".")]
-            if "/" not in pattern.rstrip("/"):
-                parts.insert(0, "**")
-            if parts[-1:] == ["**"]:
-                parts.append("*")
-            rules.append(Rule(tuple(parts), pattern.endswith("/"), line.startswith("!")))
-    return tuple(rules)
+def parse_rules(text: str) -> IgnoreRules:
+    from pathspec import GitIgnoreSpec  # Slow to import, and most configs have no ignore file.
+
+    # Unlike git, accept a pattern that is indented or starts with `./`.
+    lines = [re.sub(r"^(!?)\./", r"\1/", line.strip()) for line in text.split("\n")]
+    try:
+        return IgnoreRules(*map(GitIgnoreSpec.from_lines, (lines, [line.rstrip("/") for line in lines])))
+    except (ValueError, re.error) as problem:
+        raise refusal("syntax", f"{problem}; write patterns as in .gitignore", Origin(IGNORE_FILE)) from None
 
 
-def ignored(rules: Sequence[Rule], path: str, *, folder: bool) -> bool:
-    """The last rule that matches decides. The caller does not look inside an ignored folder."""
-    for rule in reversed(rules):
-        if (folder or not rule.folders_only) and _matches(rule.parts, path.split("/")):
-            return not rule.negated
-    return False
-
-
-def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
-    reached = {0}
-    for glob in pattern:
-        if glob == "**":
-            reached = set(range(min(reached), len(parts) + 1))
-        else:
-            reached = {at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], glob)}
-        if not reached:
-            return False
-    return len(parts) in reached
+def ignored(rules: IgnoreRules | None, path: str, *, folder: bool) -> bool:
+    return rules is not None and (rules.folders if folder else rules.files).match_file(path)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from _ruamel_yaml import CParser
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, CBaseLoader
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import ScalarEvent
 
@@ -27,6 +26,8 @@ _BARE_RANGE = re.compile(r"[\w.-]+\[\d[\d,\s-]*\][\w.-]*")
 
 def consume(text: str, file: str, build: Callable[[Iterator[Any]], T]) -> T:
     """What `build` makes of the text's events. It is called again if one parser gives up and another takes over."""
+    # YAML allows a byte-order mark before each document, as `cat` leaves them, but neither parser does.
+    text = text.replace("\n\ufeff", "\n")
     if ("<<<<<<<" in text or ">>>>>>>" in text) and (marker := _CONFLICT.search(text)):
         origin = Origin(file, text.count("\n", 0, marker.start()) + 1)
         raise refusal("merge-conflict", f"a merge conflict marker ({marker[0][:7]}); resolve the conflict", origin)
@@ -50,7 +51,7 @@ def consume(text: str, file: str, build: Callable[[Iterator[Any]], T]) -> T:
 
 
 def c_events(text: str) -> Iterator[Any]:
-    return iter(CParser(text).get_event, None)
+    return iter(CBaseLoader(text).get_event, None)
 
 
 def _unmasked(events: Iterator[Any]) -> Iterator[Any]:

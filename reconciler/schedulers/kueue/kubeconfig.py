@@ -41,7 +41,7 @@ def context_of(settings: KueueSettings) -> SingleConfig:
 
 
 def _read(path: Path, context: str | None) -> SingleConfig | None:
-    whole = YAML(typ="safe").load(path.read_text()) or {}
+    whole = YAML(typ="safe").load(path.read_bytes()) or {}
 
     def entries(key: str, name: str | None) -> list[dict[str, Any]]:
         return [entry for entry in whole.get(key) or () if entry["name"] == name][:1]

@@ -1,12 +1,14 @@
 """Read a recording of one GPU's draw, and play it as the demand of many."""
 
 import csv
+import io
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reconciler.config.reading.decode import decode_spreadsheet
 from reconciler.model.diagnostics import Origin, refusal
 
 # In order of preference: a cap acts on the average.
@@ -26,9 +28,9 @@ class Trace:
 def read_trace(path: Path) -> Trace:
     """A CSV file with the columns `seconds` and `average_watts` (or `watts`, or `instant_watts`)."""
     try:
-        with path.open(newline="", encoding="utf-8-sig") as file:
-            samples = _samples(csv.DictReader(file), str(path))
-    except (OSError, UnicodeError, csv.Error) as problem:
+        text = decode_spreadsheet(path.read_bytes(), str(path), "bad-trace")
+        samples = _samples(csv.DictReader(io.StringIO(text)), str(path))
+    except (OSError, csv.Error) as problem:
         raise refusal("bad-trace", f"cannot read the trace {path}: {problem}") from None
     if not samples:
         raise refusal("bad-trace", "the trace has no samples", Origin(str(path)))

@@ -17,6 +17,7 @@ SAVED = {
     "byte-order mark and CRLF": SHEET.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16 and tabs": SEMICOLONS.replace(";", "\t").encode("utf-16"),
     "cp1252 and a title": ("Salle 1 – état\n;;\n" + SEMICOLONS).encode("cp1252"),
+    "CR": SHEET.replace("\n", "\r"),
     "sep line": "sep=;\n" + SEMICOLONS,
     "blank, repeated and total rows": SHEET.replace("\nn2", f"\n,,,\n\n{SHEET.splitlines()[0]}\nn2") + "Total,,2\n",
     "synonyms": SHEET.replace("node,rack,model,feeds,bmc", " Host Name ,CABINET,Server Type,PDUs,BMC IP Address"),
@@ -82,6 +83,7 @@ def test_nodes_of_one_rack_keep_their_own_feeds(tmp_path):
         (SHEET + "n1,r2,gb200\n", 4, "earlier row"),
         (SHEET + ",r2,gb200\n", 4, "no node"),
         (SHEET + 'n3,"r2\n', 4, "quotes"),
+        (SHEET.encode() + b"\x81\x8d", None, "save it as UTF-8"),
         (b"PK\x03\x04", None, "workbook"),
     ],
 )

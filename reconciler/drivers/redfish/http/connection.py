@@ -1,7 +1,8 @@
-"""One keep-alive HTTP connection to a service.
+"""One keep-alive HTTP connection to a Redfish service.
 
-It speaks through aiohttp's client protocol and not its ClientSession, whose cookies, tracing and pooling are of no use
-here and cost more CPU than all the rest of a request. On a thousand BMCs that CPU is what a pass waits for.
+It uses aiohttp's private ResponseHandler, which is why pyproject.toml bounds aiohttp's version. The public
+ClientSession adds cookies, tracing and pooling, which are of no use here and make an `apply` take 1.5 times the CPU.
+On a thousand BMCs that CPU is what a pass waits for.
 """
 
 import asyncio
