@@ -19,7 +19,7 @@ from reconciler.config.reading.decode import decode
 from reconciler.config.reading.files import ConfigFiles, Disk, collect
 from reconciler.config.reading.line_numbers import Lines
 from reconciler.config.reading.raw_document import Position
-from reconciler.config.reading.validate import FOREIGN, ReadDocuments, read_document
+from reconciler.config.reading.validate import OTHER_TOOL_HINT, ReadDocuments, read_document
 from reconciler.config.reading.yaml_values import Expansion, ParsedFile, parse
 from reconciler.model.diagnostics import Origin, Refusal, error, refusal
 from reconciler.model.site import Site
@@ -43,41 +43,41 @@ def load_folder(path: Path, *, now: datetime | None = None, cache: Cache | None 
 
 
 def load_files(files: ConfigFiles, title: str, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
-    """`title` says what the files are, for when they hold nothing."""
+    """`title` names the files in the error for a config with no documents."""
     known, kept = cache.files if cache else {}, {}
-    whole, spent = ReadDocuments(problems=list(files.problems), lost=[""] if files.problems else []), Expansion()
-    fresh: list[tuple[bytes, ParsedFile]] = []
-    with _collector_off():
+    combined, expanded = ReadDocuments(problems=list(files.problems), lost=[""] if files.problems else []), Expansion()
+    newly_parsed: list[tuple[bytes, ParsedFile]] = []
+    with _garbage_collector_off():
         for file, content in files.contents.items():
             if file in known and known[file][0] == content:
                 _, reading, expansion = known[file]
-                spent.plus(expansion).check(Origin(file, 1))
+                expanded.plus(expansion).check(Origin(file, 1))
             else:
-                reading, expansion = _read_file(file, content, spent, fresh)
-            kept[file], spent = (content, reading, expansion), spent.plus(expansion)
-            whole.entries += reading.entries
-            whole.problems += reading.problems
-            whole.lost += reading.lost
+                reading, expansion = _read_file(file, content, expanded, newly_parsed)
+            kept[file], expanded = (content, reading, expansion), expanded.plus(expansion)
+            combined.entries += reading.entries
+            combined.problems += reading.problems
+            combined.lost += reading.lost
         if cache:
             cache.files = kept
-        if not whole.entries and not whole.problems:
+        if not combined.entries and not combined.problems:
             raise refusal("empty-config", f"{title} is empty: it has no documents in *.yaml or *.yml files")
-        site = assemble(whole, now or datetime.now(UTC))
-        for content, parsed in () if cache else fresh:
+        site = assemble(combined, now or datetime.now(UTC))
+        for content, parsed in () if cache else newly_parsed:
             parse_cache.remember(content, parsed)
         return site
 
 
 def load_documents(documents: Iterable[Mapping[str, Any]], *, now: datetime | None = None) -> Site:
     reading = ReadDocuments()
-    with _collector_off():
+    with _garbage_collector_off():
         for document in documents:
             read_document(document, None, reading)
         return assemble(reading, now or datetime.now(UTC))
 
 
 def load_stored(documents: Mapping[str, str], *, now: datetime | None = None) -> Site:
-    """The site whose `documents` these are."""
+    """Rebuild a site from its `documents`, as the ledger stores them."""
     try:
         return load_documents(map(json.loads, documents.values()), now=now)
     except json.JSONDecodeError as problem:
@@ -90,20 +90,20 @@ def load_applied(ledger: "Ledger") -> Site:
 
 
 def _read_file(
-    file: str, content: bytes, spent: Expansion, fresh: list[tuple[bytes, ParsedFile]]
+    file: str, content: bytes, expanded: Expansion, newly_parsed: list[tuple[bytes, ParsedFile]]
 ) -> tuple[ReadDocuments, Expansion]:
     text = ""
     try:
         text = decode(content, file)
         if (parsed := parse_cache.recall(content)) is None:
             parsed = parse(text, file)
-            fresh.append((content, parsed))
+            newly_parsed.append((content, parsed))
     except Refusal as refused:
         problem, text = refused.diagnostics[0], text or content.decode(errors="replace").replace("\0", "")
-        hint = "" if "kind" in text or problem.code == "too-large" else f"; {FOREIGN}"
+        hint = "" if "kind" in text or problem.code == "too-large" else f"; {OTHER_TOOL_HINT}"
         problem = error(problem.code, problem.message + hint, Origin(file, problem.line))
         return ReadDocuments(problems=[problem], lost=["" if problem.code == "too-large" else text]), Expansion()
-    spent.plus(parsed.expansion).check(Origin(file, 1))
+    expanded.plus(parsed.expansion).check(Origin(file, 1))
     reading, lines = ReadDocuments(problems=parsed.problems, lost=[text] if parsed.problems else []), Lines(file, text)
     for index, (data, line) in enumerate(parsed.documents):
         if data is not None:
@@ -112,7 +112,7 @@ def _read_file(
 
 
 @contextmanager
-def _collector_off() -> Iterator[None]:
+def _garbage_collector_off() -> Iterator[None]:
     """Loading makes a million objects and no garbage, so looking for some would take half of its time."""
     was_on = gc.isenabled()
     gc.disable()

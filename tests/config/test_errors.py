@@ -35,6 +35,7 @@ SHAPE = {
     "unknown empty key": (group("members: n1\ncolour: #!"), "unknown-key", "colour"),
     "snake case": (group("members: n1\npolicy_bundle: MaxP #!"), "unknown-key", "policyBundle?"),
     "misspelt required key": (group("membres: n1 #!"), "unknown-key", "members?"),
+    "misspelt required key, left empty": (doc("LoadTarget/t", "element: feed\nlimt: #!"), "unknown-key", "limit?"),
     "unknown key of a driver": (reached("{type: sim, ulr: x}"), "unknown-key", "driver.ulr"),
     "unknown key of a lone member": (group("members:\n  node: n1\n  gpu: 1 #!"), "unknown-key", "gpus?"),
     "unknown kind": (group("members: n1").replace("ResourceGroup", "ResourceGrp #!"), "unknown-kind", "ResourceGroup?"),

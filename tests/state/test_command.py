@@ -19,6 +19,7 @@ def test_a_ledger_is_backed_up_and_moved(tmp_path):
     assert open_store(target).snapshot() == source.snapshot()
     assert run("state", "export", env={"RECONCILER_STATE": target}).stdout == backup.read_text()
     assert failure("import", backup, "--state", target) == (1, ["state-not-empty"])
+    backup.write_text(backup.read_text(), encoding="utf-16")  # As PowerShell's `>` writes it.
     assert failure("import", backup, "--state", target, "--force") == (0, [])
     assert failure("export", tmp_path, "--out", tmp_path / "absent/backup.json") == (1, ["cannot-write"])
 

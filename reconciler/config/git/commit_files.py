@@ -1,4 +1,4 @@
-"""Present a commit's files as a checkout would have them."""
+"""Read the files of a git commit without checking it out, following links as a checkout would."""
 
 import errno
 import os
@@ -16,23 +16,23 @@ _FOLDER, _LINK, _SUBMODULE = "040000", "120000", "160000"
 _MAX_LINKS = 40
 
 
-class _Object(NamedTuple):
+class _GitObject(NamedTuple):
     mode: str
     id: str
     size: int
 
 
 class CommitTree:
-    """A `Tree` whose paths start at the top of the repository."""
+    """A `FileTree` whose paths start at the top of the repository."""
 
     def __init__(self, repository: "Repo", commit: str) -> None:
         self._git = repository.git
-        self._objects = {"": _Object(_FOLDER, commit, 0)}
+        self._objects = {"": _GitObject(_FOLDER, commit, 0)}
         self._names: dict[str, list[str]] = defaultdict(list)
         for line in self._git.ls_tree("-r", "-t", "-l", "-z", "--full-tree", commit).split("\0")[:-1]:
-            facts, _, path = line.partition("\t")
-            mode, _, object_id, size = facts.split()
-            self._objects[path] = _Object(mode, object_id, int(size) if size.isdecimal() else 0)
+            columns, _, path = line.partition("\t")
+            mode, _, object_id, size = columns.split()
+            self._objects[path] = _GitObject(mode, object_id, int(size) if size.isdecimal() else 0)
             folder, _, name = path.rpartition("/")
             self._names[folder].append(name)
 
@@ -40,9 +40,9 @@ class CommitTree:
         return self._names[folder]
 
     def resolve(self, folder: str, name: str) -> tuple[str, bool]:
-        here, ahead, links = folder, name.split("/")[::-1], 0
-        while ahead:
-            step = ahead.pop()
+        here, remaining, links = folder, name.split("/")[::-1], 0
+        while remaining:
+            step = remaining.pop()
             if step in ("", "."):
                 continue
             if step == "..":
@@ -63,7 +63,7 @@ class CommitTree:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
             if target.startswith("/"):
                 raise OSError(errno.EXDEV, "it leads out of the repository")
-            ahead += target.split("/")[::-1]
+            remaining += target.split("/")[::-1]
         return here, self._objects[here].mode == _FOLDER
 
     def read(self, file: str) -> bytes:

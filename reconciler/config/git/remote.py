@@ -1,4 +1,4 @@
-"""Follow one branch of a remote repository, in a bare mirror of our own."""
+"""Fetch one branch of a remote repository into a local bare mirror, and load configs from its commits."""
 
 import os
 import re
@@ -17,14 +17,14 @@ from reconciler.model.diagnostics import refusal
 from reconciler.model.secrets import show_value
 from reconciler.model.site import Site
 
-_HEAD = "refs/heads/followed"
+_MIRROR_REF = "refs/heads/followed"
 _USERINFO = re.compile(r"(\w[\w+.-]*://)(.*)@(.*)", re.S)
 _BRANCH = re.compile(r"(?![-+/])(?!.*(\.\.|@\{|//))[^\x00-\x20\x7f~^:?*\[\\]+")
 
 
 @dataclass(frozen=True)
 class Remote:
-    """`cache_dir` becomes the mirror. It is also the path to give `git.is_older` and `git.trailer`."""
+    """`cache_dir` becomes the mirror. It is also the path to give `revisions.is_older` and `revisions.trailer`."""
 
     url: str = field(repr=False)
     branch: str
@@ -41,11 +41,11 @@ class Remote:
     @property
     def shown(self) -> str:
         """The URL without its secrets."""
-        return self._split()[0]
+        return self._url_and_secret()[0]
 
     def fetch(self, timeout: float) -> str:
-        """The branch's head, wherever it has moved. Refuses with the code `git-unreachable`."""
-        url, secret = self._split()
+        """Fetch the branch, even after a force push, and return its head. Refuses with the code `git-unreachable`."""
+        url, secret = self._url_and_secret()
         environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
         environment |= {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
         if secret and url.lower().startswith("http"):
@@ -58,14 +58,16 @@ class Remote:
             environment[f"GIT_CONFIG_VALUE_{count}"] = header
         mirror = str(self.cache_dir.absolute())
         if not os.path.isdir(f"{mirror}/objects"):  # noqa: PTH112 - Path.is_dir raises on a folder that may not be searched
-            self._run(["init", "--quiet", "--bare", "--template=", "--", mirror], environment, timeout)
+            self._run_git(["init", "--quiet", "--bare", "--template=", "--", mirror], environment, timeout)
         with suppress(OSError):
             # A fetch that was killed leaves this, and it would block every later one.
-            Path(mirror, f"{_HEAD}.lock").unlink()
+            Path(mirror, f"{_MIRROR_REF}.lock").unlink()
         options = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"
-        refspec = f"+refs/heads/{self.branch.removeprefix('refs/heads/')}:{_HEAD}"
-        self._run([f"--git-dir={mirror}", "fetch", *options, "--", url, refspec], environment, timeout)
-        return self._run([f"--git-dir={mirror}", "rev-parse", "--verify", _HEAD], environment, timeout).strip()
+        refspec = f"+refs/heads/{self.branch.removeprefix('refs/heads/')}:{_MIRROR_REF}"
+        self._run_git([f"--git-dir={mirror}", "fetch", *options, "--", url, refspec], environment, timeout)
+        return self._run_git(
+            [f"--git-dir={mirror}", "rev-parse", "--verify", _MIRROR_REF], environment, timeout
+        ).strip()
 
     def load(self, commit: str, *, now: datetime | None = None) -> Site:
         with revisions.opened(self.cache_dir) as repository:
@@ -74,7 +76,7 @@ class Remote:
     def verify(self, commit: str, allowed_signers: Path) -> None:
         revisions.verify(self.cache_dir, commit, allowed_signers)
 
-    def _split(self) -> tuple[str, str]:
+    def _url_and_secret(self) -> tuple[str, str]:
         """The URL to give git, and the secret taken out of it. Over HTTP, a user name alone may be a token."""
         match = _USERINFO.fullmatch(self.url)
         if not match or match[1] == "file://" or ("/" in match[2] and ":" not in match[2].partition("/")[0]):
@@ -84,8 +86,8 @@ class Remote:
         user, _, password = match[2].partition(":")
         return f"{match[1]}{user}@{match[3]}", password
 
-    def _run(self, arguments: list[str], environment: dict[str, str], timeout: float) -> str:
-        """GitPython's timeout spares git's grandchildren, and ssh would still find the terminal to prompt on."""
+    def _run_git(self, arguments: list[str], environment: dict[str, str], timeout: float) -> str:
+        """Not through GitPython, whose timeout leaves git's children running and lets ssh prompt on the terminal."""
         failure = f"cannot fetch {self.branch} from {self.shown}"
         try:
             process = subprocess.Popen(
@@ -101,7 +103,7 @@ class Remote:
             raise refusal("git-unreachable", f"{failure}: cannot run git: {problem.strerror}") from None
         with process:
             try:
-                output, said = process.communicate(timeout=timeout)
+                output, stderr = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:
                 raise refusal("git-unreachable", f"{failure}: no answer in {timeout:g}s") from None
             finally:
@@ -109,5 +111,5 @@ class Remote:
                     with suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL)
         if process.returncode:
-            raise refusal("git-unreachable", f"{failure}: {' '.join(said.split())[:500]}")
+            raise refusal("git-unreachable", f"{failure}: {' '.join(stderr.split())[:500]}")
         return output

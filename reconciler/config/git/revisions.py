@@ -33,7 +33,7 @@ class GitFailed(Refusal):
 
 def load_revision(path: Path, ref: str, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
     """The config folder as that revision has it. The code is `empty-config` where it has none."""
-    with _repository_above(path) as repository:
+    with _containing_repository(path) as repository:
         return load_commit(repository, ref, repository_prefix(path), now=now, cache=cache)
 
 
@@ -55,10 +55,10 @@ def load_commit(
 
 def revision_of(path: Path) -> Revision | None:
     """HEAD, and whether the config differs from it. None outside a repository, without git, or with no commit."""
-    if _top(path) is None:
+    if _repository_root(path) is None:
         return None
     try:
-        with _repository_above(path) as repository:
+        with _containing_repository(path) as repository:
             revision = _describe(repository, resolve(repository, "HEAD"))
             prefix = repository_prefix(path)
             options = "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching"
@@ -73,18 +73,18 @@ def is_older(path: Path, candidate: Revision, applied: Revision) -> bool:
     """Whether the candidate is a strict ancestor. Where this clone lacks the history to say, commit times decide."""
     if candidate.commit == applied.commit:
         return False
-    with _repository_above(path) as repository:
-        if _find(repository, applied.commit) and _find(repository, candidate.commit):
-            _, base, _ = _ask(repository, "merge-base", candidate.commit, applied.commit)
+    with _containing_repository(path) as repository:
+        if _find_commit(repository, applied.commit) and _find_commit(repository, candidate.commit):
+            _, base, _ = _run_git_unchecked(repository, "merge-base", candidate.commit, applied.commit)
             if base or repository.git.rev_parse("--is-shallow-repository") == "false":
                 return base == candidate.commit
     return bool(candidate.committed_at and applied.committed_at and candidate.committed_at < applied.committed_at)
 
 
 def trailer(path: Path, since: str | None, commit: str, key: str) -> bool:
-    """Whether a commit in since..commit has `key: true`. Without a `since` that is known, only `commit` counts."""
-    with _repository_above(path) as repository:
-        last, first = resolve(repository, commit), since and _find(repository, since)
+    """Whether a commit in since..commit has `key: true`. If `since` is unknown, only `commit` counts."""
+    with _containing_repository(path) as repository:
+        last, first = resolve(repository, commit), since and _find_commit(repository, since)
         span = [f"{first}..{last}"] if first else ["-1", last]
         lines = repository.git.log("--no-show-signature", "--format=%(trailers:only,unfold)", *span, "--").split("\n")
     pairs = (line.lower().partition(":") for line in lines)
@@ -95,27 +95,29 @@ def verify(path: Path, commit: str, allowed_signers: Path) -> None:
     """Refuse a commit unless it has an SSH signature by a key in that file."""
     if not os.path.isfile(allowed_signers):  # noqa: PTH113 - Path.is_file raises where a parent may not be searched
         raise refusal("unsigned", f"the allowed-signers file {allowed_signers} does not exist")
-    with _repository_above(path) as repository:
+    with _containing_repository(path) as repository:
         commit = resolve(repository, commit)
         headers = repository.git.cat_file("commit", commit).partition("\n\n")[0]
         # git would also take a GPG signature by any key in the user's keyring.
         if not any(f"\n{name} -----BEGIN SSH SIGNATURE-----" in headers for name in ("gpgsig", "gpgsig-sha256")):
             raise refusal("unsigned", f"commit {commit[:12]} is not signed with an SSH key")
         signers = f"gpg.ssh.allowedSignersFile={allowed_signers.resolve()}"
-        status, _, said = _ask(repository, "-c", signers, "-c", "gpg.minTrustLevel=fully", "verify-commit", commit)
+        status, _, stderr = _run_git_unchecked(
+            repository, "-c", signers, "-c", "gpg.minTrustLevel=fully", "verify-commit", commit
+        )
     if status:
-        reason = said.strip().rpartition("\n")[2]
+        reason = stderr.strip().rpartition("\n")[2]
         raise refusal("unsigned", f"commit {commit[:12]} is not signed by a key in {allowed_signers}: {reason}")
 
 
 def repository_prefix(path: Path) -> str:
     """The folder's path inside its repository, with no slash at either end. Empty at the top, or outside one."""
-    top = _top(path)
+    top = _repository_root(path)
     return "/".join(Path(os.path.realpath(path)).relative_to(top).parts) if top else ""
 
 
 def resolve(repository: "Repo", ref: str) -> str:
-    if commit := _find(repository, ref):
+    if commit := _find_commit(repository, ref):
         return commit
     hint = "expected a commit, branch or tag that this clone has (a shallow clone may need a deeper fetch)"
     raise refusal("unknown-revision", f"unknown revision {show_value(ref)}; {hint}")
@@ -138,15 +140,15 @@ def opened(folder: Path) -> Iterator["Repo"]:
 
 
 @contextmanager
-def _repository_above(path: Path) -> Iterator["Repo"]:
-    top = _top(path)
+def _containing_repository(path: Path) -> Iterator["Repo"]:
+    top = _repository_root(path)
     if top is None:
         raise GitFailed(f"{path} is not in a git repository")
     with opened(top) as repository:
         yield repository
 
 
-def _top(path: Path) -> Path | None:
+def _repository_root(path: Path) -> Path | None:
     """The top of the work tree, or a bare repository."""
     real = Path(os.path.realpath(path))
     if os.path.isfile(real / "HEAD") and os.path.isdir(real / "objects"):  # noqa: PTH112, PTH113
@@ -154,18 +156,18 @@ def _top(path: Path) -> Path | None:
     return next((folder for folder in (real, *real.parents) if os.path.lexists(folder / ".git")), None)
 
 
-def _ask(repository: "Repo", *arguments: str) -> tuple[int, str, str]:
+def _run_git_unchecked(repository: "Repo", *arguments: str) -> tuple[int, str, str]:
     command = [repository.git.GIT_PYTHON_GIT_EXECUTABLE, *arguments]
     answer: tuple[int, str, str] = repository.git.execute(command, with_extended_output=True, with_exceptions=False)
     return answer
 
 
-def _find(repository: "Repo", ref: str) -> str | None:
+def _find_commit(repository: "Repo", ref: str) -> str | None:
     if not ref or ref.startswith(("-", "^")) or not ref.isprintable():
         return None
-    status, commit, said = _ask(repository, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
-    if status > 1 and said:
-        raise GitFailed(f"git cannot look up {show_value(ref)}: {said.strip()}")
+    status, commit, stderr = _run_git_unchecked(repository, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
+    if status > 1 and stderr:
+        raise GitFailed(f"git cannot look up {show_value(ref)}: {stderr.strip()}")
     return None if status else commit
 
 

@@ -1,4 +1,4 @@
-"""Find the table of nodes in a CSV file, as spreadsheets save one."""
+"""Read a spreadsheet's CSV export: find its delimiter and header row, and recognise its columns by their headings."""
 
 import csv
 import io
@@ -23,33 +23,33 @@ _COLUMNS = {
     "feed limit": rf"{_FEED}([a-z]|\d+)?{_LIMIT}?|([a-z]|primary|secondary){_FEED}{_LIMIT}?",
 }
 _UNIT = re.compile(r"(?<![a-z])(?:in\s+)?([km] ?w|w|watts|kva|va|amps)\W*$", re.I)
-_EMPTY = {"-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
-_TITLE_ROWS = 50
+_EMPTY_CELLS = {"-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
+_MAX_HEADER_LINE = 50
 
 
 class Column(NamedTuple):
     heading: str
     role: str = ""
     side: str = ""
-    """Which of several feeds it is about."""
+    """Which of several feeds it is about, such as `a` for the heading "Feed A"."""
     unit: str = ""
 
 
 class CsvTable(NamedTuple):
     columns: list[Column]
     rows: list[tuple[int, list[str]]]
-    """Each with its line, and with at least a cell for each column."""
+    """Each row's line number and cells, padded to the number of columns."""
 
 
 def read_table(text: str, file: str) -> CsvTable:
     declared = re.match(r'"?sep=(.)"?[^\n]*\n', text, re.I)
     if declared:
         text = "\n" + text[declared.end() :]
-    top = "\n".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS])
+    top = "\n".join(text.split("\n", _MAX_HEADER_LINE)[:_MAX_HEADER_LINE])
     best: tuple[int, str, int, list[Column]] = 1, "", 0, []
     for delimiter in declared[1] if declared else ",;\t|":
         for line, cells in _rows(top, delimiter, file, strict=False):
-            columns = [_column(cell) for cell in cells]
+            columns = [_recognise_column(cell) for cell in cells]
             roles = {column.role for column in columns} - {""}
             if "node" in roles and len(roles) > best[0]:
                 best = len(roles), delimiter, line, columns
@@ -59,7 +59,7 @@ def read_table(text: str, file: str) -> CsvTable:
         raise refusal("import", message, Origin(file, 1))
     headings = [column.heading for column in columns]
     rows = [
-        (line, ["" if cell.lower() in _EMPTY else cell for cell in cells] + [""] * (len(columns) - len(cells)))
+        (line, ["" if cell.lower() in _EMPTY_CELLS else cell for cell in cells] + [""] * (len(columns) - len(cells)))
         for line, cells in _rows(text, delimiter, file, strict=True)
         if line > start and any(cells) and cells != headings and not cells[0].startswith("# ")
     ]
@@ -72,20 +72,20 @@ def _rows(text: str, delimiter: str, file: str, *, strict: bool) -> Iterator[tup
     reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict), 1
     try:
         for cells in reader:
-            yield line, [_cell(cell) for cell in cells]
+            yield line, [_clean_cell(cell) for cell in cells]
             line = reader.line_num + 1
     except csv.Error as problem:
         if strict:
             raise refusal("import", f"not valid CSV: {problem}; check its quotes", Origin(file, line)) from None
 
 
-def _cell(cell: str) -> str:
+def _clean_cell(cell: str) -> str:
     """Without invisible characters, or the marks that keep a spreadsheet from reading text as a number."""
     cell = re.sub("[\u200b\ufeff\x1a]", "", unicodedata.normalize("NFKC", cell)).strip()
     return re.sub(r'^="(.*)"$', r"\1", cell).removeprefix("'")
 
 
-def _column(heading: str) -> Column:
+def _recognise_column(heading: str) -> Column:
     unit = _UNIT.search(heading)
     key = re.sub(r"[\W_]", "", re.sub(r"\(.*\)", "", heading[: unit.start()] if unit else heading).lower())
     for role, pattern in _COLUMNS.items():

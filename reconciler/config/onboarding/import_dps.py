@@ -23,8 +23,8 @@ _ELEMENT_KEYS = {"Name", "Type", "Model", "Children", "FeedTag", "OperatingLimit
 
 def from_dps(file: Path, models: Path | None = None) -> Imported:
     """`models` is DPS's YAML list of device specifications, where limits and efficiencies often are."""
-    inventory, specs = ImportedTopology(str(file)), _specs(models) if models else {}
-    name, entities = _wired(file, inventory)
+    imported, specs = ImportedTopology(str(file)), _read_model_specs(models) if models else {}
+    name, entities = _read_export(file, imported)
     elements = {key for key, entity in entities.items() if _is_element(entity)}
     parents: dict[str, list[str]] = defaultdict(list)
     for key, entity in entities.items():
@@ -32,24 +32,24 @@ def from_dps(file: Path, models: Path | None = None) -> Imported:
             parents[child].append(key)
     for key, entity in entities.items():
         if key in elements:
-            _add_element(inventory, key, entity, parents[key], specs.get(str(entity.get("Model"))))
+            _add_element(imported, key, entity, parents[key], specs.get(str(entity.get("Model"))))
         else:
             redfish = entity["Redfish"] if isinstance(entity.get("Redfish"), dict) else {}
             url, secret = (str(redfish.get(field) or "").strip() for field in ("URL", "SecretName"))
-            inventory.add_node(key, str(entity.get("Model") or ""), parents[key], url, secret, {})
+            imported.add_node(key, str(entity.get("Model") or ""), parents[key], url, secret, {})
         for field, value in entity.items():
             empty = not value or (field == "Redfish" and isinstance(value, dict) and not value.get("URL"))
             if not empty and field not in (_ELEMENT_KEYS if key in elements else _NODE_KEYS):
-                inventory.note("not-imported", key, f"{show_value(field)} was not carried over")
-    return inventory.finish(name, _feeds(inventory, {key: entities[key] for key in sorted(elements)}, parents))
+                imported.note("not-imported", key, f"{show_value(field)} was not carried over")
+    return imported.finish(name, _feed_roots(imported, {key: entities[key] for key in sorted(elements)}, parents))
 
 
 def _is_element(entity: _Entity) -> bool:
     return entity.get("Type") in _ELEMENT_TYPES or (entity.get("Type") != "ComputerSystem" and "Children" in entity)
 
 
-def _wired(file: Path, inventory: ImportedTopology) -> tuple[str, dict[str, _Entity]]:
-    """The topology's name, and each entity in it with the wiring's keys over the inventory's."""
+def _read_export(file: Path, imported: ImportedTopology) -> tuple[str, dict[str, _Entity]]:
+    """The topology's name and its entities. A key in Topology.Entities overrides the same key in Entities."""
     try:
         export = json.loads(read_text(file))
     except json.JSONDecodeError as problem:
@@ -59,24 +59,24 @@ def _wired(file: Path, inventory: ImportedTopology) -> tuple[str, dict[str, _Ent
     topology = export.get("Topology") if isinstance(export, dict) else None
     if not isinstance(topology, dict):
         raise _not_an_export(file, "expected an object with the keys Entities and Topology")
-    listed = _entities(file, export.get("Entities") or [], "Entities", inventory)
-    wiring = _entities(file, topology.get("Entities"), "Topology.Entities", inventory)
+    listed = _entities(file, export.get("Entities") or [], "Entities", imported)
+    wiring = _entities(file, topology.get("Entities"), "Topology.Entities", imported)
     used = dict.fromkeys([*wiring, *(child for entity in wiring.values() for child in entity.get("Children", ()))])
     if not used:
         raise _not_an_export(file, "Topology.Entities is empty")
     for name in listed:
         if name not in used:
-            inventory.note("not-imported", name, "in the inventory but not wired into the topology, so left out")
+            imported.note("not-imported", name, "listed in Entities but not used in Topology, so left out")
     for name in used:
         if name not in listed and "Type" not in wiring.get(name, {}):
-            inventory.note("not-imported", name, "wired into the topology but missing from the inventory")
+            imported.note("not-imported", name, "used in Topology but not listed in Entities")
     for key in sorted((export.keys() - {"Entities", "Topology"}) | (topology.keys() - {"Name", "Entities"})):
-        inventory.note("not-imported", show_value(key), "this key was not carried over")
-    name = inventory.name(str(topology.get("Name") or "imported"))
+        imported.note("not-imported", show_value(key), "this key was not carried over")
+    name = imported.name(str(topology.get("Name") or "imported"))
     return name, {key: listed.get(key, {}) | wiring.get(key, {}) for key in used}
 
 
-def _entities(file: Path, items: Any, where: str, inventory: ImportedTopology) -> dict[str, _Entity]:
+def _entities(file: Path, items: Any, where: str, imported: ImportedTopology) -> dict[str, _Entity]:
     if not isinstance(items, list):
         raise _not_an_export(file, f"expected {where} to be a list")
     entities: dict[str, _Entity] = {}
@@ -86,7 +86,7 @@ def _entities(file: Path, items: Any, where: str, inventory: ImportedTopology) -
         children = item.get("Children") or []
         if not isinstance(children, list) or not all(isinstance(child, str | int) for child in children):
             raise _not_an_export(file, f"expected {where}[{index}].Children to be a list of names")
-        name = inventory.name(str(item["Name"]))
+        name = imported.name(str(item["Name"]))
         entity = entities.setdefault(name, {})
         given = {key: value for key, value in item.items() if value is not None and key != "Children"}
         if any(entity.get(key, value) != value for key, value in given.items()):
@@ -94,7 +94,7 @@ def _entities(file: Path, items: Any, where: str, inventory: ImportedTopology) -
         entity |= given
         if children:
             known = entity.get("Children", [])
-            entity["Children"] = list(dict.fromkeys(known + [inventory.name(str(child)) for child in children]))
+            entity["Children"] = list(dict.fromkeys(known + [imported.name(str(child)) for child in children]))
     return entities
 
 
@@ -102,7 +102,7 @@ def _not_an_export(file: Path, why: str) -> Refusal:
     return refusal("import", f"not a DPS topology export: {why}", Origin(str(file)))
 
 
-def _specs(file: Path) -> dict[str, _Entity]:
+def _read_model_specs(file: Path) -> dict[str, _Entity]:
     specs = {}
     for value, _ in parse(read_text(file), str(file)).documents:
         for item in value if isinstance(value, list) else [value] if value else []:
@@ -113,7 +113,7 @@ def _specs(file: Path) -> dict[str, _Entity]:
 
 
 def _add_element(
-    inventory: ImportedTopology, name: str, entity: _Entity, parents: list[str], spec: _Entity | None
+    imported: ImportedTopology, name: str, entity: _Entity, parents: list[str], spec: _Entity | None
 ) -> None:
     model, given = entity.get("Model"), entity.get("OperatingLimit") or entity.get("Constraints")
     limit, rating = _watts(given), _watts((spec or {}).get("maxLoadWatts"))
@@ -122,19 +122,19 @@ def _add_element(
     more: dict[str, str] = {}
     if isinstance(given, dict) and (derate := _percent(given.get("PowerFactor"))):
         more["derate"] = derate
-        inventory.note("power-factor", name, f"PowerFactor was taken as derate: {derate}")
+        imported.note("power-factor", name, f"PowerFactor was taken as derate: {derate}")
     if efficiency := _percent((spec or {}).get("efficiencyFactor")):
         more["efficiency"] = efficiency
     elif model and spec is None:
         message = f"the efficiency of model {show_value(model)} is not known, so no loss is counted; pass --models"
-        inventory.note("unknown-efficiency", name, message)
+        imported.note("unknown-efficiency", name, message)
     if entity.get("StaticLoad"):
         static = _watts(entity["StaticLoad"])
         more["staticLoad"] = FILL_IN if static is None else power(static)
     for key in (key for key, value in more.items() if value == FILL_IN):
-        inventory.note("not-imported", name, f"the value for {key} was not understood; replace {FILL_IN} with it")
+        imported.note("not-imported", name, f"the value for {key} was not understood; replace {FILL_IN} with it")
     hint = f" (its model's name suggests {found[0]})" if (found := re.search(r"\d+k?W$", str(model))) else ""
-    inventory.add_element(name, parents, min(known, default=None), hint, **more)
+    imported.add_element(name, parents, min(known, default=None), hint, **more)
 
 
 def _watts(value: Any) -> float | None:
@@ -156,15 +156,15 @@ def _percent(factor: Any) -> str | None:
     return None if ratio == 1 else f"{plain(exact(ratio) * 100)}%"
 
 
-def _feeds(inventory: ImportedTopology, elements: dict[str, _Entity], parents: dict[str, list[str]]) -> list[str]:
+def _feed_roots(imported: ImportedTopology, elements: dict[str, _Entity], parents: dict[str, list[str]]) -> list[str]:
     """The topmost elements of each tagged feed: what is below them is lost with them."""
-    tops: dict[str, list[str]] = defaultdict(list)
+    roots: dict[str, list[str]] = defaultdict(list)
     for name, entity in elements.items():
         tag = entity.get("FeedTag")
         if tag and not (parents[name] and all(elements[parent].get("FeedTag") == tag for parent in parents[name])):
-            tops[str(tag)].append(name)
-    for tag, names in tops.items():
+            roots[str(tag)].append(name)
+    for tag, names in roots.items():
         for name in names if len(names) > 1 else ():
-            message = f"DPS loses feed {show_value(tag)} all at once, but surviveLossOf loses one element at a time"
-            inventory.note("not-imported", name, f"{message}; put them under one element and list that")
-    return sorted(name for names in tops.values() for name in names)
+            message = f"in DPS feed {show_value(tag)} fails as a whole, but surviveLossOf covers one element at a time"
+            imported.note("not-imported", name, f"{message}; put them under one element and list that")
+    return sorted(name for names in roots.values() for name in names)

@@ -12,8 +12,8 @@ from reconciler.model.names import expand
 from reconciler.model.secrets import show_value
 from reconciler.model.units import parse_watts
 
-_LEAST_WATTS = 1000
-_SINGLE = ("node", "rack", "model", "bmc", "credentials", "rack limit")
+_MIN_PLAUSIBLE_WATTS = 1000
+_SINGLE_COLUMN_ROLES = ("node", "rack", "model", "bmc", "credentials", "rack limit")
 
 
 class _NodeRow(NamedTuple):
@@ -25,49 +25,49 @@ class _NodeRow(NamedTuple):
 
 
 def from_csv(file: Path) -> Imported:
-    inventory = ImportedTopology(str(file))
-    table = _one_of_each(read_table(read_text(file), str(file)), inventory)
-    rows, limits = _read_rows(table, inventory)
+    imported = ImportedTopology(str(file))
+    table = _drop_duplicate_columns(read_table(read_text(file), str(file)), imported)
+    rows, limits = _read_rows(table, imported)
     racks: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for row in rows.values():
         if row.rack:
             # A merged cell is saved in its first row only, so a row with no feeds takes its rack's.
             racks[row.rack] |= {row.feeds} - {()}
     for feed in sorted({feed for row in rows.values() for feed in row.feeds}):
-        inventory.add_element(feed, [], limits.get(feed))
+        imported.add_element(feed, [], limits.get(feed))
     for rack, feeds in sorted(racks.items()):
         if len(feeds) > 1:
-            message = "its nodes are on different feeds, so they hang on those directly, and no rack limit covers them"
-            inventory.note("not-imported", rack, message)
+            message = "its nodes are on different feeds, so those are their parents, and no rack limit covers them"
+            imported.note("not-imported", rack, message)
         else:
-            inventory.add_element(rack, list(*feeds), limits.get(rack))
+            imported.add_element(rack, list(*feeds), limits.get(rack))
     for name, row in sorted(rows.items()):
         parents = [row.rack] if row.rack and len(racks[row.rack]) < 2 else list(row.feeds)
         if racks and not row.rack:
-            inventory.note("no-rack", name, "no rack is given (is the cell merged?), so no rack limit covers it")
-        inventory.add_node(name, row.model, parents, row.bmc, row.credentials, {"rack": row.rack} if row.rack else {})
+            imported.note("no-rack", name, "no rack is given (is the cell merged?), so no rack limit covers it")
+        imported.add_node(name, row.model, parents, row.bmc, row.credentials, {"rack": row.rack} if row.rack else {})
         for feed in row.feeds if len(row.feeds) > 1 else ():
-            inventory.note(
+            imported.note(
                 "redundancy", feed, "if the site must survive losing one of these, list them in surviveLossOf"
             )
-    return inventory.finish("imported", [])
+    return imported.finish("imported", [])
 
 
-def _one_of_each(table: CsvTable, inventory: ImportedTopology) -> CsvTable:
-    """Of two columns for one thing, such as `id` and `hostname`, the first with a telling heading is used."""
+def _drop_duplicate_columns(table: CsvTable, imported: ImportedTopology) -> CsvTable:
+    """Of two columns for one thing, such as `id` and `hostname`, use the first whose heading is specific."""
     columns = list(table.columns)
-    for role in _SINGLE:
-        rivals = [index for index, column in enumerate(columns) if column.role == role]
-        rivals.sort(key=lambda index: columns[index].heading.lower() in ("id", "type", "address", "url", "system"))
-        for index in rivals[1:]:
+    for role in _SINGLE_COLUMN_ROLES:
+        candidates = [index for index, column in enumerate(columns) if column.role == role]
+        candidates.sort(key=lambda index: columns[index].heading.lower() in ("id", "type", "address", "url", "system"))
+        for index in candidates[1:]:
             columns[index] = Column(columns[index].heading)
     for column in columns:
         if column.heading and not column.role:
-            inventory.note("not-imported", show_value(column.heading), "this column was not carried over")
+            imported.note("not-imported", show_value(column.heading), "this column was not carried over")
     return table._replace(columns=columns)
 
 
-def _read_rows(table: CsvTable, inventory: ImportedTopology) -> tuple[dict[str, _NodeRow], dict[str, float]]:
+def _read_rows(table: CsvTable, imported: ImportedTopology) -> tuple[dict[str, _NodeRow], dict[str, float]]:
     rows: dict[str, _NodeRow] = {}
     limits: dict[str, float] = {}
     problems: list[Diagnostic] = []
@@ -75,7 +75,7 @@ def _read_rows(table: CsvTable, inventory: ImportedTopology) -> tuple[dict[str, 
         filled = [(column, cell) for column, cell in zip(table.columns, cells, strict=False) if cell]
         given = {column.role: cell for column, cell in filled}
         if not given.keys() & {"rack", "model", "bmc", "feed"} or re.match(r"(sub|grand )?totals?\b", cells[0], re.I):
-            inventory.note("not-imported", f"line {line}", "not a node, so left out", line)
+            imported.note("not-imported", f"line {line}", "not a node, so left out", line)
             continue
         try:
             if any(cells[len(table.columns) :]):
@@ -83,12 +83,12 @@ def _read_rows(table: CsvTable, inventory: ImportedTopology) -> tuple[dict[str, 
             if "node" not in given:
                 raise ValueError("the row names no node")
             feeds = [
-                (column.side, inventory.name(feed))
+                (column.side, imported.name(feed))
                 for column, cell in filled
                 if column.role == "feed"
-                for feed in _split(cell)
+                for feed in _split_feeds(cell)
             ]
-            rack = inventory.name(given["rack"]) if "rack" in given else ""
+            rack = imported.name(given["rack"]) if "rack" in given else ""
             rest = given.get("bmc", ""), given.get("credentials", "")
             row = _NodeRow(rack, given.get("model", ""), tuple(sorted({feed for _, feed in feeds})), *rest)
             for name in expand([given["node"]]):
@@ -96,18 +96,18 @@ def _read_rows(table: CsvTable, inventory: ImportedTopology) -> tuple[dict[str, 
                     raise ValueError(f"{name} is also on an earlier row, with other values; expected each node once")
             for element, watts in _limits(filled, rack, feeds):
                 if limits.setdefault(element, watts) != watts:
-                    inventory.note("conflict", element, "rows give different limits; the lowest was taken", line)
+                    imported.note("conflict", element, "rows give different limits; the lowest was taken", line)
                     limits[element] = min(limits[element], watts)
         except ValueError as problem:
-            problems.append(error("import", str(problem), Origin(inventory.file, line)))
+            problems.append(error("import", str(problem), Origin(imported.file, line)))
     if problems:
         raise Refusal(problems)
     if not rows:
-        raise refusal("import", "there is no node under the header row", Origin(inventory.file))
+        raise refusal("import", "there is no node under the header row", Origin(imported.file))
     return rows, limits
 
 
-def _split(cell: str) -> list[str]:
+def _split_feeds(cell: str) -> list[str]:
     """`A, B`, `A/B` and `feed-a feed-b` are two feeds; `Feed A` is one."""
     feeds: list[str] = []
     for part in re.split(r"[,;|/+&\n]|\sand\s", cell):
@@ -141,6 +141,6 @@ def _watts(column: Column, cell: str) -> float:
         watts = parse_watts(text.replace(",", ".") + (column.unit if bare else ""))
     except ValueError as problem:
         raise ValueError(f"{about}; {problem}") from None
-    if watts == 0 or (bare and not column.unit and watts < _LEAST_WATTS):
+    if watts == 0 or (bare and not column.unit and watts < _MIN_PLAUSIBLE_WATTS):
         raise ValueError(f"{about}, too low to be watts; write the unit, as in 30kW, or put (kW) in the heading")
     return watts

@@ -1,4 +1,4 @@
-"""What every importer builds: elements, nodes, and notes on what could not be carried over."""
+"""Collect what an importer finds (elements, nodes, and warnings about what it left out), and write a Topology."""
 
 import re
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from reconciler.model.names import MAX_NAME_LENGTH, fold
 from reconciler.model.secrets import show_value
 
 FILL_IN = "FILL-IN"
-"""Written for what is not known. It is no power and no model, so `validate` fails until it is replaced."""
+"""Written for an unknown value. It is neither a power nor a model, so `validate` fails until it is replaced."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +46,11 @@ class ImportedTopology:
     _notes: dict[tuple[str, str], tuple[list[str], int | None]] = field(default_factory=dict)
 
     def note(self, code: str, subject: str, message: str, line: int | None = None) -> None:
-        """Subjects with the same message are reported together."""
+        """Add a warning. Subjects with the same message are reported together."""
         self._notes.setdefault((code, message), ([], line))[0].append(subject)
 
     def name(self, written: str) -> str:
-        """Commas and brackets would read as a list or a range."""
+        """Make a valid name: commas and brackets would read as a list or a range."""
         name = re.sub(r"\s*[\[\],]+\s*", "-", " ".join(written.split()))
         name = "".join(filter(str.isprintable, name))[:MAX_NAME_LENGTH].strip() or "-"
         if name != " ".join(written.split()):
@@ -67,7 +67,7 @@ class ImportedTopology:
         self, name: str, model: str, parents: list[str], bmc: str, credentials: str, labels: dict[str, str]
     ) -> None:
         if not parents:
-            self.note("no-parent", name, "fed by no element, so no limit covers it; give it parents")
+            self.note("no-parent", name, "no element feeds it, so no limit covers it; give it parents")
         entry = {"names": [name], "model": self._model(name, model), "parents": sorted(parents) or None}
         self.nodes.append({**entry, "labels": labels or None, "driver": self._driver(name, bmc, credentials)})
 
@@ -97,7 +97,7 @@ class ImportedTopology:
 
     def _driver(self, node: str, address: str, credentials: str) -> str | dict[str, str]:
         if not address:
-            self.note("no-bmc", node, "no BMC address, so the driver is none: never capped, counted at its maximum")
+            self.note("no-bmc", node, "no BMC address, so it is never capped and counts at its maximum (driver: none)")
             return "none"
         scheme, _, rest = address.rpartition("://")
         if "@" in rest:
@@ -108,7 +108,7 @@ class ImportedTopology:
         if re.fullmatch(r"[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}", rest):
             rest = f"[{rest}]"
         if scheme.lower() == "http":
-            self.note("plain-http", node, "beyond loopback, plain http needs `insecure: true`; prefer https")
+            self.note("plain-http", node, "plain http to another host needs `insecure: true`; prefer https")
         # With the name as a placeholder, nodes that are alike fold into one entry.
         rest = re.sub(rf"(?<![\w:]){re.escape(node)}(?!\w)", "{node}", rest) if not node.isdecimal() else rest
         credentials = re.sub(r"[^A-Za-z0-9_.-]+", "-", credentials).strip("_.-")[:64] or "bmc"

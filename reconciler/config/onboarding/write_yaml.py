@@ -1,4 +1,4 @@
-"""Write documents as YAML that an operator would be glad to keep editing."""
+"""Write documents as compact YAML that is easy to edit by hand, for `import` and `discover`."""
 
 import io
 import re
@@ -12,8 +12,8 @@ from reconciler.model.documents.envelope import API_VERSION
 from reconciler.model.names import expand, fold
 
 _TAG = "tag:yaml.org,2002:"
-_PLAIN = re.compile(r"[A-Za-z][\w./-]*|\d+(\.\d+)?(W|kW|MW|%)", re.A)
-_NOT_TEXT = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
+_NEEDS_NO_QUOTES = re.compile(r"[A-Za-z][\w./-]*|\d+(\.\d+)?(W|kW|MW|%)", re.A)
+_YAML_KEYWORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _WIDTH = 116
 
 
@@ -35,11 +35,11 @@ def dump_documents(documents: Iterable[Mapping[str, Any]]) -> str:
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width = 2**20
     yaml.allow_unicode = True
-    yaml.serialize_all([_node(_folded(item), 0) for item in documents], stream)
+    yaml.serialize_all([_yaml_node(_merge_alike_nodes(item), 0) for item in documents], stream)
     return stream.getvalue()
 
 
-def _folded(item: Mapping[str, Any]) -> Mapping[str, Any]:
+def _merge_alike_nodes(item: Mapping[str, Any]) -> Mapping[str, Any]:
     if item.get("kind") != "Topology" or not item["spec"].get("nodes"):
         return item
     alike: dict[str, tuple[list[str], dict[str, Any]]] = {}
@@ -51,17 +51,16 @@ def _folded(item: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**item, "spec": {**item["spec"], "nodes": nodes}}
 
 
-def _node(value: Any, depth: int) -> Node:
+def _yaml_node(value: Any, depth: int) -> Node:
     if isinstance(value, Mapping):
-        pairs = [(_node(key, 0), _node(item, depth + 1)) for key, item in value.items() if item is not None]
+        pairs = [(_yaml_node(key, 0), _yaml_node(item, depth + 1)) for key, item in value.items() if item is not None]
         inline = depth > 1 and len(str(value)) + 2 * depth <= _WIDTH
         return MappingNode(_TAG + "map", pairs, flow_style=inline)
     if isinstance(value, list | tuple):
         inline = not any(isinstance(item, Mapping) for item in value)
-        return SequenceNode(_TAG + "seq", [_node(item, depth + 1) for item in value], flow_style=inline)
+        return SequenceNode(_TAG + "seq", [_yaml_node(item, depth + 1) for item in value], flow_style=inline)
     if isinstance(value, bool | int | float):
         return ScalarNode(_TAG + type(value).__name__, str(value).lower())
     text = str(value)
-    return ScalarNode(
-        _TAG + "str", text, style=None if _PLAIN.fullmatch(text) and text.lower() not in _NOT_TEXT else '"'
-    )
+    plain = _NEEDS_NO_QUOTES.fullmatch(text) and text.lower() not in _YAML_KEYWORDS
+    return ScalarNode(_TAG + "str", text, style=None if plain else '"')

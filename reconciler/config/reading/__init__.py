@@ -1,1 +1,1 @@
-"""Turn files into documents, one file at a time."""
+"""Find a config's YAML files, parse them, and validate each document by itself."""

@@ -14,12 +14,12 @@ from reconciler.model.diagnostics import Diagnostic, Origin, error, refusal
 
 
 class FileTree(Protocol):
-    """Folders and files. Every method raises OSError with the reason."""
+    """Where files are read from: the disk or a git commit. Every method raises OSError with the reason."""
 
     def names(self, folder: str) -> Iterable[str]: ...
 
     def resolve(self, folder: str, name: str) -> tuple[str, bool]:
-        """Its path, past any links if it is a folder, and whether it is one."""
+        """The entry's path, and whether it is a folder. For a folder, links in the path are resolved."""
 
     def read(self, file: str) -> bytes:
         """Raises `too_large()` without reading a file over the limit."""
@@ -103,5 +103,5 @@ def collect(tree: FileTree, root: str) -> ConfigFiles:
 def _unreadable(shown: str, problem: OSError) -> Diagnostic:
     code = "too-large" if problem.errno == errno.EFBIG else "unreadable"
     return error(
-        code, f"cannot read {shown}: {problem.strerror}; mend it, or list it in {IGNORE_FILE}", Origin(shown, 1)
+        code, f"cannot read {shown}: {problem.strerror}; fix it, or list it in {IGNORE_FILE}", Origin(shown, 1)
     )

@@ -1,4 +1,4 @@
-"""One document as it was read: its value, where it is, and which parts of it were wrong."""
+"""Hold one document before the checks between documents: its value, its place, and which fields were invalid."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,19 +29,21 @@ class RawDocument:
     kind: str
     name: str
     document: Document | None
-    """With stand-ins at its flaws, so that the rest can still be checked. None where nothing could be saved."""
+    """With placeholders for invalid values, so that the rest can be checked. None if it was beyond repair."""
     position: Position | None
     flaws: frozenset[FieldPath] = frozenset()
+    """The paths of the invalid values."""
 
     def origin(self, path: FieldPath) -> Origin | None:
         return self.position.origin(path) if self.position else None
 
     def flawed(self, *path: str | int) -> bool:
         """Whether this value, one above it or one inside it was wrong."""
-        return bool(self.flaws) and (path in self._above_flaws or any(path[:n] in self.flaws for n in range(len(path))))
+        return bool(self.flaws) and (path in self._flaw_paths or any(path[:n] in self.flaws for n in range(len(path))))
 
     @cached_property
-    def _above_flaws(self) -> frozenset[FieldPath]:
+    def _flaw_paths(self) -> frozenset[FieldPath]:
+        """Every path that leads to an invalid value."""
         return frozenset(flaw[:n] for flaw in self.flaws for n in range(len(flaw) + 1))
 
     @cached_property

@@ -1,8 +1,10 @@
-"""Patch a wrong document until it validates, so that the same run can check the names in the rest of it.
+"""Patch an invalid document until pydantic accepts it, so that the same run can check the rest of it.
 
-A patched document is never planned from: each patch, but for dropping an empty value, comes with an error.
+pydantic gives either a whole model or only errors, and the checks between documents need a model. A patched document
+is never planned from: every patch comes with an error, except for dropping a key that has no value.
 """
 
+from copy import copy
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
@@ -15,104 +17,88 @@ from reconciler.config.reading.raw_document import UNKNOWN
 from reconciler.model.documents.envelope import API_VERSION
 from reconciler.model.secrets import looks_secret
 
-# Each is the value that leads to no further error. Any other key is dropped, as is a mapping that needs it.
-_STAND_INS: dict[str, Any] = {
+# By key, or by Model.key: a value that leads to no further error. Any other key is dropped.
+_PLACEHOLDERS: dict[str, Any] = {
     **dict.fromkeys(("name", "model", "element", "flavor", "group", "scope", "partition", "dimension"), UNKNOWN),
+    **dict.fromkeys(("RedfishMeterSettings.url", "RedfishSettings.url", "NvmlSettings.host"), UNKNOWN),
     **dict.fromkeys(("metadata", "spec", "placement", "resources"), {}),  # noqa: RUF024
-    **dict.fromkeys(("names", "members", "flavors"), ()),
+    **dict.fromkeys(("names", "members", "flavors", "Member.node"), ()),
+    **dict.fromkeys(("replicas", "Element.limit", "LoadTargetSpec.limit"), 1),
     "apiVersion": API_VERSION,
     "driver": "none",
     "insecure": True,
     "active": False,
-    "replicas": 1,
-    "Member.node": (),
-    "Element.limit": 1,
-    "LoadTargetSpec.limit": 1,
-    "RedfishMeterSettings.url": UNKNOWN,
-    "RedfishSettings.url": UNKNOWN,
-    "NvmlSettings.host": UNKNOWN,
 }
-# What to drop from a spec whose keys contradict each other.
+# The key to drop from a spec whose keys contradict each other.
 _CONTRADICTIONS = {"ResourceGroupSpec": "placement", "LoadTargetSpec": "end", "AllocationSpec": "expiresAt"}
 
 
-def copied(value: Any) -> Any:
-    """Unlike deepcopy, this gives each alias a value of its own."""
-    if isinstance(value, dict):
-        return {key: copied(item) for key, item in value.items()}
-    return [copied(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def holder_of(data: Any, path: FieldPath) -> tuple[Any, FieldPath]:
-    """The mapping or list with the last step of the path. A short form, such as `driver: sim`, cuts the path short."""
-    for depth, step in enumerate(path[:-1]):
-        if isinstance(data, dict):
-            inner = data.get(step)
-        else:
-            inner = data[step] if isinstance(step, int) and step < len(data) else None
-        if not isinstance(inner, list if isinstance(path[depth + 1], int) else dict):
-            return data, path[: depth + 1]
-        data = inner
-    return data, path
-
-
-def drop_empty(data: Any, fault: FieldError) -> bool:
-    """An empty value reads as left out."""
-    # An empty label or count is an error instead, since leaving it out would change where groups run.
-    known = not fault.unknown and (fault.path == fault.field or fault.field[-1] == "annotations")
-    if fault.details["input"] is not None or not known:
+def drop_if_empty(data: Any, problem: FieldError) -> bool:
+    """Treat a key with no value as left out, and say whether this was one."""
+    # An empty label or count stays an error, since leaving it out would change where groups run.
+    may_drop = not problem.unknown_key and (problem.path == problem.field or problem.field[-1] == "annotations")
+    parent, path = _parent_of(data, problem.path)
+    if problem.details["input"] is not None or not may_drop or not isinstance(parent, dict) or path != problem.path:
         return False
-    holder, path = holder_of(data, fault.path)
-    if not isinstance(holder, dict) or path != fault.path:
-        return False
+    parent.pop(path[-1], None)
     if path == ("spec",):
-        holder["spec"] = {}
-    else:
-        holder.pop(path[-1], None)
+        parent["spec"] = {}
     return True
 
 
+def correct_spelling(data: Any, problem: FieldError) -> FieldPath | None:
+    """Move an unknown key's value to the key that was plainly meant, and return that key's path; else drop it."""
+    path = problem.path
+    parent, reached = _parent_of(data, path)
+    if reached != path:
+        # One member alone need not be in a list.
+        parent, _ = _parent_of(data, (*reached, path[-1]))
+    if not isinstance(parent, dict):
+        return None
+    value, intended = parent.pop(path[-1], None), _intended_key(str(path[-1]), problem.owner)
+    if intended is None or intended in parent:
+        return None
+    parent[intended] = value
+    return (*path[:-1], intended)
+
+
+def replace_value(data: Any, problem: FieldError) -> tuple[FieldPath, Any]:
+    """Put a placeholder for a wrong value, or drop it. Returns the path and the value of what was removed."""
+    parent, path = _parent_of(data, problem.field)
+    key, model = path[-1], problem.expected_model.__name__ if problem.expected_model else ""
+    if isinstance(parent, list):
+        removed, parent[key] = parent[key], {}  # type: ignore[index]
+        return path, removed
+    if problem.details["type"] == "value_error" and model in _CONTRADICTIONS:
+        removed = parent[key].pop(_CONTRADICTIONS[model], None)
+        if model == "ResourceGroupSpec" and parent[key].get("members") is None:
+            parent[key]["members"] = ()
+            return (*path, "members"), None
+        return (*path, _CONTRADICTIONS[model]), removed
+    removed = parent.pop(key, None)
+    placeholder = _PLACEHOLDERS.get(f"{problem.owner.__name__}.{key}", _PLACEHOLDERS.get(str(key)))
+    if placeholder is not None:
+        parent[key] = copy(placeholder)
+    elif problem.details["type"] == "missing" and len(path) > 2:
+        # Nothing can stand in for this required key, so the mapping that needs it goes too.
+        details = problem.details | {"type": "incomplete"}
+        return replace_value(data, problem._replace(field=path[:-1], expected_model=None, details=details))
+    return path, removed
+
+
+def _parent_of(data: Any, path: FieldPath) -> tuple[Any, FieldPath]:
+    """The mapping or list that holds the path's last step. A short form, such as `driver: sim`, cuts the path short."""
+    for depth, step in enumerate(path[:-1]):
+        child = data.get(step) if isinstance(data, dict) else data[step] if step in range(len(data)) else None
+        if not isinstance(child, list if isinstance(path[depth + 1], int) else dict):
+            return data, path[: depth + 1]
+        data = child
+    return data, path
+
+
 @lru_cache(maxsize=256)
-def _meant(key: str, owner: type[BaseModel]) -> str | None:
+def _intended_key(key: str, owner: type[BaseModel]) -> str | None:
+    """Stricter than a "did you mean" hint, because a wrong guess here would report errors that are not there."""
     by_lower = {valid.lower(): valid for valid in keys_of(owner)}
     close = [] if looks_secret(key) else get_close_matches(key.lower()[:64], by_lower, n=1, cutoff=0.7)
     return by_lower[close[0]] if close else None
-
-
-def respell(data: Any, fault: FieldError) -> FieldPath | None:
-    """Give an unknown key's value to the key that was plainly meant, and say which; else drop it."""
-    path = fault.path
-    holder, reached = holder_of(data, path)
-    if reached != path:
-        # One member alone need not be in a list.
-        holder, reached = holder_of(data, (*reached, path[-1]))
-    if not isinstance(holder, dict):
-        return None
-    value, meant = holder.pop(path[-1], None), _meant(str(path[-1]), fault.owner)
-    if meant is None or meant in holder:
-        return None
-    holder[meant] = value
-    return (*path[:-1], meant)
-
-
-def patch(data: Any, fault: FieldError) -> tuple[FieldPath, Any]:
-    """Replace or drop a wrong value. Returns the path to what was lost, and its value."""
-    holder, path = holder_of(data, fault.field)
-    key, model = path[-1], fault.inner.__name__ if fault.inner else ""
-    if isinstance(holder, list):
-        lost, holder[key] = holder[key], {}  # type: ignore[index]
-        return path, lost
-    if fault.details["type"] == "value_error" and model in _CONTRADICTIONS:
-        if model == "ResourceGroupSpec" and holder[key].get("members") is None:
-            holder[key]["members"] = ()
-            holder[key].pop("placement", None)
-            return (*path, "members"), None
-        return (*path, _CONTRADICTIONS[model]), holder[key].pop(_CONTRADICTIONS[model], None)
-    lost = holder.pop(key, None)
-    for name in (f"{fault.owner.__name__}.{key}", str(key)):
-        if name in _STAND_INS:
-            holder[key] = copied(_STAND_INS[name])
-            return path, lost
-    if fault.details["type"] == "missing" and len(path) > 2:
-        return patch(data, fault._replace(field=path[:-1], inner=None, details={**fault.details, "type": "lost"}))
-    return path, lost

@@ -1,4 +1,8 @@
-"""Build dicts, lists and text from YAML events. Scalars stay text, so that `010` and `no` survive as names."""
+"""Build dicts, lists and text from YAML events, within the size limits.
+
+Scalars stay text, so that `010` and `no` survive as names. ruamel.yaml's own loader is not used because it takes over
+twice as long, stops at the first duplicate key, and has no limit on what aliases expand to.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,7 +18,7 @@ from ruamel.yaml.events import (
     SequenceStartEvent,
 )
 
-from reconciler.config.reading.yaml_events import consume
+from reconciler.config.reading.yaml_events import run_parser
 from reconciler.config.size_limits import MAX_ALIASED, MAX_DEPTH, MAX_RANGED
 from reconciler.model import names
 from reconciler.model.diagnostics import Diagnostic, Origin, Refusal, error, refusal
@@ -25,7 +29,7 @@ _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool",
 
 
 class Expansion(NamedTuple):
-    """What aliases and ranges stand for, beyond what is written."""
+    """How many values a file's aliases expand to, and how many names its ranges do."""
 
     aliased: int = 0
     ranged: int = 0
@@ -44,16 +48,16 @@ class ParsedFile(NamedTuple):
     documents: list[tuple[Any, int]]
     """Each document's value and first line. An empty document's value is None."""
     problems: list[Diagnostic]
-    """Those that did not stop the reading."""
+    """Errors that did not stop the parsing, such as duplicate keys."""
     expansion: Expansion
 
 
 def parse(text: str, file: str) -> ParsedFile:
-    return consume(text, file, lambda events: _Builder(events, file).stream())
+    return run_parser(text, file, lambda events: _ValueBuilder(events, file).stream())
 
 
 @dataclass(slots=True)
-class _Builder:
+class _ValueBuilder:
     events: Iterator[Any]
     file: str
     aliased: int = 0
@@ -79,7 +83,7 @@ class _Builder:
             if value in _NULLS:
                 value = None if not event.style and not (event.tag or "").endswith(":str") else value
             elif "[" in value:
-                self.spend(0, names.count(value), event)
+                self.count_expansion(0, names.count(value), event)
         elif kind is AliasEvent:
             return self.alias(event, depth)
         elif depth >= MAX_DEPTH:
@@ -132,23 +136,23 @@ class _Builder:
     def merge(self, merged: dict[str, Any], value: Any, event: Any) -> None:
         for source in value if isinstance(value, list) else [value]:
             if not isinstance(source, dict):
-                raise refusal("syntax", "<< merges a mapping, or a list of mappings", self.origin(event))
+                raise refusal("syntax", "the value of << must be a mapping, or a list of mappings", self.origin(event))
             for key, item in source.items():
                 merged.setdefault(key, item)
 
     def alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self.anchors:
-            message = f"the alias *{event.anchor} has no finished anchor &{event.anchor} above it in the same document"
+            message = f"the alias *{event.anchor} must come after the whole value of &{event.anchor}, in its document"
             raise refusal("syntax", message, self.origin(event))
         value = self.anchors[event.anchor]
         values, ranged, height = self.size(value)
         if depth + height > MAX_DEPTH:
             raise self.too_deep(event)
-        self.spend(values, ranged, event)
+        self.count_expansion(values, ranged, event)
         return value
 
     def size(self, value: Any) -> tuple[int, int, int]:
-        """Its values, the names in its ranges, and its height. A long text counts as many values."""
+        """How many values it holds, how many names its ranges do, and its depth. Long text counts as many values."""
         if not isinstance(value, dict | list):
             return 1 + len(value or "") // 32, names.count(value or ""), 0
         if id(value) not in self.sizes:
@@ -158,7 +162,7 @@ class _Builder:
             self.sizes[id(value)] = sum(values), sum(ranged), max(heights) + 1, value
         return self.sizes[id(value)][:3]
 
-    def spend(self, aliased: int, ranged: int, event: Any) -> None:
+    def count_expansion(self, aliased: int, ranged: int, event: Any) -> None:
         self.aliased += aliased
         self.ranged += ranged
         if self.aliased > MAX_ALIASED or self.ranged > MAX_RANGED:

@@ -113,11 +113,15 @@ def test_nodes_that_fail_are_reported_and_the_rest_written(command, tmp_path):
 def test_nothing_is_contacted_where_the_request_is_bad(command, tmp_path):
     (tmp_path / "mine.yaml").write_text("mine")
     (tmp_path / "empty").write_text("# none yet\n")
+    (tmp_path / "utf-16").write_text("# none yet\n", encoding="utf-16")
+    (tmp_path / "not-text").write_bytes(b"\x89PNG")
     with bmcs(["n1"]) as fleet:
         cases = {
             "never overwrites": ["--out", tmp_path / "mine.yaml"],
             "fingerprint": ["--fingerprint", "abc"],
             "lists no URL": ["--file", tmp_path / "empty"],
+            "utf-16 lists no URL": ["--file", tmp_path / "utf-16"],
+            "not-text:1": ["--file", tmp_path / "not-text"],
             "an address for each node": [f"again={fleet.url('n1')}"],
         }
         for cause, words in cases.items():
