@@ -1,4 +1,4 @@
-"""Find the JSON keys, routes and metrics that a release offers, by running it on the recorded config."""
+"""Find the routes and metrics that a release offers, by running its `watch` on the recorded config."""
 
 import json
 import re
@@ -8,25 +8,6 @@ from http.client import HTTPConnection
 
 from tests.support.services.postgres import free_port
 from tests.support.watching import until
-
-# Their keys are names from the config, and not part of the format.
-_BY_NAME = {"caps", "cpuCaps", "draw", "groups", "results", "gpus", "gained", "lost"}
-
-
-def json_keys(release, config, state):
-    """Such as `plan budgets.limit`. This applies the config to `state`, and leaves a hold and a pause there."""
-    at = [config, "--state", state]
-    printed = [
-        ("validate", release.json("validate", config)),
-        ("plan", release.json("plan", *at)),
-        ("apply", release.json("apply", *at, "--yes")),
-    ]
-    release.json("pause", *at, "--reason", "maintenance")
-    printed.append(("limit", release.json("limit", "rack-a", "5500", *at, "--for", "1h", "--reason", "grid event")))
-    printed += [(verb, release.json(verb, *at)) for verb in ("plan", "status", "history")]
-    printed.append(("apply", release.json("apply", *at, "--yes")))
-    printed.append(("validate", json.loads(release.run("validate", config / "absent", "--output", "json").stdout)))
-    return sorted({f"{verb} {path}" for verb, value in printed for path in _paths(value)})
 
 
 def listener(release, config, state, routes):
@@ -40,18 +21,6 @@ def listener(release, config, state, routes):
     for name, labels in re.findall(r"^(\w+)\{(.*)\}", pages["/metrics"], re.M):
         metrics.update(f"{name} label {label}" for label in re.findall(r'(\w+)="', labels))
     return {"routes": sorted({*pages, *keys}), "metrics": sorted(metrics)}
-
-
-def _paths(value, above=""):
-    if isinstance(value, list):
-        for item in value:
-            yield from _paths(item, above)
-    elif isinstance(value, dict):
-        named = above.rstrip(".").rpartition(".")[2] in _BY_NAME
-        for key, item in value.items():
-            path = above + ("*" if named else key)
-            yield path
-            yield from _paths(item, f"{path}.")
 
 
 @contextmanager

@@ -3,7 +3,10 @@
 It must run on every release, so it uses only what they all have.
 """
 
+import ast
 import getpass
+import importlib
+import inspect
 import json
 import socket
 import sys
@@ -12,11 +15,24 @@ from contextlib import closing
 from dataclasses import fields, is_dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import click
 
 import reconciler
 from reconciler.cli import main
+
+# The Python interface. Where no names are listed, it is every public name that the module defines.
+PYTHON_INTERFACE = {
+    "config.load": ["load_folder", "Cache"],
+    "planner.plan": ["plan"],
+    "planner.options": ["Options"],
+    "drivers.protocol": [],
+    "model.site": [],
+    "model.ledger": [],
+    "model.observed": [],
+    "model.plan": [],
+}
 
 
 def run(*arguments):
@@ -63,6 +79,92 @@ def yaml_fields():
     kinds = {name.removesuffix(".json"): json.loads(text) for name, text in schemas().items()}
     del kinds["reconciler"]
     return sorted({found for kind, schema in kinds.items() for found in _schema_paths(schema, kind, schema["$defs"])})
+
+
+def python_names():
+    found = []
+    for path, names in PYTHON_INTERFACE.items():
+        module = importlib.import_module(f"reconciler.{path}")
+        for name in names or _names_defined_in(module):
+            found += _described(f"{path}.{name}", getattr(module, name))
+    return sorted(found)
+
+
+def python_results(config):
+    """What a caller of those names gets, by case. A case that raises gives the exception's name."""
+    from reconciler.config.load import Cache, load_folder
+    from reconciler.model.ledger import Hold, Ledger
+    from reconciler.model.observed import Chip, ChipReading, NodeReading, Observed
+    from reconciler.planner.options import Options
+    from reconciler.planner.plan import plan
+
+    now, earlier, later = (datetime(year, 1, 1, tzinfo=UTC) for year in (2100, 2099, 2119))
+    site = load_folder(Path(config), now=now, cache=Cache())
+    first = plan(site, Ledger(), Observed(), now)
+    ledger = replace(first.ledger, caps=replace(first.ledger.caps, confirmed=first.caps))
+    held = replace(ledger, holds={"rack-a": Hold(6000, later, "cooling fault", "ops")})
+    drifted, silent = (
+        Observed({"n1": NodeReading(tuple(ChipReading(f"GPU-{n}", cap) for n in range(4)), (ChipReading("CPU", 200),))})
+        for cap in (700, None)
+    )
+    cases = {
+        "first plan": lambda: first,
+        "second plan": lambda: plan(site, ledger, Observed(), now),
+        "drift": lambda: plan(site, ledger, drifted, now),
+        "a hold": lambda: plan(site, held, Observed(), now),
+        "a hold that has ended": lambda: plan(site, held, Observed(), later),
+        "GPUs that show no cap": lambda: plan(site, held, silent, now),
+        "a failed write": lambda: plan(site, held, Observed(stuck={Chip("n1", False, 0): "refused"}), now),
+        "Options.rebalance": lambda: plan(site, held, Observed(), now, Options(rebalance=True)),
+        "Options.measured": lambda: plan(site, held, Observed(), now, Options(measured=True)),
+        "Options.began": lambda: plan(site, ledger, Observed(), now, Options(began=(ledger, drifted))),
+        "Options.read_at": lambda: plan(site, ledger, silent, now, Options(read_at=earlier)),
+    }
+    return [f"{case}: {_outcome(planned)}" for case, planned in cases.items()]
+
+
+def _outcome(planned):
+    try:
+        result = planned()
+    except Exception as problem:
+        return type(problem).__name__
+    actions = sorted({f"{action.verb} {action.node}" for action in result.actions})
+    return f"caps {result.caps.tolist()}, {actions}, {result.compliant=}, {result.has_changes=}, {result.fell_short=}"
+
+
+def _names_defined_in(module):
+    for statement in ast.parse(inspect.getsource(module)).body:
+        names = [target.id for target in getattr(statement, "targets", ())]
+        if isinstance(statement, ast.ClassDef | ast.FunctionDef):
+            names = [statement.name]
+        yield from (name for name in names if not name.startswith("_"))
+
+
+def _described(name, value):
+    """A line for each thing that a caller may rely on. The fields of a class are its arguments, in their order."""
+    yield name
+    if get_origin(value) is Literal:
+        yield from (f"{name} may be {choice}" for choice in get_args(value))
+    elif isinstance(value, str):
+        yield f"{name} is {value}"
+    elif inspect.isfunction(value) or inspect.ismethod(value):
+        yield from _arguments(name, value)
+    elif inspect.isclass(value):
+        yield from _arguments(name, value)
+        if issubclass(value, tuple):
+            yield f"{name} is a tuple"
+        for member in vars(value):
+            if not member.startswith("_") and member not in inspect.signature(value).parameters:
+                yield from _described(f"{name}.{member}", getattr(value, member))
+
+
+def _arguments(name, function):
+    arguments = inspect.signature(function).parameters.values()
+    yield f"{name} requires ({', '.join(one.name for one in arguments if one.default is one.empty)})"
+    for position, one in enumerate(arguments):
+        yield f"{name} takes {one.name} " + ("by keyword" if one.kind is one.KEYWORD_ONLY else f"at {position}")
+        if isinstance(one.default, str | int | tuple | None):
+            yield f"{name} has {one.name}={one.default!r} by default"
 
 
 def _plain(value):
@@ -122,5 +224,7 @@ if __name__ == "__main__":
         "fill": fill,
         "commands": commands,
         "yaml-fields": yaml_fields,
+        "python-names": python_names,
+        "python-results": python_results,
     }
     print(json.dumps(verbs[sys.argv[1]](*sys.argv[2:])))

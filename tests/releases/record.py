@@ -1,4 +1,6 @@
-"""Record what the release writes and offers, for clones that lack its commit: `python -m tests.releases.record`.
+"""Record what the release writes and offers, for clones that lack its commit.
+
+    python -m tests.releases.record state|interface
 
 The recordings are the promise that the tests hold. Record again only to cover more, never to make a test pass.
 """
@@ -11,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 from tests.releases import interface
+from tests.releases.walkthrough import walk_through
 from tests.support.releases import RECORDINGS, RELEASED, Release, config_repository, released_source
 from tests.support.services.postgres import Postgres
 
@@ -39,10 +42,7 @@ def save(name, value, indent=None):
     (RECORDINGS / f"{name}.json").write_text(json.dumps(value, indent=indent) + "\n")
 
 
-def record(folder):
-    source = released_source(folder / "source") or sys.exit(f"this clone does not have the commit {RELEASED}")
-    release, config = Release(source, folder), config_repository(folder / "config")
-
+def record_state(release, config, folder):
     use(release, config, folder / "state")
     shutil.copyfile(folder / "state/ledger.db", RECORDINGS / "ledger.db")
     save("read-from-sqlite", release.read(config, folder / "state"))
@@ -52,18 +52,24 @@ def record(folder):
         (RECORDINGS / "postgres.sql").write_text(server.dump(url))
         save("read-from-postgres", release.read(config, url))
 
-    routes = re.findall(
-        r'^ +"(/[\w.]*)": \w+,$', (source / "reconciler/engine/watch/reporting/listener.py").read_text(), re.M
-    )
+
+def record_interface(release, config, folder):
+    listener = folder / "source/reconciler/engine/watch/listener.py"
+    routes = re.findall(r'^ +"(/[\w.]*)": \w+,$', listener.read_text(), re.M)
     offered = {
         "commands": release.probe("commands"),
         "yaml": release.probe("yaml-fields"),
-        "json": interface.json_keys(release, config, folder / "other"),
-        **interface.listener(release, config, folder / "other", routes),
+        **walk_through(release, config, folder / "walkthrough"),
+        **interface.listener(release, config, folder / "walkthrough/state", routes),
+        "python names": release.probe("python-names"),
+        "python results": release.probe("python-results", config),
     }
     save("interface", offered, indent=1)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        record(Path(scratch))
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        source = released_source(scratch / "source") or sys.exit(f"this clone does not have the commit {RELEASED}")
+        record = {"state": record_state, "interface": record_interface}[sys.argv[1]]
+        record(Release(source, scratch), config_repository(scratch / "config"), scratch)
