@@ -23,6 +23,8 @@ def decode_spreadsheet(content: bytes, file: str, code: str = "encoding") -> str
 
     # For no bytes at all, it would log that some could not be decoded.
     decoded = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "windows-1252"])
-    if decoded.contains_replacement_characters:
-        raise refusal(code, "the file is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8", Origin(file))
-    return io.StringIO(decoded.unicode_markup, newline=None).read()
+    text = io.StringIO(decoded.unicode_markup, newline=None).read()
+    if decoded.contains_replacement_characters or "\0" in text:
+        message = "the file is not UTF-8, Windows-1252, or UTF-16 with a byte-order mark; save it as UTF-8"
+        raise refusal(code, message, Origin(file))
+    return text

@@ -107,9 +107,8 @@ def _report_and_repair(kind: str, data: dict[str, Any], position: Position | Non
             if lost is not None and _may_define_names(kind, path, problem):
                 into.lost.append(f"{kind} {lost}")
     if not flaws and not corrected:
-        into.problems.append(
-            error("invalid-value", f"{title}: too many keys have no value; remove them", original.origin(()))
-        )
+        message = f"{title}: too many keys have no value; remove them"
+        into.problems.append(error("invalid-value", message, original.origin(())))
     return original
 
 

@@ -84,6 +84,7 @@ def test_nodes_of_one_rack_keep_their_own_feeds(tmp_path):
         (SHEET + ",r2,gb200\n", 4, "no node"),
         (SHEET + 'n3,"r2\n', 4, "quotes"),
         (SHEET.encode() + b"\x81\x8d", None, "save it as UTF-8"),
+        (SHEET.encode("utf-16-le"), None, "save it as UTF-8"),
         (b"PK\x03\x04", None, "workbook"),
     ],
 )
