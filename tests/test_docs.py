@@ -2,6 +2,7 @@
 
 In the README and the tutorial, a `console` block is commands after `$ `, each with all that it prints; `...` stands for
 lines left out. An `sh` block is commands alone. A `yaml` block is the file that its first line names.
+In a guide only the `console` blocks are run, since its other blocks need a real site.
 """
 
 import difflib
@@ -28,11 +29,19 @@ FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 # The one would run this test again, and tests/test_install.py does the other without a network.
 NOT_RUN = ("make test", "pip install")
 BIN = Path(sys.executable).parent
+# The guide to writing a driver installs a package, and has a test of its own.
+GUIDES = [
+    page
+    for page in sorted(ROOT.glob("docs/guides/*.md"))
+    if "```console" in page.read_text() and page.name != "write-a-driver.md"
+]
 REFERENCE = ROOT / "docs/reference/commands.md"
 
 
 def steps(page):
     for language, block in FENCED.findall(page.read_text()):
+        if language != "console" and page in GUIDES:
+            continue
         if language == "console":
             for entry in re.split(r"^\$ ", block, flags=re.M)[1:]:
                 yield Step(*entry.split("\n", 1))
@@ -45,7 +54,7 @@ def steps(page):
 
 def play(commands, folder):
     """The output and exit code of each, from one shell in a copy of the parts of a clone that they use."""
-    for part in ("site-config", "scripts"):
+    for part in ("site-config", "examples", "scripts"):
         shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns(".*"))
     shutil.copy(ROOT / "Makefile", folder)
     (folder / "gitconfig").write_text("[user]\nname = A reader\nemail = reader@example.com\n")
@@ -67,12 +76,12 @@ def any_commit(text):
     return re.sub(r"\bRevision [0-9a-f]{10}\b", "Revision COMMIT", text)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", *(f"docs/guides/{page.name}" for page in GUIDES)])
 def test_the_commands_run_and_print_what_is_shown(page, tmp_path):
     program("git")
     program("make")
     told = list(steps(ROOT / page))
-    assert sum(bool(step.shown) for step in told) >= 2
+    assert sum(bool(step.shown) for step in told) >= (1 if ROOT / page in GUIDES else 2)
     for step, (printed, code) in zip(told, play([step.command for step in told], tmp_path), strict=True):
         assert code == 0, f"$ {step.command}\n{printed}"
         if step.shown is not None:
@@ -105,6 +114,16 @@ def test_the_reference_describes_every_option_and_no_other():
     described = flags(" ".join(re.findall(r"^\| (`-.*?) \|", REFERENCE.read_text(), re.M)))
     options = (option for _, found in commands() for option in found)
     assert described == {"--help", "-h", "--version", *(flag for option in options for flag in option.opts)}
+
+
+def test_the_guides_and_runbooks_use_only_commands_and_options_that_exist():
+    known = {name: {flag for option in options for flag in option.opts} for name, options in commands()}
+    texts = (page.read_text() for folder in ("guides", "runbooks") for page in ROOT.glob(f"docs/{folder}/*.md"))
+    used = [line for text in texts for line in re.findall(r"(?:^ *|`)reconciler ([a-z][^`|#\n]*)", text, re.M)]
+    assert len(used) > 20
+    for line in used:
+        name = next((name for name in known if f"{line} ".startswith(f"{name} ")), None)
+        assert name and {word for word in line.split() if word.startswith("--")} <= known[name], line
 
 
 def test_the_reference_names_every_environment_variable():

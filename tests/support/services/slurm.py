@@ -61,7 +61,7 @@ class Slurm:
         self.hooks()
 
     def hooks(self, *arguments, prolog=()):
-        """Write the wrappers as docs/guides/slurm.md has them. Without arguments, they do nothing."""
+        """Write the wrappers as docs/guides/connect-slurm.md has them. Without arguments, they do nothing."""
         for kind, more in (("prolog", prolog), ("epilog", ())):
             words = shlex.join([*COMMAND, "slurm", kind, *map(str, arguments), *more]) if arguments else "/bin/true"
             line = f"SLURM_CONF={self.env['SLURM_CONF']} exec {words} >>{self.folder}/hooks.log 2>&1"
