@@ -3,6 +3,7 @@
 import json
 
 from reconciler.config.load import load_documents
+from reconciler.model.documents.bundle import PROFILES, profile_mask
 from tests.support.services.bmcs import bmcs
 
 # Their keys are names from the config, and not part of the format.
@@ -57,7 +58,7 @@ class Walkthrough:
     def on_bmcs(self, folder):
         """What only a real driver shows: workload profiles, measured draw, `doctor`, and a device that fails."""
         at = [folder, "--state", folder / ".state"]
-        with bmcs(load_documents(_two_nodes(lambda _: "sim")), profiles=True) as fleet:
+        with bmcs(load_documents(_two_nodes(lambda _: "sim")), profiles=profile_mask(PROFILES)) as fleet:
             folder.mkdir()
             (folder / "site.yaml").write_text("\n---\n".join(map(json.dumps, _two_nodes(fleet.driver))))
             self.run("doctor", "doctor", *at)
