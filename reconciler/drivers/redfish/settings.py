@@ -45,12 +45,13 @@ class Endpoint(DeviceSettings):
             raise InvalidSetting("fingerprint", message)
         url = self.url.replace(NODE_PLACEHOLDER, node) if node else self.url
         try:
-            return self._normalised(url)
+            return self.check_url(url)
         except ValueError as problem:
             resolved = f" (for {node}, {show_value(url)})" if url != self.url else ""
             raise InvalidSetting("url", f"is {show_value(self.url)}{resolved}; {problem}", "invalid-url") from None
 
-    def _normalised(self, url: str) -> str:
+    def check_url(self, url: str) -> str:
+        """The service's address in one spelling. The ValueError for an unsafe or malformed URL does not quote it."""
         if "{" in url or "}" in url:
             raise ValueError("expected no placeholder" + f" but {NODE_PLACEHOLDER}" * isinstance(self, DriverSettings))
         match = _URL.fullmatch(url)

@@ -8,7 +8,6 @@ from yarl import URL
 
 from reconciler.drivers.redfish.http.failure import Failure
 from reconciler.drivers.redfish.settings import Endpoint
-from reconciler.model.addresses import is_loopback
 
 ROOT = "/redfish/v1"
 
@@ -78,16 +77,11 @@ def _with_name(template: str, name: str) -> str:
 
 def _parse(text: str, endpoint: Endpoint, *, meter: bool) -> Address:
     try:
+        endpoint.check_url(text)  # `validate` does too, but a caller in Python may have built the settings itself.
         url = URL(text)
-        host, origin = url.host, str(url.origin())
-    except ValueError:
-        raise Failure("the URL is not valid; expected one such as https://{node}-bmc") from None
-    if url.scheme not in ("http", "https") or not host:
-        raise Failure("the URL is not valid; expected one that starts with https://")
-    if url.raw_user or url.raw_password:
-        raise Failure("the URL holds a user name or password; use `credentials` instead")
-    if url.scheme == "http" and not (endpoint.insecure or is_loopback(host)):
-        raise Failure("plain http works only for loopback; use https, or set `insecure: true`")
+        host, origin = url.host or "", str(url.origin())
+    except ValueError as problem:
+        raise Failure(f"the URL is not valid: {problem}") from None
     if url.scheme == "http" and (endpoint.fingerprint or endpoint.ca_file):
         raise Failure("plain http has no certificate to check against `fingerprint` or `caFile`; use https")
     before, root, _ = url.raw_path.partition(ROOT)
