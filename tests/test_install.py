@@ -19,7 +19,11 @@ from tests.support.needs import ROOT, program
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-EXTRAS = {"kueue": "reconciler/schedulers/kueue/", "postgres": "reconciler/state/postgres/"}
+EXTRAS = {
+    "conformance": "reconciler/drivers/conformance/",
+    "kueue": "reconciler/schedulers/kueue/",
+    "postgres": "reconciler/state/postgres/",
+}
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir"]
 
 
