@@ -1,11 +1,14 @@
 """Start each driver when it is first needed, since importing one can take as long as a small plan."""
 
 import asyncio
+from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any, Self, cast
 
 from reconciler.drivers.protocol import Driver, MeterDriver
 from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, MeterSettings
+from reconciler.model.observed import MeterReading, NodeReading, Write, WriteResult
+from reconciler.model.site import Node
 
 
 class DriverRegistry:
@@ -28,5 +31,32 @@ class DriverRegistry:
 
     def _start(self, settings: DeviceSettings) -> Any:
         if settings.implementation not in self._started:
-            self._started[settings.implementation] = resolve_name(settings.implementation)()
+            try:
+                driver = resolve_name(settings.implementation)()
+            except (Exception, SystemExit) as problem:
+                driver = _BrokenDriver(
+                    f"{settings.implementation} cannot be loaded: {type(problem).__name__}: {problem}"
+                )
+            self._started[settings.implementation] = driver
         return self._started[settings.implementation]
+
+
+class _BrokenDriver:
+    """Makes the devices of a driver that cannot start look unreachable, so that the rest of the site is still served."""
+
+    def __init__(self, why: str) -> None:
+        self._why = why
+
+    async def read(self, *_: object, **__: object) -> NodeReading:
+        return NodeReading(error=self._why)
+
+    read_one = read
+
+    async def write(self, node: Node, writes: Sequence[Write], *_: object, **__: object) -> list[WriteResult]:
+        return [WriteResult(write, "refused", detail=self._why) for write in writes]
+
+    async def read_meter(self, meter: MeterSettings) -> MeterReading:
+        return MeterReading(None, self._why)
+
+    async def close(self) -> None:
+        pass

@@ -31,8 +31,10 @@ def installed(base: type[DeviceSettings]) -> Installed:
             model = point.load()
             if not issubclass(model, base) or model.model_fields["type"].annotation != Literal[point.name]:
                 raise TypeError(f"expected a subclass of {base.__name__} with `type: Literal[{point.name!r}]`")
+            if getattr(model, "real", True) and not hasattr(model, "implementation"):
+                raise TypeError("expected `implementation` to name the class that does the work")
             found.models[point.name] = model
-        except Exception as problem:
+        except (Exception, SystemExit) as problem:
             found.broken[point.name] = f"{point.value} cannot be loaded: {type(problem).__name__}: {problem}"
     return found
 
