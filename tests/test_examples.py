@@ -9,7 +9,7 @@ import pytest
 from tests.support.command import run, run_json
 from tests.support.needs import ROOT
 
-SITES = [ROOT / "site-config", *sorted(path for path in (ROOT / "examples").iterdir() if path.is_dir())]
+SITES = [ROOT / "site-config", *sorted({file.parent for file in ROOT.glob("examples/*/*.yaml")})]
 
 
 def copy(name, tmp_path):
