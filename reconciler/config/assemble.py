@@ -1,15 +1,15 @@
-"""Make a Site of the documents that were read, or refuse with everything that is wrong."""
+"""Build a Site from the documents that were read and run every check on it, or refuse with all the errors."""
 
 import re
 from dataclasses import replace
 from datetime import datetime
 
 from reconciler.config import catalogue
-from reconciler.config.checks import kueue
 from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.diversity import check_diversity
 from reconciler.config.checks.endpoints import check_endpoints
 from reconciler.config.checks.findings import Findings
+from reconciler.config.checks.kueue import check_objects
 from reconciler.config.checks.members import resolve_groups
 from reconciler.config.checks.power import check_power
 from reconciler.config.checks.quota import check_flavors, check_groups, check_guarantees
@@ -28,16 +28,16 @@ from reconciler.model.site import NO_BUNDLE, Site
 def assemble(reading: ReadDocuments, now: datetime) -> Site:
     found = Findings(list(reading.problems), list(reading.lost))
     config = unchecked_config(reading.entries, found)
-    site = _resolve(config, found)
+    site = _build_site(config, found)
     _check(site, config, found, now)
     diagnostics = sorted(dict.fromkeys(found.diagnostics), key=lambda item: (item.file or "", item.line or 0))
     if any(diagnostic.severity == "error" for diagnostic in diagnostics):
         raise Refusal(diagnostics)
-    return replace(site, warnings=tuple(diagnostics), documents=_documents(config))
+    return replace(site, warnings=tuple(diagnostics), documents=_normalised_documents(config))
 
 
-def _resolve(config: UncheckedConfig, found: Findings) -> Site:
-    """A site that may not be valid: a node's model, for one, may be missing from it."""
+def _build_site(config: UncheckedConfig, found: Findings) -> Site:
+    """The result is not yet checked: a node may name a model that the site lacks, for example."""
     model_names = dict.fromkeys(sorted({*catalogue.models(), *config.entries["DeviceModel"]}))
     models = {name: spec for name, spec in catalogue.models().items() if name not in config.entries["DeviceModel"]}
     models |= {name: document.spec for name, document in config.named(envelope.DeviceModelDocument).items()}
@@ -71,26 +71,26 @@ def _resolve(config: UncheckedConfig, found: Findings) -> Site:
 
 
 def _check(site: Site, config: UncheckedConfig, found: Findings, now: datetime) -> None:
-    offers, whole = Offers(site), _knows_every_node(site, config, found)
+    offers, nodes_known = Offers(site), _knows_every_node(site, config, found)
     check_references(site, config, found)
     check_endpoints(config, found)
     check_power(site, config, offers, found)
-    check_groups(site, config, offers, found, whole=whole)
+    check_groups(site, config, offers, found, nodes_known=nodes_known)
     check_flavors(config, offers, found)
-    if whole:
+    if nodes_known:
         check_guarantees(site, config, offers, found, now)
-    check_diversity(site, config, offers, found, whole=whole)
-    if site.settings.kueue and whole:
+    check_diversity(site, config, offers, found, nodes_known=nodes_known)
+    if site.settings.kueue and nodes_known:  # Other sites are free to use names that Kubernetes would refuse.
         _check_kueue(site, config, found)
 
 
 def _check_kueue(site: Site, config: UncheckedConfig, found: Findings) -> None:
-    """Its diagnostics name a field and point at the document, so they are moved to that field's line."""
+    """The Kueue checks know only where a document starts, so move each error to the line of the field it names."""
     entries = [*config.entries["Site"].values(), *config.entries["Allocation"].values()]
     if any(entry.flaws or not entry.document for entry in entries):
         return
     starts = {entry.position.start: entry.position for entry in entries if entry.position}
-    for item in kueue.check(site):
+    for item in check_objects(site):
         position, field = starts.get(Origin(item.file or "", item.line)), re.search(r"spec(\.\w+)+", item.message)
         line = position.origin(tuple(field[0].split("."))).line if position and field else item.line
         found.diagnostics.append(replace(item, line=line))
@@ -110,7 +110,7 @@ def _knows_every_node(site: Site, config: UncheckedConfig, found: Findings) -> b
     )
 
 
-def _documents(config: UncheckedConfig) -> dict[str, str]:
+def _normalised_documents(config: UncheckedConfig) -> dict[str, str]:
     return {
         key_of(kind, name): entry.normalised
         for kind in sorted(config.entries)

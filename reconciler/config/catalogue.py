@@ -7,15 +7,18 @@ from reconciler.model.documents.bundle import ChipLimit, Dpm, Limits, PolicyBund
 from reconciler.model.documents.device import Chips, DeviceModelSpec, Gpus
 from reconciler.model.units import Percent
 
-# These are constructed and not validated, so that a config without such documents never builds their validators.
+# `model_construct` skips validation, which saves the time to build pydantic's validators at each start.
+
+_ChipRange = tuple[int, int, int]
+"""How many chips a node has, and the lowest and highest cap of each in watts."""
 
 
-def _model(flavor: str, gpus: tuple[int, int, int], cpus: tuple[int, int, int] | None, rest: int) -> DeviceModelSpec:
+def _model(flavor: str, gpus: _ChipRange, cpus: _ChipRange | None, overhead: int) -> DeviceModelSpec:
     return DeviceModelSpec.model_construct(
         flavor=flavor,
         gpus=Gpus.model_construct(count=gpus[0], min=gpus[1], max=gpus[2]),
         cpus=Chips.model_construct(count=cpus[0], min=cpus[1], max=cpus[2]) if cpus else None,
-        overhead=rest,
+        overhead=overhead,
     )
 
 

@@ -1,4 +1,4 @@
-"""The docstring under each field of a document.
+"""Read the docstring under each field of a document's model, for schemas and error messages.
 
 pydantic can collect these itself, but would then parse the models' source at every start.
 """
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 @cache
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
-    """By the key that a document writes."""
+    """Keyed by the field's name in YAML."""
     found = {}
     for ancestor in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
         (definition,) = ast.parse(inspect.getsource(ancestor)).body

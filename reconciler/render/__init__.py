@@ -1,1 +1,1 @@
-"""Plans and status become text, Markdown, JSON and HTML."""
+"""Turn plans, status and reports into text, Markdown, JSON, HTML and Prometheus metrics."""

@@ -1,4 +1,4 @@
-"""The public JSON: a versioned shape of its own, so that the model can change without breaking scripts."""
+"""Render the public JSON. It has a versioned shape of its own, so the model can change without breaking scripts."""
 
 import json
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ def plan_json(plan: Plan) -> str:
 
 
 def refused_plan_json(plan: Plan) -> str:
-    """For a command that failed with a plan in hand. The plan did not happen, so its arithmetic is no good news."""
+    """For a plan that was refused. It was not carried out, so it is never reported as compliant."""
     return _dump(_plan(plan) | {"compliant": False} | _assessment(plan.assessment or _FAILED))
 
 
@@ -68,7 +68,7 @@ def _plan(plan: Plan) -> _Object:
             {"at": format_time(e.at), "kind": e.kind, "name": e.name, "description": e.description}
             for e in plan.upcoming
         ],
-        **_overrides(plan.ledger, plan.now),
+        **_holds_and_pause(plan.ledger, plan.now),
     }
 
 
@@ -106,9 +106,9 @@ def explanation_json(explanation: Explanation) -> str:
             "name": explanation.name,
             "facts": explanation.facts,
             "group": explanation.group and _group(explanation.group),
-            "caps": [_story(story) for story in explanation.caps],
+            "caps": [_cap_explanation(cap) for cap in explanation.caps],
             "budgets": [_budget(budget) for budget in explanation.budgets],
-            "standings": [_standing(standing) for standing in explanation.standings],
+            "standings": [_group_share(share) for share in explanation.standings],
             "diagnostics": [],
         }
     )
@@ -222,7 +222,7 @@ def _quota(quota: QuotaReport) -> _Object:
     }
 
 
-def _overrides(ledger: Ledger, now: datetime) -> _Object:
+def _holds_and_pause(ledger: Ledger, now: datetime) -> _Object:
     pause = ledger.pause
     return {
         "holds": [
@@ -243,29 +243,29 @@ def _overrides(ledger: Ledger, now: datetime) -> _Object:
     }
 
 
-def _standing(standing: GroupShare) -> _Object:
+def _group_share(share: GroupShare) -> _Object:
     return {
-        "group": standing.group,
-        "priority": standing.priority,
-        "requestedWatts": standing.requested_watts,
-        "grantedWatts": standing.granted_watts,
-        "eligible": standing.eligible,
+        "group": share.group,
+        "priority": share.priority,
+        "requestedWatts": share.requested_watts,
+        "grantedWatts": share.granted_watts,
+        "eligible": share.eligible,
     }
 
 
-def _story(story: CapExplanation) -> _Object:
+def _cap_explanation(cap: CapExplanation) -> _Object:
     return {
-        "nodes": story.nodes,
-        "cpus" if story.cpu else "gpus": story.indexes,
-        "group": story.group,
-        "present": story.present,
-        "grant": story.grant,
-        "request": story.request,
-        "floor": story.floor,
-        "sources": [{"policy": s.policy, "value": s.value, "origin": s.origin} for s in story.sources],
-        "why": story.why,
-        "binding": story.binding and _budget(story.binding),
-        "ahead": [_standing(standing) for standing in story.ahead],
+        "nodes": cap.nodes,
+        "cpus" if cap.cpu else "gpus": cap.indexes,
+        "group": cap.group,
+        "present": cap.present,
+        "grant": cap.grant,
+        "request": cap.request,
+        "floor": cap.floor,
+        "sources": [{"policy": s.policy, "value": s.value, "origin": s.origin} for s in cap.sources],
+        "why": cap.why,
+        "binding": cap.binding and _budget(cap.binding),
+        "ahead": [_group_share(share) for share in cap.ahead],
     }
 
 

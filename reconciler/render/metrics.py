@@ -1,4 +1,4 @@
-"""Prometheus metrics. There is no series for a GPU or a node, so their number stays modest on any site."""
+"""Render Prometheus metrics. No GPU or node has a series of its own, so there are few even on a large site."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Sum a rehearsal up: each budget and group in a line, as text or JSON."""
+"""Summarise a replay in a line for each budget and group, as text or JSON."""
 
 import json
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _ROWS = 8
 
 
 class BudgetSummary(NamedTuple):
-    course: BudgetSeries
+    series: BudgetSeries
     lowest_limit: float
     peak_load: float
     least_spare: float
@@ -23,7 +23,7 @@ class BudgetSummary(NamedTuple):
 
 
 class GroupSummary(NamedTuple):
-    course: GroupSeries
+    series: GroupSeries
     requested: float
     lowest_grant: float
     seconds_throttled: float
@@ -31,61 +31,61 @@ class GroupSummary(NamedTuple):
     """Kilowatt-hours requested and not granted."""
 
 
-def budget_summaries(rehearsal: Replay) -> list[BudgetSummary]:
+def budget_summaries(replay: Replay) -> list[BudgetSummary]:
     """Those that were over first, then those whose limit moved, then the fullest."""
 
-    def concern(course: BudgetSeries) -> tuple[bool, bool, float]:
-        steady = np.nanmin(course.limit) == np.nanmax(course.limit)
-        return not course.over.any(), steady, -np.nanmax(course.load / np.maximum(course.limit, 1))
+    def rank(series: BudgetSeries) -> tuple[bool, bool, float]:
+        steady = np.nanmin(series.limit) == np.nanmax(series.limit)
+        return not series.over.any(), steady, -np.nanmax(series.load / np.maximum(series.limit, 1))
 
     return [
         BudgetSummary(
-            course,
-            _number(np.nanmin(course.limit)),
-            _number(np.nanmax(course.load)),
-            _number(np.nanmin(course.limit - course.load)),
-            _number(rehearsal.lasting[course.over].sum()),
+            series,
+            _number(np.nanmin(series.limit)),
+            _number(np.nanmax(series.load)),
+            _number(np.nanmin(series.limit - series.load)),
+            _number(replay.lasting[series.over].sum()),
         )
-        for course in sorted(rehearsal.budgets, key=concern)
+        for series in sorted(replay.budgets, key=rank)
     ]
 
 
-def group_summaries(rehearsal: Replay) -> list[GroupSummary]:
+def group_summaries(replay: Replay) -> list[GroupSummary]:
     """Those that lose most first."""
     summaries = [
         GroupSummary(
-            course,
-            _number(course.requested.max()),
-            _number(course.granted.min()),
-            _number(rehearsal.lasting[course.granted < course.requested].sum()),
-            _number((course.requested - course.granted).clip(0) @ rehearsal.lasting / 3.6e6),
+            series,
+            _number(series.requested.max()),
+            _number(series.granted.min()),
+            _number(replay.lasting[series.granted < series.requested].sum()),
+            _number((series.requested - series.granted).clip(0) @ replay.lasting / 3.6e6),
         )
-        for course in rehearsal.groups
+        for series in replay.groups
     ]
-    return sorted(summaries, key=lambda group: (-group.withheld, group.course.priority, group.course.name))
+    return sorted(summaries, key=lambda group: (-group.withheld, group.series.priority, group.series.name))
 
 
 def _number(value: float) -> float:
     return plain(round(float(value), 3))
 
 
-def verdict(rehearsal: Replay) -> str:
-    if rehearsal.compliant:
+def verdict(replay: Replay) -> str:
+    if replay.compliant:
         return "Compliant throughout"
-    over = np.any([budget.over for budget in rehearsal.budgets], axis=0)
-    first = format_time(rehearsal.passes[int(over.argmax())])
-    seconds = rehearsal.lasting[over].sum()
+    over = np.any([budget.over for budget in replay.budgets], axis=0)
+    first = format_time(replay.passes[int(over.argmax())])
+    seconds = replay.lasting[over].sum()
     return f"Not compliant for {format_duration(seconds)}, first at {first}" if seconds else f"Not compliant at {first}"
 
 
-def basis(rehearsal: Replay) -> str:
-    start, end = (format_time(rehearsal.passes[at]) for at in (0, -1))
-    origin = "the ledger as it is now" if rehearsal.from_ledger else "a simulated first apply"
-    demand = "with demand from a trace" if rehearsal.traced else "with no trace, so nothing is measured or steered"
+def description(replay: Replay) -> str:
+    start, end = (format_time(replay.passes[at]) for at in (0, -1))
+    origin = "the ledger as it is now" if replay.from_ledger else "a simulated first apply"
+    demand = "with demand from a trace" if replay.traced else "with no trace, so nothing is measured or steered"
     return f"{start} to {end}, from {origin}, {demand}"
 
 
-def replay_text(rehearsal: Replay, report: str, *, colour: bool) -> str:
+def replay_text(replay: Replay, report: str, *, colour: bool) -> str:
     terminal = Terminal(colour)
 
     def table(title: str, rows: list[TableRow], *header: str) -> list[str]:
@@ -97,65 +97,65 @@ def replay_text(rehearsal: Replay, report: str, *, colour: bool) -> str:
 
     budgets = [
         TableRow(
-            (course.name, *map(format_watts, watts), lasting(seconds)),
-            "red" if course.over.any() else "plain",
+            (series.name, *map(format_watts, watts), lasting(seconds)),
+            "red" if series.over.any() else "plain",
         )
-        for course, *watts, seconds in budget_summaries(rehearsal)
+        for series, *watts, seconds in budget_summaries(replay)
     ]
     groups = [
-        TableRow((course.name, str(course.priority), format_watts(requested), format_watts(lowest), lasting(seconds)))
-        for course, requested, lowest, seconds, _ in group_summaries(rehearsal)
+        TableRow((series.name, str(series.priority), format_watts(requested), format_watts(lowest), lasting(seconds)))
+        for series, requested, lowest, seconds, _ in group_summaries(replay)
         if seconds
     ]
     errors = [
         terminal.line(f"  {format_time(at)}  {what.message}")
-        for at, what in rehearsal.happenings
+        for at, what in replay.happenings
         if what.severity == "error"
     ]
-    done = f"{verdict(rehearsal)}. {count(rehearsal.writes, 'write')}. The report is {report}"
+    done = f"{verdict(replay)}. {count(replay.writes, 'write')}. The report is {report}"
     return page(
         [
-            [terminal.line(basis(rehearsal), "dim")],
+            [terminal.line(description(replay), "dim")],
             table("Budgets", budgets, "budget", "lowest limit", "peak load", "least spare", "over for"),
             table("Throttled", groups, "group", "priority", "requested", "lowest grant", "for"),
             terminal.section("First errors" if len(errors) > _ROWS else "Errors", errors[:_ROWS]),
-            [terminal.line(done, "green" if rehearsal.compliant else "red")],
+            [terminal.line(done, "green" if replay.compliant else "red")],
         ]
     )
 
 
-def replay_json(rehearsal: Replay, report: str) -> str:
-    revision = rehearsal.site.revision
+def replay_json(replay: Replay, report: str) -> str:
+    revision = replay.site.revision
     summary = {
         "format": FORMAT,
         "revision": revision.commit if revision else None,
-        "compliant": rehearsal.compliant,
-        "from": format_time(rehearsal.passes[0]),
-        "to": format_time(rehearsal.passes[-1]),
-        "passes": len(rehearsal.passes),
-        "writes": rehearsal.writes,
+        "compliant": replay.compliant,
+        "from": format_time(replay.passes[0]),
+        "to": format_time(replay.passes[-1]),
+        "passes": len(replay.passes),
+        "writes": replay.writes,
         "report": report,
         "budgets": [
             {
-                "name": budget.course.name,
+                "name": budget.series.name,
                 "lowestLimit": budget.lowest_limit,
                 "peakLoad": budget.peak_load,
                 "leastSpare": budget.least_spare,
                 "secondsOver": budget.seconds_over,
-                "compliant": not budget.course.over.any(),
+                "compliant": not budget.series.over.any(),
             }
-            for budget in budget_summaries(rehearsal)
+            for budget in budget_summaries(replay)
         ],
         "groups": {
-            group.course.name: {
-                "priority": group.course.priority,
+            group.series.name: {
+                "priority": group.series.priority,
                 "requestedWatts": group.requested,
                 "lowestGrantedWatts": group.lowest_grant,
                 "secondsThrottled": group.seconds_throttled,
                 "withheldKilowattHours": group.withheld,
             }
-            for group in group_summaries(rehearsal)
+            for group in group_summaries(replay)
         },
-        "diagnostics": [{"at": format_time(at), **diagnostic_object(what)} for at, what in rehearsal.happenings],
+        "diagnostics": [{"at": format_time(at), **diagnostic_object(what)} for at, what in replay.happenings],
     }
     return json.dumps(summary) + "\n"

@@ -1,1 +1,1 @@
-"""Check the documents against each other."""
+"""Check the documents against each other, once each has been read and checked by itself."""

@@ -10,20 +10,19 @@ from reconciler.model.documents.group import WHOLE_GPU
 from reconciler.model.site import Site
 
 
-def check_diversity(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, *, whole: bool) -> None:
-    """`whole` is false where errors hide some of the nodes' labels or resources."""
+def check_diversity(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, *, nodes_known: bool) -> None:
     for entry, document in config.each(GroupDiversityDocument):
         rule = document.spec
-        if whole:
+        if nodes_known:
             resources = sorted({WHOLE_GPU, *(resource for _, resource in offers.totals)})
             dimensions = ["task_count", "gpu_count", *resources, *offers.flavors]
-            found.dangling(entry, ("spec", "dimension"), [rule.dimension], "dimension", dimensions)
+            found.check_names(entry, ("spec", "dimension"), [rule.dimension], "dimension", dimensions)
         items: Collection[str] = site.nodes
         if rule.scope != "node":
             scopes = ["node", "host", *sorted(offers.labelled)]
-            if whole:
-                found.dangling(entry, ("spec", "scope"), [rule.scope], "node label", scopes)
-            if not whole or rule.scope not in offers.labelled:
+            if nodes_known:
+                found.check_names(entry, ("spec", "scope"), [rule.scope], "node label", scopes)
+            if not nodes_known or rule.scope not in offers.labelled:
                 continue
             items = offers.labelled[rule.scope]
         for path, names in (
@@ -31,4 +30,4 @@ def check_diversity(site: Site, config: UncheckedConfig, offers: Offers, found: 
             (("filter", "include"), rule.filter.include or ()),
             (("filter", "exclude"), rule.filter.exclude or ()),
         ):
-            found.dangling(entry, ("spec", *path), names, rule.scope, items)
+            found.check_names(entry, ("spec", *path), names, rule.scope, items)

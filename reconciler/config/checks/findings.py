@@ -1,4 +1,4 @@
-"""Gather what the checks find, and word it alike."""
+"""Collect the checks' errors and warnings, each with its document, field and line, and none that another caused."""
 
 import re
 from bisect import bisect
@@ -21,7 +21,7 @@ _COMPARISONS = 40_000
 class Findings:
     diagnostics: list[Diagnostic]
     lost: list[str]
-    """Text that could not be understood. An empty one is a file that could not be read at all."""
+    """Text that failed to parse, so any name in it may exist after all. An empty one is an unreadable file."""
     _compared: int = 0
     _hints: dict[tuple[str, str], str] = field(default_factory=dict)
     _ordered: dict[str, list[str]] = field(default_factory=dict)
@@ -36,11 +36,11 @@ class Findings:
         if not entry.flawed(*path):
             self.diagnostics.append(warning(code, _sentence(entry, path, message), entry.origin(path)))
 
-    def dangling(
+    def check_names(
         self, entry: RawDocument, path: FieldPath, names: Iterable[str], what: str, valid: Collection[str]
     ) -> None:
-        """Report those of the names that are not valid: a few singly, a whole range as one."""
-        wrong = [name for name in names if name not in valid and not self._may_be_lost(name)]
+        """Report the `names` that are not in `valid`: up to four one by one, and more as one range."""
+        wrong = [name for name in names if name not in valid and not self._may_be_in_lost_text(name)]
         for batch in [wrong] if len(wrong) > 4 else [[name] for name in wrong]:
             shown = show_value(fold(batch))
             allowed = f"expected one of {show_some(valid)}" if valid else "the config has none"
@@ -51,7 +51,7 @@ class Findings:
         """Whether a document of these kinds may be missing, in part or whole, because of an error."""
         return any(not text or any(kind in text for kind in kinds) for text in self.lost)
 
-    def _may_be_lost(self, name: str) -> bool:
+    def _may_be_in_lost_text(self, name: str) -> bool:
         if name == UNKNOWN:
             return any(diagnostic.severity == "error" for diagnostic in self.diagnostics)
         if not self.lost:
@@ -62,7 +62,7 @@ class Findings:
 
     @cached_property
     def _lost_words(self) -> set[str]:
-        """The stem of a range keeps its bracket."""
+        """The words in the text that failed to parse. A range such as `node[1-4]` gives `node[`."""
         return set(re.findall(r"[\w.-]+\[?", "\n".join(self.lost)))
 
     def _hint(self, name: str, what: str, valid: Collection[str]) -> str:
@@ -83,6 +83,6 @@ def _sentence(entry: RawDocument, path: FieldPath, message: str) -> str:
 
 
 def where(entry: RawDocument, path: FieldPath = ()) -> str:
-    """For pointing at the other half of a clash."""
+    """Such as `Topology hall (hall.yaml:7)`, for a message about two documents that clash."""
     origin = entry.origin(path)
     return f"{entry.kind} {entry.name}" + (f" ({origin.file}:{origin.line})" if origin else "")

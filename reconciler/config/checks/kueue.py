@@ -12,7 +12,7 @@ from reconciler.model.names import nearest
 from reconciler.model.site import Site
 
 _MAX_NODE_LABELS = 8
-_MAX_IN_GROUP = 64
+_MAX_IN_GROUP = 64  # flavors, and resources, in one of a ClusterQueue's resource groups
 _MAX_PAIRS = 512
 _LEAST_WEIGHT = 2e-9
 
@@ -31,20 +31,15 @@ _SYNTAX = {
 }
 
 
-def check(site: Site) -> list[Diagnostic]:
-    """A site without `Site.kueue` is free to use names that Kubernetes would not take."""
-    return check_objects(site) if site.settings.kueue else []
-
-
 def check_objects(site: Site) -> list[Diagnostic]:
     settings = kueue.settings_of(site)
     origin = next((origin for key, origin in site.origins.items() if key.startswith("Site/")), None)
     return [
-        *_settings(settings, origin),
-        *_flavors(site, settings, origin),
-        *_node_labels(site, settings, origin),
-        *_resources(site, settings, origin),
-        *_tenants(site, settings, origin),
+        *_check_settings(settings, origin),
+        *_check_flavors(site, settings, origin),
+        *_check_node_labels(site, settings, origin),
+        *_check_resources(site, settings, origin),
+        *_check_tenants(site, settings, origin),
     ]
 
 
@@ -54,13 +49,13 @@ def _syntax(kind: str, field: str, value: str, origin: Origin | None, advice: st
         yield error("kueue-name", f"{field}: Kubernetes does not accept {value!r}; expected {allowed}{advice}", origin)
 
 
-def _unknown(field: str, name: str, what: str, valid: Collection[str], origin: Origin | None) -> Diagnostic:
+def _unknown_name(field: str, name: str, what: str, valid: Collection[str], origin: Origin | None) -> Diagnostic:
     close = nearest(name, valid)
     advice = f"did you mean {close}?" if close else f"expected one of: {', '.join(sorted(valid)[:20]) or '(none)'}"
     return error("dangling-name", f"{field}: {name!r} is not {what}; {advice}", origin)
 
 
-def _settings(settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+def _check_settings(settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
     yield from _syntax("name", "spec.kueue.localQueue", settings.local_queue, origin)
     if settings.owner:
         yield from _syntax("value", "spec.kueue.owner", settings.owner, origin)
@@ -77,7 +72,7 @@ def _settings(settings: KueueSettings, origin: Origin | None) -> Iterator[Diagno
         yield error("kueue-settings", message, origin)
 
 
-def _flavors(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+def _check_flavors(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
     models = {model.flavor: name for name, model in site.models.items()}
     if site.settings.kueue and not settings.flavors:
         yield error("kueue-settings", "spec.kueue.flavors: the list is empty; expected at least one flavor", origin)
@@ -86,7 +81,7 @@ def _flavors(site: Site, settings: KueueSettings, origin: Origin | None) -> Iter
         yield error("kueue-limit", message, origin)
     for flavor in settings.flavors:
         if flavor not in models:
-            yield _unknown("spec.kueue.flavors", flavor, "the flavor of any DeviceModel", models, origin)
+            yield _unknown_name("spec.kueue.flavors", flavor, "the flavor of any DeviceModel", models, origin)
         elif flavor == kueue.host_flavor(settings):
             message = (
                 f"spec.kueue.flavors: {flavor!r} names the flavor for CPU and memory; expected another cohort name"
@@ -97,9 +92,9 @@ def _flavors(site: Site, settings: KueueSettings, origin: Origin | None) -> Iter
             yield from _syntax("name", "spec.flavor", flavor, written)
 
 
-def _node_labels(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+def _check_node_labels(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
     for flavor in sorted(settings.node_labels.keys() - settings.flavors):
-        yield _unknown("spec.kueue.nodeLabels", flavor, "in spec.kueue.flavors", settings.flavors, origin)
+        yield _unknown_name("spec.kueue.nodeLabels", flavor, "in spec.kueue.flavors", settings.flavors, origin)
     by_flavor = kueue.node_labels_of(site, settings)
     for flavor, labels in by_flavor.items():
         field = f"spec.kueue.nodeLabels.{flavor}"
@@ -119,7 +114,7 @@ def _node_labels(site: Site, settings: KueueSettings, origin: Origin | None) -> 
             yield error("kueue-settings", message, origin)
 
 
-def _resources(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+def _check_resources(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
     resources = kueue.resources_of(site, settings)
     if len(resources) > _MAX_IN_GROUP or len(resources) * len(settings.flavors) > _MAX_PAIRS:
         message = (
@@ -135,12 +130,12 @@ def _resources(site: Site, settings: KueueSettings, origin: Origin | None) -> It
             yield from _syntax("key", "resource", resource, site.origins.get(users[0], origin))
 
 
-def _tenants(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+def _check_tenants(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
     tenants = kueue.allocations_of(site, settings)
     for tenant, own in sorted(settings.tenants.items()):
         field = f"spec.kueue.tenants.{tenant}"
         if tenant not in tenants:
-            yield _unknown(
+            yield _unknown_name(
                 "spec.kueue.tenants", tenant, "a tenant with an Allocation of a Kueue flavor", tenants, origin
             )
         if own.namespaces == ():

@@ -17,37 +17,37 @@ from reconciler.model.site import Group, Holding, Node
 def resolve_groups(
     config: UncheckedConfig, nodes: Mapping[str, Node], models: Mapping[str, DeviceModelSpec], found: Findings
 ) -> dict[str, Group]:
-    whole = {name: tuple(range(model.gpus.count)) for name, model in models.items()}
+    gpus_of_model = {name: tuple(range(model.gpus.count)) for name, model in models.items()}
     groups: dict[str, Group] = {}
     holders: dict[str, list[str]] = {}
     for entry, document in config.each(ResourceGroupDocument):
         spec, metadata = document.spec, document.metadata
-        members = _holding(entry, spec, nodes, whole, found)
+        members = _gpus_of_members(entry, spec, nodes, gpus_of_model, found)
         if config.counts(entry):
             groups[entry.name] = Group(entry.name, spec, members, metadata.labels, metadata.renamed_from)
             if spec.active and not entry.flawed("spec", "members"):
-                _claim(config, groups, entry, holders, found)
+                _check_overlap(config, groups, entry, holders, found)
     return groups
 
 
-def _holding(
+def _gpus_of_members(
     entry: RawDocument,
     spec: ResourceGroupSpec,
     nodes: Mapping[str, Node],
-    whole: Mapping[str, tuple[int, ...]],
+    gpus_of_model: Mapping[str, tuple[int, ...]],
     found: Findings,
 ) -> Holding:
     holding: Holding = {}
     for index, member in enumerate(spec.members or ()):
         path = ("spec", "members", index)
-        dangling, beyond, twice = [], [], []
+        dangling, out_of_range, twice = [], [], []
         for name in member.node:
             if name not in nodes:
                 dangling.append(name)
-            elif (gpus := whole.get(nodes[name].model)) is None:
+            elif (gpus := gpus_of_model.get(nodes[name].model)) is None:
                 continue
             elif member.gpus and member.gpus[-1] >= len(gpus):
-                beyond.append(name)
+                out_of_range.append(name)
             elif name not in holding:
                 holding[name] = member.gpus or gpus
             elif set(holding[name]).isdisjoint(member.gpus or gpus):
@@ -55,11 +55,11 @@ def _holding(
             else:
                 twice.append(name)
         if dangling:
-            found.dangling(entry, path, dangling, "node", nodes)
-        if beyond and member.gpus:
-            count = len(whole[nodes[beyond[0]].model])
+            found.check_names(entry, path, dangling, "node", nodes)
+        if out_of_range and member.gpus:
+            count = len(gpus_of_model[nodes[out_of_range[0]].model])
             allowed = f"expected 0 to {count - 1}" if count else "expected no index"
-            message = f"has {member.gpus[-1]}, but {beyond[0]} has {count} GPUs; {allowed}"
+            message = f"has index {member.gpus[-1]}, but {out_of_range[0]} has {count} GPUs; {allowed}"
             found.error(entry, (*path, "gpus"), "invalid-value", message)
         if twice and not entry.flawed("spec", "members"):
             message = f"lists GPUs of {show_value(fold(twice))} twice in this group; expected each GPU once"
@@ -67,7 +67,7 @@ def _holding(
     return dict(sorted(holding.items())) if len(spec.members or ()) > 1 else holding
 
 
-def _claim(
+def _check_overlap(
     config: UncheckedConfig,
     groups: Mapping[str, Group],
     entry: RawDocument,
@@ -89,5 +89,5 @@ def _claim(
         more = f" (and GPUs of {show_value(fold(nodes[1:]))})" if nodes[1:] else ""
         index = next(index for index, member in enumerate(group.spec.members or ()) if nodes[0] in member.node)
         other = where(config.entries["ResourceGroup"][rival])
-        message = f"names GPU {shared} of {nodes[0]}{more}, as does {other}; expected one active group on a GPU"
+        message = f"names GPU {shared} of {nodes[0]}{more}, as does {other}; a GPU can be in only one active group"
         found.error(entry, ("spec", "members", index), "overlap", message)

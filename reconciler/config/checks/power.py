@@ -17,8 +17,8 @@ from reconciler.model.units import Percent
 
 
 @dataclass(eq=False)
-class _Policies:
-    """Composes each bundle once for each kind of node, and reports what does not suit it."""
+class _PolicyChecker:
+    """Works out each bundle's policy once for each model and topology, and reports watts the model cannot take."""
 
     site: Site
     config: UncheckedConfig
@@ -43,7 +43,7 @@ class _Policies:
         return self._known[key]
 
     def check_floor(self, bundle: str, kind: str, chips: Chips | None = None) -> None:
-        """Watts and a percentage can be compared only on some hardware."""
+        """Warn of a floor above its target. If only one of them is a percentage, comparing them needs `chips`."""
         limit: ChipLimit | NodeLimit | None = getattr(self.site.bundles[bundle].limits, kind)
         if limit is None or limit.floor is None:
             return
@@ -61,11 +61,11 @@ class _Policies:
 
 
 def check_power(site: Site, config: UncheckedConfig, offers: Offers, found: Findings) -> None:
-    policies = _Policies(site, config, found)
+    policies = _PolicyChecker(site, config, found)
     for bundle in site.bundles:
         for kind in ("gpu", "cpu", "node"):
             policies.check_floor(bundle, kind)
-    for model, topology in _kinds(site, site.nodes):
+    for model, topology in _node_kinds(site, site.nodes):
         if topology in site.topologies:
             policies.of(model, topology, None, config.entries["Topology"][topology])
     for group in site.groups.values():
@@ -76,22 +76,23 @@ def check_power(site: Site, config: UncheckedConfig, offers: Offers, found: Find
                 (offer.model, offer.topology) for offer in offers.selected(spec.placement) if offer.amount >= least
             ]
         else:
-            kinds = _kinds(site, group.members)
+            kinds = _node_kinds(site, group.members)
         if spec.policy_bundle is not None:
             for model, topology in kinds:
                 policies.of(model, topology, spec.policy_bundle, entry)
         if spec.shared_gpu_minimum:
-            _check_minimum(site, entry, spec.shared_gpu_minimum, [model for model, _ in kinds], found)
+            _check_shared_minimum(site, entry, spec.shared_gpu_minimum, [model for model, _ in kinds], found)
         if spec.gpu_limits:
             _check_gpu_limits(site, group, entry, policies, found)
 
 
-def _kinds(site: Site, names: Iterable[str]) -> list[tuple[str, str]]:
+def _node_kinds(site: Site, names: Iterable[str]) -> list[tuple[str, str]]:
+    """The distinct (model, topology) pairs of these nodes, which are fields 1 and 2 of a Node."""
     nodes = site.nodes
     return [kind for kind in dict.fromkeys([nodes[name][1:3] for name in names]) if kind[0] in site.models]
 
 
-def _check_minimum(site: Site, entry: RawDocument, minimum: int, models: list[str], found: Findings) -> None:
+def _check_shared_minimum(site: Site, entry: RawDocument, minimum: int, models: list[str], found: Findings) -> None:
     for model in models:
         gpus = site.models[model].gpus
         if gpus.count and minimum > gpus.max:
@@ -99,7 +100,7 @@ def _check_minimum(site: Site, entry: RawDocument, minimum: int, models: list[st
             found.error(entry, ("spec", "sharedGpuMinimum"), "out-of-range", message)
 
 
-def _check_gpu_limits(site: Site, group: Group, entry: RawDocument, policies: _Policies, found: Findings) -> None:
+def _check_gpu_limits(site: Site, group: Group, entry: RawDocument, policies: _PolicyChecker, found: Findings) -> None:
     listed = {name: None for member in group.spec.members or () for name in member.node}
     wrong: dict[tuple[str, str], list[str]] = {}
     for name, limits in group.spec.gpu_limits.items():
@@ -107,7 +108,7 @@ def _check_gpu_limits(site: Site, group: Group, entry: RawDocument, policies: _P
             if problem := _limits_problem(site, group, name, limits, entry, policies):
                 wrong.setdefault(problem, []).append(name)
         elif name not in listed and not entry.flawed("spec", "members"):
-            wrong.setdefault(("dangling-name", "is not a member of this group"), []).append(name)
+            wrong.setdefault(("dangling-name", "names a node that is not a member of this group"), []).append(name)
     for (code, message), names in wrong.items():
         if code == "dangling-name":
             message += f"{did_you_mean(names[0], list(listed)[:1000])}; expected any of {show_value(fold(listed))}"
@@ -115,7 +116,7 @@ def _check_gpu_limits(site: Site, group: Group, entry: RawDocument, policies: _P
 
 
 def _limits_problem(
-    site: Site, group: Group, name: str, limits: tuple[int, ...], entry: RawDocument, policies: _Policies
+    site: Site, group: Group, name: str, limits: tuple[int, ...], entry: RawDocument, policies: _PolicyChecker
 ) -> tuple[str, str] | None:
     node, held, bundle = site.nodes[name], group.members[name], group.spec.policy_bundle
     gpus = site.models[node.model].gpus
@@ -123,18 +124,21 @@ def _limits_problem(
         part = f", or {len(held)} for those that the group holds" if len(held) < gpus.count else ""
         return "invalid-value", f"has {len(limits)} values; expected {gpus.count}, one for each GPU{part}"
     if outside := [f"{watts}W" for watts in dict.fromkeys(limits) if not gpus.min <= watts <= gpus.max]:
-        return (
-            "out-of-range",
-            f"has {', '.join(outside)}, but a GPU of model {node.model} takes {gpus.min}W to {gpus.max}W",
-        )
-    if group.spec.shared_gpu_enable or bundle is None or not held or not _sound(policies, bundle, node.topology):
+        allowed = f"a GPU of model {node.model} takes {gpus.min}W to {gpus.max}W"
+        return "out-of-range", f"has {', '.join(outside)}, but {allowed}"
+    if (
+        group.spec.shared_gpu_enable
+        or bundle is None
+        or not held
+        or not _bundles_valid(policies, bundle, node.topology)
+    ):
         return None
     reason = over_own_share(limits, held, policies.of(node.model, node.topology, bundle, entry), gpus.count)
     return ("over-own-share", reason) if reason else None
 
 
-def _sound(policies: _Policies, bundle: str, topology: str) -> bool:
-    """A bundle with a flaw or a dangling name says nothing about a node's share."""
+def _bundles_valid(policies: _PolicyChecker, bundle: str, topology: str) -> bool:
+    """A node's share cannot be worked out from a bundle that is missing or has errors."""
     written, site = policies.config.entries["PolicyBundle"], policies.site
     names = {bundle, site.topologies.get(topology) or NO_BUNDLE} - {NO_BUNDLE}
     return all(name in site.bundles and not (name in written and written[name].flaws) for name in names)

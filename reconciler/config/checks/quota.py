@@ -15,16 +15,16 @@ from reconciler.model.site import Group, Site
 from reconciler.model.units import format_time
 
 
-def check_groups(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, *, whole: bool) -> None:
-    """`whole` is false where errors hide some of the nodes, so that nothing can be called missing from them."""
+def check_groups(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, *, nodes_known: bool) -> None:
+    """While other errors hide some of the nodes, a placement that matches none of the rest is no error."""
     for group in site.groups.values():
         entry = config.entries["ResourceGroup"][group.name]
-        if group.spec.placement and whole:
+        if group.spec.placement and nodes_known:
             _check_placement(entry, group.spec.placement, offers, found)
         if group.spec.activation.at_least_nodes:
             _check_activation(entry, group, group.spec.activation.at_least_nodes, found)
         if group.spec.tenant and site.settings.kueue:
-            _check_not_kueues(site, entry, group, site.settings.kueue.flavors, found)
+            _check_not_kueue(site, entry, group, site.settings.kueue.flavors, found)
 
 
 def _check_placement(entry: RawDocument, placement: Placement, offers: Offers, found: Findings) -> None:
@@ -37,7 +37,7 @@ def _check_placement(entry: RawDocument, placement: Placement, offers: Offers, f
             found.error(entry, (*path, "resource"), "dangling-name", message)
         else:
             flavors = sorted({offered for offered, _ in offers.totals})
-            found.dangling(entry, (*path, "flavor"), [flavor], "node flavor", flavors)
+            found.check_names(entry, (*path, "flavor"), [flavor], "node flavor", flavors)
         return
     selected = offers.selected(placement)
     if not selected:
@@ -60,10 +60,10 @@ def _check_activation(entry: RawDocument, group: Group, needed: int, found: Find
         found.error(entry, ("spec", "activation", "atLeastNodes"), "out-of-range", message)
 
 
-def _check_not_kueues(site: Site, entry: RawDocument, group: Group, kueues: tuple[str, ...], found: Findings) -> None:
+def _check_not_kueue(site: Site, entry: RawDocument, group: Group, flavors: tuple[str, ...], found: Findings) -> None:
     used = {site.models[site.nodes[name].model].flavor for name in group.members}
     used |= {group.spec.placement.flavor} if group.spec.placement else set()
-    for flavor in sorted(used.intersection(kueues)):
+    for flavor in sorted(used.intersection(flavors)):
         message = (
             f"is {group.spec.tenant}, but Kueue schedules its flavor {flavor} (the Site's kueue.flavors); "
             "expected no tenant, or another flavor"
@@ -78,11 +78,11 @@ def check_flavors(config: UncheckedConfig, offers: Offers, found: Findings) -> N
         return
     for entry, allocation in config.each(AllocationDocument):
         for resource, counts in allocation.spec.resources.items():
-            found.dangling(entry, ("spec", "resources", resource), counts, "flavor", offers.flavors)
+            found.check_names(entry, ("spec", "resources", resource), counts, "flavor", offers.flavors)
 
 
 def check_guarantees(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, now: datetime) -> None:
-    """Sweep over the starts and expiries from now on, and report the first moment that a type is overdrawn."""
+    """Report the first moment, from now on, at which the allocations guarantee more of a GPU type than exists."""
     entries = config.entries["Allocation"]
     changes: dict[tuple[str, str], list[tuple[datetime, int, str]]] = defaultdict(list)
     for name, allocation in site.allocations.items():
@@ -100,7 +100,7 @@ def check_guarantees(site: Site, config: UncheckedConfig, offers: Offers, found:
             if total > have:
                 held = {who: n for _, n, who in steps if n > 0 and site.allocations[who].in_force(time)}
                 message = (
-                    f"guarantees {count} of {flavor}, making {sum(held.values())}"
+                    f"guarantees {count} of {flavor}, bringing the total guaranteed to {sum(held.values())}"
                     f"{f' from {format_time(time)}' if time > now else ''} "
                     f"({show_some([f'{who}: {n}' for who, n in held.items()])}), but the topology has {have}"
                 )

@@ -1,4 +1,4 @@
-"""Check the names that documents give for bundles, elements and former groups."""
+"""Check that the bundles and elements that documents name exist, and that each `renamedFrom` makes sense."""
 
 from collections.abc import Iterator
 
@@ -19,12 +19,12 @@ def check_references(site: Site, config: UncheckedConfig, found: Findings) -> No
     bundles = dict.fromkeys([*sorted({*site.bundles, *config.entries["PolicyBundle"]}), NO_BUNDLE])
     for entry, path, name in _bundle_names(config):
         if name is not None and name not in bundles:
-            found.dangling(entry, path, [name], "PolicyBundle", bundles)
+            found.check_names(entry, path, [name], "PolicyBundle", bundles)
     if reserved := config.entries["PolicyBundle"].get(NO_BUNDLE):
         message = f"is {NO_BUNDLE}, which stands for no bundle; expected any other name"
         found.error(reserved, ("metadata", "name"), "invalid-value", message)
     for entry, target in config.each(LoadTargetDocument):
-        found.dangling(entry, ("spec", "element"), [target.spec.element], "element", site.elements)
+        found.check_names(entry, ("spec", "element"), [target.spec.element], "element", site.elements)
     _check_renames(config, found)
 
 
@@ -46,11 +46,11 @@ def _check_renames(config: UncheckedConfig, found: Findings) -> None:
         if former is None:
             continue
         if entry.kind != "ResourceGroup":
-            problem = "only a ResourceGroup has a ledger entry to carry over; delete it"
+            problem = "only a ResourceGroup can be renamed this way; delete the field"
         elif former in groups and former != entry.name:
             problem = f"{where(groups[former])} still exists; expected the name of a group that is gone"
         elif claims.setdefault(former, entry) is not entry:
-            problem = f"so is that of {where(claims[former])}; expected one successor for a group"
+            problem = f"{where(claims[former])} has the same renamedFrom; expected one successor for a group"
         else:
             continue
         found.error(entry, ("metadata", "renamedFrom"), "invalid-value", f"is {former}, but {problem}")

@@ -14,6 +14,7 @@ from reconciler.model.secrets import show_value
 from reconciler.model.site import Node
 
 _Places = dict[str, tuple[RawDocument, int]]
+"""For each name, the document that defines it and its index in that document's list."""
 
 
 class MergedTopology(NamedTuple):
@@ -25,14 +26,14 @@ class MergedTopology(NamedTuple):
 
 def merge_topologies(config: UncheckedConfig, models: Mapping[str, object], found: Findings) -> MergedTopology:
     elements, places = _elements(config, found)
-    lost: set[str] = set()
+    survive_loss_of: set[str] = set()
     for entry, document in config.each(TopologyDocument):
-        found.dangling(entry, ("spec", "surviveLossOf"), document.spec.survive_loss_of, "element", elements)
-        lost.update(document.spec.survive_loss_of)
+        found.check_names(entry, ("spec", "surviveLossOf"), document.spec.survive_loss_of, "element", elements)
+        survive_loss_of.update(document.spec.survive_loss_of)
         for index, element in enumerate(document.spec.elements):
-            found.dangling(entry, ("spec", "elements", index, "parents"), element.parents, "element", elements)
+            found.check_names(entry, ("spec", "elements", index, "parents"), element.parents, "element", elements)
     nodes = _nodes(config, places, models, found)
-    return MergedTopology(_parents_first(elements, places, found), nodes, tuple(sorted(lost)))
+    return MergedTopology(_parents_first(elements, places, found), nodes, tuple(sorted(survive_loss_of)))
 
 
 def _elements(config: UncheckedConfig, found: Findings) -> tuple[dict[str, Element], _Places]:
@@ -47,7 +48,7 @@ def _elements(config: UncheckedConfig, found: Findings) -> tuple[dict[str, Eleme
             elif config.counts(entry):
                 other, at = places[element.name]
                 message = f"is {element.name}, a duplicate of the element in {where(other, ('spec', 'elements', at))}"
-                found.error(entry, ("spec", "elements", index, "name"), "duplicate", f"{message}; expected each once")
+                found.error(entry, ("spec", "elements", index, "name"), "duplicate", f"{message}; rename one")
     return dict(sorted(elements.items())), places
 
 
@@ -57,21 +58,21 @@ def _nodes(
     nodes: dict[str, Node] = {}
     places: _Places = {}
     for entry, document in config.each(TopologyDocument):
-        for index, alike in enumerate(document.spec.nodes):
-            if alike.model not in models:
-                found.dangling(entry, ("spec", "nodes", index, "model"), [alike.model], "DeviceModel", models)
-            for parent in alike.parents:
+        for index, spec in enumerate(document.spec.nodes):
+            if spec.model not in models:
+                found.check_names(entry, ("spec", "nodes", index, "model"), [spec.model], "DeviceModel", models)
+            for parent in spec.parents:
                 if parent not in elements:
-                    found.dangling(entry, ("spec", "nodes", index, "parents"), alike.parents, "element", elements)
+                    found.check_names(entry, ("spec", "nodes", index, "parents"), spec.parents, "element", elements)
                     break
-            if len(nodes) + len(alike.names) > MAX_NAMES:
+            if len(nodes) + len(spec.names) > MAX_NAMES:
                 message = f"brings the site above the limit of {MAX_NAMES:,} nodes"
                 found.error(entry, ("spec", "nodes", index, "names"), "too-large", message)
                 found.lost.append("")
                 return nodes
             taken, place = [], (entry, index)
-            rest = alike.model, entry.name, alike.driver, alike.parents, alike.labels, alike.mig, alike.offline
-            for name in alike.names:
+            rest = (spec.model, entry.name, spec.driver, spec.parents, spec.labels, spec.mig, spec.offline)
+            for name in spec.names:
                 if name in nodes or name in elements:
                     taken.append(name)
                 if name not in nodes:

@@ -1,4 +1,4 @@
-"""The documents of a config by kind and name, before they are known to agree."""
+"""The documents of a config by kind and name, before they have been checked against each other."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class UncheckedConfig:
     entries: Mapping[str, Mapping[str, RawDocument]]
     """By kind, then in order of name."""
     extra: tuple[RawDocument, ...]
-    """Those whose name is taken or unknown. They are errors already, but what they name is still checked."""
+    """Documents with a duplicate or unreadable name. Each is an error already, but its references are still checked."""
 
     def each(self, model: type[D]) -> Iterator[tuple[RawDocument, D]]:
         for entry in (*self.entries[_KIND_OF[model]].values(), *self.extra):
@@ -30,7 +30,7 @@ class UncheckedConfig:
         return {name: entry.document for name, entry in entries.items() if type(entry.document) is model}
 
     def counts(self, entry: RawDocument) -> bool:
-        """False for a copy, which would clash with its original in every way."""
+        """False for a duplicate, whose every clash with the original would be one more needless error."""
         return self.entries[entry.kind].get(entry.name) is entry
 
 
@@ -46,12 +46,8 @@ def unchecked_config(entries: Iterable[RawDocument], found: Findings) -> Uncheck
             found.error(entry, ("metadata", "name"), "duplicate", message)
             extra.append(entry)
         elif entry.kind == "Site" and named:
-            found.error(
-                entry,
-                (),
-                "duplicate",
-                f"is a second Site, after {where(next(iter(named.values())))}; expected at most one",
-            )
+            first = next(iter(named.values()))
+            found.error(entry, (), "duplicate", f"is a second Site, after {where(first)}; expected at most one")
             extra.append(entry)
         else:
             named[entry.name] = entry

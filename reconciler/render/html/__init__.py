@@ -1,1 +1,1 @@
-"""The status page, and the report of a replay."""
+"""Render the status page and the report of a replay as HTML."""

@@ -1,4 +1,4 @@
-"""Turn values that hold from one pass to the next into SVG paths, with axes in round numbers."""
+"""Draw a replay's values as SVG step charts, with axes in round numbers."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ import numpy as np
 from reconciler.model.layout import Floats
 
 WIDTH, HEIGHT = 1000, 1000
-"""Of a plot's own coordinates, which the page stretches to fit."""
+"""The size of a chart in SVG units. The page stretches it to fit."""
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _TIME_STEPS = (1, 5, 15, 30, *(n * _MINUTE for n in (1, 2, 5, 10, 15, 30)), *(n * _HOUR for n in (1, 2, 3, 6, 12)))
@@ -18,7 +18,7 @@ _TIME_STEPS = (1, 5, 15, 30, *(n * _MINUTE for n in (1, 2, 5, 10, 15, 30)), *(n 
 
 class Tick(NamedTuple):
     percent: float
-    """From the left, or from the top."""
+    """Its position, from the left on the time axis and from the top on the power axis."""
     label: str
 
 
@@ -51,7 +51,7 @@ def time_ticks(passes: Sequence[datetime], most: int) -> list[Tick]:
 
 
 def stairs(elapsed: Floats, values: Floats, top: float, columns: int = WIDTH) -> str:
-    """A path from the left edge to the right; empty if every value is NaN, and otherwise with NaN at zero.
+    """The SVG path of a step chart. NaN is drawn as zero, and the path is empty if every value is NaN.
 
     Passes that share a column keep their lowest and highest value, so that no dip or peak is lost.
     """

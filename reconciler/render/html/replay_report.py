@@ -1,4 +1,4 @@
-"""The report of a rehearsal: one file that loads nothing and runs no script."""
+"""Render the report of `simulate` as one HTML file that loads nothing and runs no script."""
 
 import numpy as np
 
@@ -6,23 +6,23 @@ from reconciler.model.reports.replay import Replay
 from reconciler.model.units import format_duration
 from reconciler.render.html.chart import power_scale, stairs, time_ticks
 from reconciler.render.html.templating import page_template, stylesheet
-from reconciler.render.replay_summary import basis, budget_summaries, group_summaries, verdict
+from reconciler.render.replay_summary import budget_summaries, description, group_summaries, verdict
 
 
-def replay_page(rehearsal: Replay) -> str:
+def replay_page(replay: Replay) -> str:
     template = page_template(
-        "rehearsal.html",
-        stylesheet("status.css") + stylesheet("rehearsal.css"),
+        "replay.html",
+        stylesheet("status.css") + stylesheet("replay.css"),
         duration=format_duration,
-        stairs=lambda values, top, columns: stairs(rehearsal.elapsed, values, top, columns),
+        stairs=lambda values, top, columns: stairs(replay.elapsed, values, top, columns),
     )
     return template.render(
-        rehearsal=rehearsal,
-        verdict=verdict(rehearsal),
-        basis=basis(rehearsal),
-        budgets=budget_summaries(rehearsal),
-        groups=[group for group in group_summaries(rehearsal) if group.requested],
+        replay=replay,
+        verdict=verdict(replay),
+        description=description(replay),
+        budgets=budget_summaries(replay),
+        groups=[group for group in group_summaries(replay) if group.requested],
         power_scale=power_scale,
-        times={size: time_ticks(rehearsal.passes, most) for size, most in (("wide", 8), ("half", 4))},
+        times={size: time_ticks(replay.passes, most) for size, most in (("wide", 8), ("half", 4))},
         flags=lambda mask: np.asarray(mask, dtype=float),
     )

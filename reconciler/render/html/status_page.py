@@ -1,4 +1,4 @@
-"""The status page: one file that loads nothing and runs no script."""
+"""Render the status page as one HTML file that loads nothing and runs no script."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -21,9 +21,9 @@ from reconciler.render.wording.notable import by_priority, fullness, gravest_fir
 from reconciler.render.wording.summary import troubles
 from reconciler.render.wording.verdict import HEADLINES, is_over_by_meter, prediction, reading_age, shown_verdict
 
-_TIGHTEST = 4
+_BUDGETS_SHOWN = 4
 _GROUPS_SHOWN = 24
-_PASSES = 15
+_PASSES_SHOWN = 15
 _VERDICT_CLASSES: dict[Verdict, str] = {"compliant": "good", "unknown": "warn", "over": "bad"}
 
 
@@ -33,7 +33,7 @@ def status_page(plan: Plan, history: Sequence[PassRecord], *, refresh: int | Non
     With `dry_run`, the caps and budgets are what would be reached, and the verdict is of the devices as they are.
     """
     groups = by_priority(plan)
-    shown = {name for name, _ in sorted(groups, key=lambda item: _concern(item[1]))[:_GROUPS_SHOWN]}
+    shown = {name for name, _ in sorted(groups, key=lambda item: _group_rank(item[1]))[:_GROUPS_SHOWN]}
     active = [group for _, group in groups if group.status == "active"]
     draws = [watts for node in plan.draw.values() for watts in node if watts is not None]
     headline = HEADLINES[plan.assessment.verdict] if plan.assessment else prediction(plan)
@@ -54,13 +54,13 @@ def status_page(plan: Plan, history: Sequence[PassRecord], *, refresh: int | Non
         draws=draws,
         measured=bool(draws) or any(budget.measured is not None for budget in plan.budgets),
         active=active,
-        tightest=tightest(plan.budgets, _TIGHTEST),
+        tightest=tightest(plan.budgets, _BUDGETS_SHOWN),
         tree=power_tree(plan),
         aggregates=tightest_first(budget for budget in plan.budgets if budget.kind == "aggregate"),
         groups=[item for item in groups if item[0] in shown],
         other_groups=[item for item in groups if item[0] not in shown],
         caps=fold_caps(plan),
-        passes=sorted(history, key=lambda record: record.number, reverse=True)[:_PASSES],
+        passes=sorted(history, key=lambda record: record.number, reverse=True)[:_PASSES_SHOWN],
     )
 
 
@@ -71,7 +71,7 @@ def starting_page(reason: str, *, refresh: int, dry_run: bool = False) -> str:
     )
 
 
-def _concern(group: GroupReport) -> int:
+def _group_rank(group: GroupReport) -> int:
     if group.status in ("rejected", "denied") or (group.status == "active" and group.reason):
         return 0
     if group.status == "waiting" or group.granted_watts < group.requested_watts:
@@ -79,13 +79,13 @@ def _concern(group: GroupReport) -> int:
     return 2 if group.status == "active" else 3
 
 
-def _width(part: float, whole: float) -> int:
-    """A bar's length, as the stylesheet's classes have it."""
+def _bar_width(part: float, whole: float) -> int:
+    """In whole percent, since the stylesheet has one class for each."""
     return min(max(round(100 * part / whole), 0), 100) if whole > 0 else 100 * (part > 0)
 
 
 def _percent(share: float) -> str:
-    """Never 100% unless exactly so: at a limit a watt decides."""
+    """Never rounds to 100%, because one watt separates a limit that is met from one that is not."""
     if share > 9.99:
         return "over 999%"
     if share != 1 and round(share, 2) == 1:
@@ -93,15 +93,14 @@ def _percent(share: float) -> str:
     return f"{share:.0%}"
 
 
-def _power(watts: float) -> str:
-    """Rounded, for a headline."""
+def _rounded_watts(watts: float) -> str:
     for unit, size in (("MW", 1e6), ("kW", 1e3)):
         if watts >= size:
             return f"{watts / size:,.{1 if size < 1e6 else 2}f} {unit}"
     return format_watts(round(watts))
 
 
-def _roughly(span: timedelta) -> str:
+def _rounded_duration(span: timedelta) -> str:
     seconds = span.total_seconds()
     for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * size:
@@ -130,13 +129,13 @@ def _template() -> Template:
         over_by_meter=is_over_by_meter,
         percent=_percent,
         place=phrases.place_of,
-        power=_power,
+        power=_rounded_watts,
         ranges=fold,
         reading_age=reading_age,
-        roughly=_roughly,
+        roughly=_rounded_duration,
         signed=phrases.signed_watts,
         size=phrases.size_of,
         verdict=shown_verdict,
         verdict_class=_VERDICT_CLASSES.__getitem__,
-        width=_width,
+        width=_bar_width,
     )

@@ -1,4 +1,4 @@
-"""Load the template of an HTML page, in which users' text stays text and only its own stylesheet applies."""
+"""Load an HTML page's template, which escapes users' text and allows only the page's own stylesheet."""
 
 from base64 import b64encode
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""Markdown for pull requests, and GitHub's annotations."""
+"""Render Markdown for pull-request comments, and annotations for GitHub Actions."""

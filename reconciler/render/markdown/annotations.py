@@ -1,4 +1,4 @@
-"""Diagnostics as GitHub annotations."""
+"""Render diagnostics as GitHub Actions annotations, which show on the lines of a pull request."""
 
 import posixpath
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Write Markdown in which users' text stays text, and fit it into one GitHub comment."""
+"""Escape users' text for Markdown, and cut sections down to fit one GitHub comment."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from reconciler.render.wording.phrases import count, shorten, visible
 
 LIMIT = 65_536
 
-# Room for what was left out to be named, and for a pipeline to add a marker or a link.
+# Bytes kept free for the notes on what was left out, and for a pipeline to add a marker or a link.
 _RESERVE = 1_500
 _FIRST_SHARE = 4_000
 _LONGEST_CELL = 300
@@ -25,17 +25,17 @@ _SPECIAL = re.compile(
 class Section(NamedTuple):
     title: str
     noun: str
-    """What a line is, for saying how many were left out."""
+    """What each line describes, as in `3 more groups left out`."""
     importance: int
-    """Lower keeps its lines longer."""
+    """When space runs out, the sections with the highest number lose their lines first."""
     size: int
     lines: Iterable[str]
-    """Most important first. Only those that fit are ever made."""
+    """Most important first. May be lazy, so that lines that do not fit are never built."""
     header: str = ""
 
 
 def prose(text: str, longest: int = _LONGEST_CELL) -> str:
-    """For anywhere but the start of a line."""
+    """Escape text for use anywhere but at the start of a line."""
     return _SPECIAL.sub(_escape, visible(shorten(text, longest)))
 
 

@@ -1,4 +1,4 @@
-"""Plans and status as a pull-request comment."""
+"""Render plans, status and the other reports as Markdown for a pull-request comment."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

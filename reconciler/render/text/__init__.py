@@ -1,1 +1,1 @@
-"""Text for a terminal or a pipe."""
+"""Render text for a terminal or a pipe."""

@@ -1,4 +1,4 @@
-"""What `doctor` found, with like nodes folded into ranges."""
+"""Render what `doctor` found as text or JSON. In text, nodes with the same finding share a line."""
 
 import json
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""An explanation as text."""
+"""Render the output of `explain` as text."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,15 +14,15 @@ from reconciler.render.wording.phrases import NO_GROUP, count, margin_text
 from reconciler.render.wording.verdict import is_met
 
 _MOST_AHEAD = 10
-_MOST_STANDINGS = 40
+_MOST_GROUPS = 40
 _MOST_BUDGETS = 12
 
 
 def explanation_text(explanation: Explanation, *, colour: bool) -> str:
     terminal = Terminal(colour)
-    telling = [budget for budget in explanation.budgets if not is_repeat(budget)]
-    budgets = [budget for rank, budget in enumerate(telling) if rank < _MOST_BUDGETS or not is_met(budget)]
-    left_out = len(telling) - len(budgets)
+    distinct = [budget for budget in explanation.budgets if not is_repeat(budget)]
+    budgets = [budget for rank, budget in enumerate(distinct) if rank < _MOST_BUDGETS or not is_met(budget)]
+    left_out = len(distinct) - len(budgets)
     more = [terminal.line(f"  and {count(left_out, 'more budget')}", "dim")] if left_out else []
     return page(
         [
@@ -31,57 +31,55 @@ def explanation_text(explanation: Explanation, *, colour: bool) -> str:
                 *(terminal.line(f"  {fact}") for fact in explanation.facts),
             ],
             group_table(terminal, [(explanation.name, explanation.group)] if explanation.group else []),
-            *_stories(terminal, explanation.caps),
+            *_cap_explanations(terminal, explanation.caps),
             terminal.section("Budgets, tightest first", budget_table(terminal, budgets) + more),
-            terminal.section("Who is under it", _standings(terminal, explanation.standings, _MOST_STANDINGS, "  ")),
+            terminal.section("Who is under it", _group_shares(terminal, explanation.standings, _MOST_GROUPS, "  ")),
         ]
     )
 
 
-def _stories(terminal: Terminal, stories: Sequence[CapExplanation]) -> list[list[str]]:
-    """Caps that differ only by the last step of a fill are told once, under all their titles."""
+def _cap_explanations(terminal: Terminal, caps: Sequence[CapExplanation]) -> list[list[str]]:
+    """Caps with the same explanation share it, under a title for each. They may differ by one power step."""
     titles: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for story in stories:
-        title = f"{fold(story.nodes)} {chips_text(story.indexes, cpu=story.cpu)}: {format_watts(story.grant)}"
-        titles[tuple(_story(terminal, story))].append(terminal.line(title, "bold"))
-    return [[*found, *told] for told, found in titles.items()]
+    for cap in caps:
+        title = f"{fold(cap.nodes)} {chips_text(cap.indexes, cpu=cap.cpu)}: {format_watts(cap.grant)}"
+        titles[tuple(_cap_explanation(terminal, cap))].append(terminal.line(title, "bold"))
+    return [[*found, *lines] for lines, found in titles.items()]
 
 
-def _story(terminal: Terminal, story: CapExplanation) -> list[str]:
+def _cap_explanation(terminal: Terminal, cap: CapExplanation) -> list[str]:
     rows = [
-        TableRow(("group", story.group or NO_GROUP)),
-        TableRow(("request", format_watts(story.request))),
-        TableRow(("floor", format_watts(story.floor))),
+        TableRow(("group", cap.group or NO_GROUP)),
+        TableRow(("request", format_watts(cap.request))),
+        TableRow(("floor", format_watts(cap.floor))),
     ]
-    if story.present != story.grant:
-        rows.append(
-            TableRow(("device has", "unread" if story.present is None else format_watts(story.present)), "yellow")
-        )
-    rows += (TableRow((source.policy, f"{source.value}, from {source.origin}")) for source in story.sources)
-    if budget := story.binding:
+    if cap.present != cap.grant:
+        rows.append(TableRow(("device has", "unread" if cap.present is None else format_watts(cap.present)), "yellow"))
+    rows += (TableRow((source.policy, f"{source.value}, from {source.origin}")) for source in cap.sources)
+    if budget := cap.binding:
         limit = format_watts(budget.limit) + (f" (set by {budget.target})" if budget.target else "")
-        standing = f"{budget.name}: {format_watts(budget.load)} of {limit}, {margin_text(budget)}"
-        rows.append(TableRow(("bound by", standing), "yellow"))
-    lines = [terminal.line(f"  {story.why}"), *terminal.table(rows, "<<")]
-    if story.ahead:
-        lines += ["  ahead of it:", *_standings(terminal, story.ahead, _MOST_AHEAD, "    ")]
+        usage = f"{budget.name}: {format_watts(budget.load)} of {limit}, {margin_text(budget)}"
+        rows.append(TableRow(("bound by", usage), "yellow"))
+    lines = [terminal.line(f"  {cap.why}"), *terminal.table(rows, "<<")]
+    if cap.ahead:
+        lines += ["  ahead of it:", *_group_shares(terminal, cap.ahead, _MOST_AHEAD, "    ")]
     return lines
 
 
-def _standings(terminal: Terminal, standings: Sequence[GroupShare], most: int, indent: str) -> list[str]:
+def _group_shares(terminal: Terminal, shares: Sequence[GroupShare], most: int, indent: str) -> list[str]:
     rows = [
         TableRow(
             (
-                standing.group or NO_GROUP,
-                "" if standing.priority is None else str(standing.priority),
-                format_watts(standing.requested_watts),
-                format_watts(standing.granted_watts),
-                "" if standing.eligible else "not eligible: cannot be lowered",
+                share.group or NO_GROUP,
+                "" if share.priority is None else str(share.priority),
+                format_watts(share.requested_watts),
+                format_watts(share.granted_watts),
+                "" if share.eligible else "not eligible: cannot be lowered",
             )
         )
-        for standing in standings[:most]
+        for share in shares[:most]
     ]
     lines = terminal.table(rows, "<>>><", ("group", "priority", "requested", "granted", ""), indent)
-    if len(standings) > most:
-        lines.append(terminal.line(f"{indent}and {count(len(standings) - most, 'more group')}", "dim"))
+    if len(shares) > most:
+        lines.append(terminal.line(f"{indent}and {count(len(shares) - most, 'more group')}", "dim"))
     return lines

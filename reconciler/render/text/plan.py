@@ -1,4 +1,4 @@
-"""Plans, status, quotas and history as text for a terminal or a pipe."""
+"""Render plans, status, quotas and history as text for a terminal or a pipe."""
 
 from collections.abc import Iterable
 from itertools import zip_longest

@@ -1,4 +1,4 @@
-"""The tables that more than one command prints."""
+"""Build the text tables that several commands print: budgets, groups, quotas and violations."""
 
 from collections.abc import Iterable, Sequence
 

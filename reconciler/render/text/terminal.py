@@ -1,4 +1,4 @@
-"""Lay text out for a terminal. Everything printed passes through here, and so through `visible`."""
+"""Colour and align text for a terminal. All of it passes through `visible`, which escapes control characters."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _WIDEST_COLUMN = 44
 class TableRow(NamedTuple):
     cells: Sequence[str]
     tone: Tone = "plain"
-    """Of the first cell."""
+    """The colour of the first cell."""
     note: str = ""
     """A second line, under the second column."""
 

@@ -1,1 +1,1 @@
-"""What every format shares: what is worth showing, and in which words."""
+"""Choose what is worth showing, and the words for it, once for all output formats."""

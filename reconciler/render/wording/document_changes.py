@@ -1,4 +1,4 @@
-"""Say briefly how documents changed."""
+"""Describe each changed document in a line, with the old and new values of its fields."""
 
 import json
 from collections import defaultdict
@@ -64,7 +64,7 @@ def _path(pointer: str) -> _Path:
 
 
 def _follow(old: Any, new: Any, path: _Path, parents: set[_Path]) -> tuple[str, tuple[Any, Any]]:
-    """A field's name and its two values. It stops at a list whose items came or went, which is told as a whole."""
+    """A field's name and its two values. A list that gained or lost items is reported as a whole."""
     field = ""
     for depth, key in enumerate(path):
         if isinstance(new, dict):
@@ -79,7 +79,7 @@ def _follow(old: Any, new: Any, path: _Path, parents: set[_Path]) -> tuple[str, 
 
 
 def _names(items: Any) -> set[str]:
-    """What the items of a list go by; nothing unless all of them have names."""
+    """The names of a list's items; empty unless all of them have one."""
     names: list[Any] = []
     for item in items if isinstance(items, list) else ():
         named = item.get("name") or item.get("names") or item.get("node") if isinstance(item, dict) else item

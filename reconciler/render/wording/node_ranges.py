@@ -1,4 +1,4 @@
-"""Fold like things into node ranges, for every renderer and for the history."""
+"""Merge nodes with the same actions, caps or results into ranges such as `node[001-004]`, to keep output short."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,19 +11,19 @@ from reconciler.model.reports.history import RecordedActions
 from reconciler.model.site import Holding
 from reconciler.render.html.unread_caps import counted_while_unread
 
-# What is taken comes first: it is what a reviewer must not miss.
+# Power that is taken away comes first, because a reviewer must not miss it.
 _VERB_ORDER: dict[Verb, int] = {"steal": 0, "release": 1, "apply": 2, "giveback": 3, "steer": 4}
 _RESULT_ORDER: tuple[NodeResult, ...] = ("refused", "unconfirmed", "unreachable", "confirmed")
 
-# Beyond a screenful, groups that fare alike share a line too.
-_MOST_FOLDS_BY_GROUP = 60
+# Beyond this many lines, different groups with the same action share a line too.
+_MOST_LINES_BY_GROUP = 60
 
 _Watts = tuple[int, ...]
 _Caps = tuple[int | None, ...]
 
 
 class ActionKey(NamedTuple):
-    """What folded actions have in common."""
+    """What actions must have in common to share a line."""
 
     verb: Verb
     reason: str
@@ -35,7 +35,7 @@ class ActionKey(NamedTuple):
 
 
 class FoldedActions(NamedTuple):
-    """Like actions on several nodes."""
+    """The same action on several nodes."""
 
     alike: ActionKey
     groups: str
@@ -72,17 +72,17 @@ def fold_actions(plan: Plan) -> list[FoldedActions]:
     found = defaultdict(lambda: defaultdict(list))
     for verb, group, node, cpu, indexes, before, after, reason in plan.actions:
         found[verb, reason, cpu, indexes, before, after, node in simulated][group or ""].append(node)
-    together = sum(map(len, found.values())) > _MOST_FOLDS_BY_GROUP
-    folds = []
+    together = sum(map(len, found.values())) > _MOST_LINES_BY_GROUP
+    lines = []
     for key, by_group in found.items():
         alike = ActionKey(*key)
         each = sum(alike.after) - sum(alike.before)
         if together and len(by_group) > 1 and "" not in by_group:
             nodes = [node for own in by_group.values() for node in own]
-            folds.append(FoldedActions(alike, fold(by_group), fold(nodes), each * len(nodes)))
+            lines.append(FoldedActions(alike, fold(by_group), fold(nodes), each * len(nodes)))
         else:
-            folds += (FoldedActions(alike, group, fold(own), each * len(own)) for group, own in by_group.items())
-    return sorted(folds, key=_order)
+            lines += (FoldedActions(alike, group, fold(own), each * len(own)) for group, own in by_group.items())
+    return sorted(lines, key=_order)
 
 
 def _order(folded: FoldedActions) -> tuple[int, bool, str, str, str]:
@@ -92,7 +92,7 @@ def _order(folded: FoldedActions) -> tuple[int, bool, str, str, str]:
 
 
 def steps_of(plan: Plan) -> tuple[RecordedActions, ...]:
-    """One step for each verb, group and reason."""
+    """A plan's actions as the history keeps them: one entry for each verb, group and reason."""
     nodes: dict[tuple[Verb, str, str], list[str]] = defaultdict(list)
     chips: dict[tuple[Verb, str, str], int] = defaultdict(int)
     watts: dict[tuple[Verb, str, str], int] = defaultdict(int)

@@ -1,4 +1,4 @@
-"""The wording of small things, the same in every format."""
+"""Word small things, such as counts, caps and margins, the same way in every format."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -63,7 +63,7 @@ def counted_text(counted: Sequence[int | None]) -> str:
 
 
 def margin_text(budget: BudgetReport) -> str:
-    """It follows the budget's verdict: watts to spare are not claimed for one that is `over` or `unknown`."""
+    """Such as `200 W spare` or `over by 50 W`. Spare watts are never claimed if the verdict is `over` or `unknown`."""
     spare = round(budget.limit - budget.load, 1)
     if not budget.compliant:
         over = f"over by {format_watts(max(-spare, 0.1))}" if budget.load > budget.limit else "over"
@@ -108,5 +108,5 @@ def simulation_note(site: Site) -> str:
 
 
 def labels_simulated(site: Site) -> bool:
-    """Where every node is simulated, the note says so and no line needs a label."""
+    """Whether simulated nodes need a label each. If all are simulated, `simulation_note` says so once."""
     return len(site.simulated) < len(site.nodes)

@@ -1,4 +1,4 @@
-"""A whole plan, or a whole site, in one line."""
+"""Write the one-line summary that ends a plan or a status."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -15,11 +15,11 @@ _LONGEST_NODE_LIST = 80
 
 
 class Summary(NamedTuple):
-    """The parts of the line, each in whole sentences. They may hold users' text."""
+    """The parts of the line, each in whole sentences. They may hold users' text, so they need escaping."""
 
     opening: str
     verdict: str
-    """In a plan, the prediction."""
+    """What the devices show or, for a plan, whether the budgets would be met."""
     troubles: str
     """Empty where there are none."""
 
@@ -46,7 +46,7 @@ def status_summary(plan: Plan) -> Summary:
 
 
 def troubles(plan: Plan) -> list[str]:
-    """What is amiss besides the verdict, a few words each."""
+    """What else is wrong, besides the verdict, in a few words each."""
     parts = []
     if plan.assessment and (doubtful := plan.assessment.doubtful_nodes):
         parts.append(f"{count(len(doubtful), 'doubtful node')} ({shorten(fold(doubtful), _LONGEST_NODE_LIST)})")

@@ -1,4 +1,4 @@
-"""Put a verdict into words, and choose the one that a budget is marked with."""
+"""Put a verdict (compliant, unknown or over) into words, and choose the one to show for a budget."""
 
 from math import ceil
 
@@ -24,7 +24,7 @@ def is_over_by_meter(budget: BudgetReport) -> bool:
 
 
 def prediction(plan: Plan) -> str:
-    """The plan's arithmetic, worded so that nobody takes it for something seen."""
+    """Whether the plan would meet the budgets. It says "would", so that nobody takes it for a reading."""
     over = sum(not budget.compliant for budget in plan.budgets)
     if over > 1:
         return f"{over:,} budgets would be over their limits"

@@ -1,1 +1,1 @@
-"""Keep a cluster's Kueue objects equal to the site's allocations: `survey` reads, and `carry_out` writes."""
+"""Keep a cluster's Kueue objects equal to the site's allocations: `plan_writes` reads, and `apply_writes` writes."""

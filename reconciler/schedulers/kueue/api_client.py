@@ -1,4 +1,4 @@
-"""The Kubernetes API, through lightkube. Every failure is a Refusal."""
+"""List, read, write and delete Kubernetes objects through lightkube. Every failure is raised as a Refusal."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,14 +38,14 @@ class Cluster:
             self._client = Client(config, timeout=httpx2.Timeout(TIMEOUT_SECONDS), trust_env=remote)
         except (OSError, ValueError, TypeError, ConfigError, httpx2.InvalidURL) as problem:
             cause = getattr(problem, "strerror", None) or "a value is malformed"
-            message = f"Kueue is not reached: cannot use the server or certificates of context {self._context}: {cause}"
+            message = f"cannot reach Kueue with the server or certificates of context {self._context}: {cause}"
             raise refusal("kueue-kubeconfig", message) from None
 
     def close(self) -> None:
         self._client.close()
 
     def every(self, kind: str) -> dict[ObjectKey, Manifest]:
-        with self._refusing(f"list {kind}s"):
+        with self._errors_as_refusals(f"list {kind}s"):
             try:
                 found = self._client.list(_RESOURCES[kind], namespace=_all_namespaces(kind), chunk_size=_PAGE)
                 return {key_of({**item, "kind": kind}): dict(item) for item in found}
@@ -56,13 +56,13 @@ class Cluster:
         raise refusal("kueue-not-installed", message)
 
     def get(self, key: ObjectKey) -> Manifest | None:
-        with self._refusing(f"read {key}"), _unless_absent():
+        with self._errors_as_refusals(f"read {key}"), _ignore_not_found():
             return dict(self._client.get(_RESOURCES[key.kind], key.name, namespace=key.namespace))
         return None
 
     def apply(self, key: ObjectKey, manifest: Manifest) -> None:
         """Forced, so that fields changed by hand are taken back."""
-        with self._refusing(f"write {key}"):
+        with self._errors_as_refusals(f"write {key}"):
             self._client.patch(
                 _RESOURCES[key.kind],
                 key.name,
@@ -74,12 +74,12 @@ class Cluster:
             )
 
     def delete(self, key: ObjectKey) -> None:
-        with self._refusing(f"delete {key}"), _unless_absent():
+        with self._errors_as_refusals(f"delete {key}"), _ignore_not_found():
             self._client.delete(_RESOURCES[key.kind], key.name, namespace=key.namespace)
 
     @contextmanager
-    def _refusing(self, action: str) -> Iterator[None]:
-        """`kueue-unreachable` is the code after which no other request is worth sending."""
+    def _errors_as_refusals(self, action: str) -> Iterator[None]:
+        """The code `kueue-unreachable` tells the caller that other requests would fail too."""
         code = "kueue-unreachable"
         try:
             yield
@@ -108,7 +108,7 @@ def _all_namespaces(kind: str) -> Any:
 
 
 @contextmanager
-def _unless_absent() -> Iterator[None]:
+def _ignore_not_found() -> Iterator[None]:
     try:
         yield
     except ApiError as problem:

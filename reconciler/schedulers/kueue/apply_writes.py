@@ -1,4 +1,4 @@
-"""Make the writes that a survey found, by server-side apply."""
+"""Carry out a ClusterPlan: create, update and delete its objects by server-side apply."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -9,7 +9,7 @@ from reconciler.model.documents.kueue import KueueSettings
 from reconciler.model.plan import Change
 from reconciler.model.site import Site
 from reconciler.schedulers.kueue.difference import ObjectKey, is_ours
-from reconciler.schedulers.kueue.plan_writes import ClusterPlan, ObjectWrite, connect, obstacle, queue_behind
+from reconciler.schedulers.kueue.plan_writes import ClusterPlan, ObjectWrite, cluster_queue_of, connect, why_unwritable
 
 if TYPE_CHECKING:
     from reconciler.schedulers.kueue.api_client import Cluster
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class ClusterResult(NamedTuple):
     done: Sequence[Change]
     diagnostics: Sequence[Diagnostic]
-    """Only what went wrong in writing: the survey's are not repeated."""
+    """Only what went wrong in writing: the plan's own diagnostics are not repeated."""
 
 
 def apply_cluster_plan(site: Site, cluster_plan: ClusterPlan, may_write: Callable[[], bool]) -> ClusterResult:
@@ -31,7 +31,7 @@ def apply_cluster_plan(site: Site, cluster_plan: ClusterPlan, may_write: Callabl
     try:
         with closing(connect(settings)) as cluster:
             for write in cluster_plan.writes:
-                if write.manifest and failures.keys() & {queue_behind(write.manifest), _namespace_of(write.key)}:
+                if write.manifest and failures.keys() & {cluster_queue_of(write.manifest), _namespace_of(write.key)}:
                     continue
                 try:
                     _write(cluster, settings, write, may_write)
@@ -48,20 +48,20 @@ def apply_cluster_plan(site: Site, cluster_plan: ClusterPlan, may_write: Callabl
 def _write(cluster: "Cluster", settings: KueueSettings, write: ObjectWrite, may_write: Callable[[], bool]) -> None:
     key, manifest = write.key, write.manifest
 
-    def go_ahead() -> None:
+    def check_may_write() -> None:
         if not may_write():
             raise Refusal([error("kueue-stopped", f"the pass stopped before writing {key}; the next one goes on")])
 
-    # Read again, because a forced apply would take over whatever someone has put here since the survey.
+    # Read again, because a forced apply would take over whatever someone has put here since the plan was made.
     live = None if key.kind == "Namespace" else cluster.get(key)
-    if live and (manifest or not is_ours(live, settings)) and (found := obstacle(key, live, settings)):
+    if live and (manifest or not is_ours(live, settings)) and (found := why_unwritable(key, live, settings)):
         raise Refusal([found])
     # A LocalQueue cannot be pointed at another ClusterQueue, only replaced.
-    if live and (not manifest or queue_behind(live) != queue_behind(manifest)):
-        go_ahead()
+    if live and (not manifest or cluster_queue_of(live) != cluster_queue_of(manifest)):
+        check_may_write()
         cluster.delete(key)
     if manifest:
-        go_ahead()
+        check_may_write()
         cluster.apply(key, manifest)
 
 

@@ -11,8 +11,8 @@ KINDS = ("ResourceFlavor", "Cohort", "ClusterQueue", "LocalQueue")
 """In the order of creation."""
 
 _QUANTITIES = {"nominalQuota", "borrowingLimit", "lendingLimit", "weight"}
-# In these the server and administrators may set keys beside ours. Every other field is ours whole.
-_SHARED = {"/metadata", "/metadata/labels", "/spec", "/spec/preemption", "/spec/fairSharing", ""}
+# At these paths, keys that others added are left alone. Anywhere else, a key that we do not want is removed.
+_SHARED_PATHS = {"/metadata", "/metadata/labels", "/spec", "/spec/preemption", "/spec/fairSharing", ""}
 
 
 class ObjectKey(NamedTuple):
@@ -52,17 +52,17 @@ def patch(live: Manifest, wanted: Manifest) -> list[dict[str, Any]]:
 
 def _operations(live: Any, wanted: Any, path: str) -> Iterator[dict[str, Any]]:
     if isinstance(live, dict) and isinstance(wanted, dict):
-        if path not in _SHARED:
+        if path not in _SHARED_PATHS:
             for key in sorted(live.keys() - wanted.keys()):
-                yield {"op": "remove", "path": _below(path, key)}
+                yield {"op": "remove", "path": _child_pointer(path, key)}
         for key, value in wanted.items():
             if key not in live:
                 if not _is_blank(value):
-                    yield {"op": "add", "path": _below(path, key), "value": value}
+                    yield {"op": "add", "path": _child_pointer(path, key), "value": value}
             elif key not in _QUANTITIES or path == "/spec/nodeLabels":
-                yield from _operations(live[key], value, _below(path, key))
+                yield from _operations(live[key], value, _child_pointer(path, key))
             elif quantity(live[key]) != quantity(value):
-                yield {"op": "replace", "path": _below(path, key), "value": value}
+                yield {"op": "replace", "path": _child_pointer(path, key), "value": value}
     elif isinstance(live, list) and isinstance(wanted, list) and len(live) == len(wanted):
         for index, (old, new) in enumerate(zip(live, wanted, strict=True)):
             yield from _operations(old, new, f"{path}/{index}")
@@ -75,5 +75,5 @@ def _is_blank(value: Any) -> bool:
     return isinstance(value, dict) and all(map(_is_blank, value.values()))
 
 
-def _below(path: str, key: str) -> str:
+def _child_pointer(path: str, key: str) -> str:
     return f"{path}/{key.replace('~', '~0').replace('/', '~1')}"

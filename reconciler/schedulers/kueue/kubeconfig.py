@@ -1,4 +1,4 @@
-"""Find the one context that the Site names. A kubeconfig holds secrets, so no message quotes from it."""
+"""Load the kubeconfig context that the Site names. A kubeconfig holds secrets, so no message quotes from it."""
 
 import base64
 import json
@@ -19,7 +19,7 @@ _PLUGIN_SECONDS = 30
 
 
 def context_of(settings: KueueSettings) -> SingleConfig:
-    """Never the current context, a service account or lightkube's default server."""
+    """Never falls back to the current context, a service account or a default server: that may be another cluster."""
     files = (
         [settings.kubeconfig]
         if settings.kubeconfig
@@ -56,7 +56,7 @@ def _read(path: Path, context: str | None) -> SingleConfig | None:
 
 
 def _from_plugin(config: SingleConfig, plugin: UserExec) -> User:
-    """lightkube would run it with no timeout, and knows neither its v1 API nor client certificates from it."""
+    """Run a credential plugin. lightkube would set no timeout, and handles neither its v1 API nor certificates."""
     request = {"apiVersion": plugin.apiVersion, "kind": "ExecCredential", "spec": {"interactive": False}}
     variables = {variable.name: variable.value for variable in plugin.env or ()}
     command = config.abs_file(plugin.command) if os.sep in plugin.command else plugin.command
@@ -88,4 +88,4 @@ def _from_plugin(config: SingleConfig, plugin: UserExec) -> User:
 
 
 def _unusable(cause: str) -> Refusal:
-    return refusal("kueue-kubeconfig", f"Kueue is not reached: {cause}")
+    return refusal("kueue-kubeconfig", f"cannot reach Kueue: {cause}")

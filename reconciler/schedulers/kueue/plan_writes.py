@@ -47,20 +47,20 @@ def plan_cluster(site: Site, now: datetime) -> ClusterPlan:
     try:
         with closing(connect(settings)) as cluster:
             live = {key: found for kind in KINDS for key, found in cluster.every(kind).items()}
-            obstacles = dict(_obstacles(wanted, live, settings))
-            writes = list(_writes(cluster, _clear_of(obstacles, wanted), live))
+            blocked = dict(_blocked(wanted, live, settings))
+            writes = list(_creations_and_updates(cluster, _writable(blocked, wanted), live))
     except Refusal as problem:
         return ClusterPlan(diagnostics=problem.diagnostics)
     ours = {key: found for key, found in live.items() if is_ours(found, settings)}
     queues = {key.name: found for key, found in ours.items() if key.kind == "ClusterQueue"}
     return ClusterPlan(
-        [*writes, *_prunings(wanted, ours)],
+        [*writes, *_deletions(wanted, ours)],
         list(usage.reports(site, settings, now, queues)),
         [
-            *obstacles.values(),
-            *_lingering(wanted, ours),
-            *_labels_to_set(writes),
-            *usage.concerns(site, settings, now, queues),
+            *blocked.values(),
+            *_still_deleting(wanted, ours),
+            *_node_label_reminders(writes),
+            *usage.warnings(site, settings, now, queues),
         ],
     )
 
@@ -75,8 +75,8 @@ def connect(settings: KueueSettings) -> "Cluster":
     return Cluster(settings)
 
 
-def obstacle(key: ObjectKey, live: Manifest, settings: KueueSettings) -> Diagnostic | None:
-    """Why this object may not be written, if it may not."""
+def why_unwritable(key: ObjectKey, live: Manifest, settings: KueueSettings) -> Diagnostic | None:
+    """None if the object is this site's and is not being deleted."""
     if not is_ours(live, settings):
         owner, mine = owner_of(live), ownership_labels(settings)[OWNER_LABEL]
         advice = (
@@ -90,34 +90,34 @@ def obstacle(key: ObjectKey, live: Manifest, settings: KueueSettings) -> Diagnos
     return None
 
 
-def queue_behind(manifest: Manifest) -> ObjectKey | None:
-    """A LocalQueue's ClusterQueue."""
+def cluster_queue_of(manifest: Manifest) -> ObjectKey | None:
+    """None unless the object is a LocalQueue."""
     name = manifest.get("spec", {}).get("clusterQueue")
     return ObjectKey("ClusterQueue", name) if name else None
 
 
-def _obstacles(
+def _blocked(
     wanted: Mapping[ObjectKey, Manifest], live: Mapping[ObjectKey, Manifest], settings: KueueSettings
 ) -> Iterator[tuple[ObjectKey, Diagnostic]]:
     for key in wanted:
-        if key in live and (found := obstacle(key, live[key], settings)):
+        if key in live and (found := why_unwritable(key, live[key], settings)):
             yield key, found
 
 
-def _clear_of(
-    obstacles: Mapping[ObjectKey, Diagnostic], wanted: Mapping[ObjectKey, Manifest]
+def _writable(
+    blocked: Mapping[ObjectKey, Diagnostic], wanted: Mapping[ObjectKey, Manifest]
 ) -> dict[ObjectKey, Manifest]:
     """No LocalQueue is made that would send a tenant's jobs to someone else's ClusterQueue."""
-    return {key: manifest for key, manifest in wanted.items() if not obstacles.keys() & {key, queue_behind(manifest)}}
+    return {key: manifest for key, manifest in wanted.items() if not blocked.keys() & {key, cluster_queue_of(manifest)}}
 
 
-def _writes(
+def _creations_and_updates(
     cluster: "Cluster", wanted: Mapping[ObjectKey, Manifest], live: Mapping[ObjectKey, Manifest]
 ) -> Iterator[ObjectWrite]:
     for key, manifest in wanted.items():
         if key not in live:
             if key.namespace and _lacks_namespace(cluster, key.namespace):
-                # With no ownership label: a namespace holds people's work, and is never pruned.
+                # With no ownership label: a namespace holds people's work, and is never deleted.
                 yield _creation({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace}})
             yield _creation(manifest)
         elif operations := patch(live[key], manifest):
@@ -138,19 +138,19 @@ def _lacks_namespace(cluster: "Cluster", name: str) -> bool:
         return False  # an account with no rights to namespaces leaves them to the administrator
 
 
-def _prunings(wanted: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest]) -> Iterator[ObjectWrite]:
+def _deletions(wanted: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest]) -> Iterator[ObjectWrite]:
     for key in reversed(list(ours)):
         if key not in wanted and not is_terminating(ours[key]):
             yield ObjectWrite(key, Change(key.kind, key.full_name, "delete", []), None)
 
 
-def _lingering(wanted: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest]) -> Iterator[Diagnostic]:
+def _still_deleting(wanted: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest]) -> Iterator[Diagnostic]:
     for key, found in ours.items():
         if key not in wanted and is_terminating(found):
             yield warning("kueue-terminating", f"{key} is deleted, but stays until nothing uses it")
 
 
-def _labels_to_set(writes: Sequence[ObjectWrite]) -> Iterator[Diagnostic]:
+def _node_label_reminders(writes: Sequence[ObjectWrite]) -> Iterator[Diagnostic]:
     for key, _, manifest in writes:
         if manifest and key.kind == "ResourceFlavor" and FLAVOR_LABEL in manifest["spec"]["nodeLabels"]:
             yield info(

@@ -1,4 +1,4 @@
-"""Kubernetes quantities, of which `2`, `"2"` and `"2000m"` are the same."""
+"""Parse Kubernetes quantities, so that `2`, `"2"` and `"2000m"` compare equal."""
 
 import re
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""What each tenant's ClusterQueue says it is using."""
+"""Report each tenant's GPU use from its ClusterQueue's status, and warn of queues in trouble."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -37,7 +37,7 @@ def reports(
             yield QuotaReport(tenant, *kind, guaranteed, count, borrowed, waiting, min(ends, default=None))
 
 
-def concerns(
+def warnings(
     site: Site, settings: KueueSettings, now: datetime, queues: Mapping[str, Manifest]
 ) -> Iterator[Diagnostic]:
     for tenant, guarantees in kueue.guarantees_of(site, settings, now).items():

@@ -1,4 +1,4 @@
-"""Ask Slurm's own commands about jobs. Nothing that a job's owner wrote is ever asked for, or passed to them."""
+"""Run `squeue` and `scontrol` to learn about jobs. No text that a job's owner wrote is read or passed on."""
 
 import asyncio
 import os
@@ -9,11 +9,11 @@ from contextlib import suppress
 
 is_job_id = re.compile(r"[0-9]{1,20}").fullmatch
 
-# A hook has no PATH.
+# Slurm runs its hooks with no PATH.
 _USUAL_FOLDERS = "/usr/local/bin:/usr/bin:/bin"
 
-# Any other state, known today or not, counts as holding its nodes.
-_WITHOUT_NODES = {
+# A job in any other state, even one that a later Slurm adds, counts as holding its nodes.
+_STATES_WITHOUT_NODES = {
     "PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT", "REVOKED", "BOOT_FAIL",
     "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT",
 }  # fmt: skip
@@ -24,16 +24,16 @@ class SlurmError(Exception):
 
 
 async def jobs_with_nodes() -> set[str]:
-    """Every such job's id, or an error: never a part of them."""
-    await _check_all_are_shown()
+    """The ids of all jobs that hold nodes. Raises SlurmError rather than return only some of them."""
+    await _check_all_jobs_are_visible()
     rows = [line.split() for line in await _squeue("--format=%A %T")]
     if not all(len(row) == 2 and is_job_id(row[0]) for row in rows):
         raise SlurmError("squeue printed something other than jobs")
-    return {job_id for job_id, state in rows if state not in _WITHOUT_NODES}
+    return {job_id for job_id, state in rows if state not in _STATES_WITHOUT_NODES}
 
 
 async def qos_of(job_id: str) -> str:
-    """Empty where the job has none. The id of an array's last task also lists the other tasks."""
+    """Empty where the job has none. For an array's last task, squeue also lists the other tasks."""
     for line in await _squeue(f"--jobs={job_id}", "--format=%A %q"):
         listed, _, qos = line.strip().partition(" ")
         if listed == job_id:
@@ -41,7 +41,7 @@ async def qos_of(job_id: str) -> str:
     raise SlurmError("squeue does not list the job")
 
 
-async def _check_all_are_shown() -> None:
+async def _check_all_jobs_are_visible() -> None:
     """With PrivateData=jobs, squeue shows most users only their own jobs, and does not say so."""
     if os.geteuid() == 0:
         return

@@ -8,7 +8,7 @@ from reconciler.model.ledger import Job
 from reconciler.schedulers.slurm.commands import SlurmError, jobs_with_nodes
 
 
-async def running_jobs(timeout: float) -> set[str] | None:  # noqa: ASYNC109 - running out is an answer here
+async def running_jobs(timeout: float) -> set[str] | None:  # noqa: ASYNC109 - a timeout gives None, not an error
     """The ids of the jobs that hold nodes. None where Slurm is absent or did not say, so that nothing is removed."""
     try:
         return await asyncio.wait_for(jobs_with_nodes(), timeout)

@@ -4,20 +4,20 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-# The last of the time is for ending well: reading back what was sent, logging out, and withdrawing the job.
-_SHARE_FOR_ENDING = 0.25
-_MOST_FOR_ENDING = 10
+# The last quarter of the time, at most 10 s, is kept for reading back writes, logging out and withdrawing the job.
+_CLEANUP_SHARE = 0.25
+_MAX_CLEANUP_SECONDS = 10
 
 
 class Deadline:
-    """`expired` is called from another thread, so that it comes whatever the hook is blocked in."""
+    """Calls `expired` from another thread when time is up, so that it fires even if the hook is blocked."""
 
     def __init__(self, seconds: float, expired: Callable[[], None]) -> None:
         self._began, self._expired = monotonic(), expired
         self._start(seconds)
 
     def change(self, seconds: float) -> None:
-        """It still counts from the beginning."""
+        """The new limit also counts from when the hook began."""
         self.cancel()
         self._start(seconds)
 
@@ -26,17 +26,17 @@ class Deadline:
 
     @property
     def to_stop(self) -> float:
-        """Seconds until no more work is begun."""
+        """Seconds until the hook must stop starting new work."""
         return self._until(1)
 
     @property
     def to_abandon(self) -> float:
-        """Seconds until the writes in flight are no longer waited for."""
+        """Seconds until the hook must stop waiting for writes in flight."""
         return self._until(0.6)
 
-    def _until(self, ending_left: float) -> float:
-        ending = min(self.seconds * _SHARE_FOR_ENDING, _MOST_FOR_ENDING)
-        return max(0, self._began + self.seconds - ending * ending_left - monotonic())
+    def _until(self, cleanup_share_left: float) -> float:
+        cleanup = min(self.seconds * _CLEANUP_SHARE, _MAX_CLEANUP_SECONDS)
+        return max(0, self._began + self.seconds - cleanup * cleanup_share_left - monotonic())
 
     def _start(self, seconds: float) -> None:
         self.seconds = seconds

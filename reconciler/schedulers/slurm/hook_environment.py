@@ -1,4 +1,4 @@
-"""The job that a hook was run for, from the environment that Slurm gives it."""
+"""Read a job from the environment variables that Slurm sets for its prolog and epilog."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -26,7 +26,7 @@ def restarts_of(environment: Mapping[str, str]) -> int | None:
 
 
 def job_of(environment: Mapping[str, str], now: datetime) -> Job:
-    """The comment is never read, and the name decides nothing: any user can write them."""
+    """Any user can set a job's comment and name, so the comment is never read and the name is only shown."""
 
     def text(variable: str) -> str:
         return "".join(c if c.isprintable() else "?" for c in environment.get(variable, "")[:_LONGEST_TEXT])
@@ -46,7 +46,7 @@ def job_of(environment: Mapping[str, str], now: datetime) -> Job:
     )
 
 
-def turns_on_qos(rules: Sequence[SlurmRule], job: Job) -> bool:
+def needs_qos(rules: Sequence[SlurmRule], job: Job) -> bool:
     """Whether the first rule that the job's partition and account fit also asks for a QoS."""
     for rule in rules:
         tests = ((rule.partition, job.partition), (rule.account, job.account))

@@ -23,7 +23,7 @@ from reconciler.model.names import fold
 from reconciler.model.site import Site
 from reconciler.schedulers.slurm.commands import SlurmError, qos_of
 from reconciler.schedulers.slurm.hook_deadline import Deadline
-from reconciler.schedulers.slurm.hook_environment import turns_on_qos
+from reconciler.schedulers.slurm.hook_environment import needs_qos
 from reconciler.state.protocol import Locked, Store
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Hook:
             self.notes.append(warning("outside-topology", f"the topology has no GPU on {fold(outside)}"))
         if f"ResourceGroup/{name}" in ledger.documents:
             raise refusal("duplicate", f"the config has a ResourceGroup named {name}, which is the job's; rename it")
-        if not job.qos and turns_on_qos(settings.rules, job):
+        if not job.qos and needs_qos(settings.rules, job):
             job = job._replace(qos=self._ask_qos(job_id))
 
         def served(now: Ledger) -> bool:
