@@ -13,7 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from reconciler.model.diagnostics import refusal
-from reconciler.state.sqlite import forks
+from reconciler.state import forks
 
 _CROWDED = ("too many clients", "too many connections", "connection slots")
 

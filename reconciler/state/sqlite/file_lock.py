@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reconciler.model.units import format_time
-from reconciler.state.sqlite import forks
+from reconciler.state import forks
 from reconciler.state.sqlite.folder import make_folder
 
 # Long enough for a waiter that the kernel has woken to take the lock before its last holder asks again.
