@@ -42,7 +42,7 @@ class DriverRegistry:
 
 
 class _BrokenDriver:
-    """Makes the devices of a driver that cannot start look unreachable, so that the rest of the site is still served."""
+    """Makes the devices of a driver that cannot start look unreachable, so that the others are still served."""
 
     def __init__(self, why: str) -> None:
         self._why = why

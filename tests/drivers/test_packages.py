@@ -136,8 +136,8 @@ def test_the_example_serves_a_site_from_adoption_to_reset(with_hwmon, hall, stat
     succeed("limit", "feed", "2kW", hall.config, "--for", "1h", "--reason", "a test", *state, env=with_hwmon)
     assert sum(hall.caps) + 200 == 2000
 
-    succeed("reset", "n[1-2]", hall.config, "--yes", "--force", *state, env=with_hwmon)
-    assert hall.caps == [700] * 4
+    code, result = run_json("reset", "n[1-2]", hall.config, "--yes", "--force", *state, env=with_hwmon)
+    assert (hall.caps, code, result["compliant"]) == ([700] * 4, 3, False)
 
 
 BAD_SETTINGS = {
