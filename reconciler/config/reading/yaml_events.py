@@ -55,7 +55,11 @@ def run_parser(text: str, file: str, build: Callable[[Iterator[Any]], T]) -> T:
 
 
 def _c_events(text: str) -> Iterator[Any]:
-    return iter(CBaseLoader(text).get_event, None)
+    loader = CBaseLoader(text)
+    # The parts that we do not use refer back to the loader. The garbage collector is off during a load, so that cycle
+    # would keep every file's parser buffers alive.
+    loader.__dict__.clear()
+    return iter(loader.get_event, None)
 
 
 def _with_colons_restored(events: Iterator[Any]) -> Iterator[Any]:
