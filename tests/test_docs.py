@@ -119,7 +119,8 @@ def test_the_reference_describes_every_option_and_no_other():
 def test_the_guides_and_runbooks_use_only_commands_and_options_that_exist():
     known = {name: {flag for option in options for flag in option.opts} for name, options in commands()}
     texts = (page.read_text() for folder in ("guides", "runbooks") for page in ROOT.glob(f"docs/{folder}/*.md"))
-    used = [line for text in texts for line in re.findall(r"(?:^ *|`)reconciler ([a-z][^`|#\n]*)", text, re.M)]
+    code = (found for text in texts for found in re.findall(r"```sh\n[^`]*|`reconciler [^`]*", text))
+    used = [line for block in code for line in re.findall(r"^[ `]*reconciler ([a-z][^|#\n]*)", block, re.M)]
     assert len(used) > 20
     for line in used:
         name = next((name for name in known if f"{line} ".startswith(f"{name} ")), None)
