@@ -51,6 +51,8 @@ class Engine:
         self.read_since = -inf
         """A node is lowered only if its latest read began after this."""
         self.no_raises_before = -inf
+        self.patience_when_stopping = inf
+        """After a signal, writes in flight are given up once none has been answered for so many seconds."""
         self._orders_taken = False
         self._seen_messages: set[str] = set()
         self._acknowledged: set[str] = set()
@@ -210,7 +212,11 @@ class Engine:
         return any(is_urgent(item) and item.id not in self._seen_messages for item in self.inbox.items)
 
     async def wait_for_writes(self) -> None:
+        began = monotonic()
         while self.writer.busy:
+            quiet = monotonic() - max(began, self.journal.last_written_at)
+            if self.stop.asked.is_set() and quiet > self.patience_when_stopping:
+                await self.writer.abandon()
             await self.wait()
 
     async def wait_for_raises(self, batch: WriteBatch) -> None:

@@ -23,6 +23,10 @@ class Diagnostic:
     line: int | None = None
     subject: str = ""
     """The group or budget that an error of a plan is about, so that two plans' errors can be matched."""
+    group: str = ""
+    """The group whose status it explains, whatever its severity."""
+    budgets_over: tuple[str, ...] = ()
+    """The budgets that it says are over their limits."""
 
 
 def error(code: str, message: str, origin: Origin | None = None, subject: str = "") -> Diagnostic:

@@ -77,6 +77,10 @@ class BudgetReport(NamedTuple):
     measured: float | None = None
     verdict: Verdict | None = None
     """None in a plan, which has not been seen to happen."""
+    element: str = ""
+    """The element whose load it limits. Empty for an aggregate policy or a pool."""
+    lost: str = ""
+    """For a loss case, the element that is lost."""
 
 
 class QuotaReport(NamedTuple):

@@ -1,8 +1,9 @@
 """What `watch` remembers of devices that keep giving trouble."""
 
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
+from math import inf
 from time import monotonic
 
 from reconciler.model.diagnostics import Diagnostic, warning
@@ -11,6 +12,8 @@ from reconciler.model.observed import Chip
 from reconciler.model.plan import Plan
 
 LONGEST_REST = 300
+SECONDS_BEFORE_RETRYING_A_CUT = 1
+MOST_SECONDS_BEFORE_RETRYING_A_CUT = 5
 DRIFTS_OF_A_RIVAL = 3
 
 
@@ -30,24 +33,55 @@ class WriteBackoff:
         return {chip: why for chip, (why, until, _) in self._chips.items() if now < until}
 
     def failed(self, stuck: Mapping[Chip, str], resting: Collection[Chip], reached: Plan) -> None:
-        """Under an element that is over its limit the rest does not grow: that cut is needed, and nobody flaps."""
-        overloaded = _overloaded(reached) if stuck else set()
+        """Under a budget that is over its limit the rest does not grow: that cut is needed, and nobody flaps."""
+        overloaded = _overloaded(reached, {chip.node for chip in stuck})
         for chip in stuck.keys() - resting:
-            again = chip in self._chips and overloaded.isdisjoint(reached.site.nodes[chip.node].parents)
+            again = chip in self._chips and chip.node not in overloaded
             rest = min(self._chips[chip][2] * 2 if again else self.first_rest, LONGEST_REST)
             self._chips[chip] = stuck[chip], monotonic() + rest, rest
 
-    def clear(self) -> None:
-        self._chips.clear()
+    def clear(self, nodes: Collection[str] | None = None) -> None:
+        """End the rest of these nodes, or of all."""
+        self._chips = {} if nodes is None else {c: found for c, found in self._chips.items() if c.node not in nodes}
 
 
-def _overloaded(plan: Plan) -> set[str]:
-    """The elements that are over their limits, and those below them."""
-    names = {budget.name for budget in plan.budgets if not budget.compliant}
+@dataclass(eq=False)
+class CutRetries:
+    """A node that keeps a budget over its limit, because a read or a write failed, is tried again within seconds."""
+
+    _nodes: Collection[str] = ()
+    _delay: float = 0
+    _due_at: float = inf
+
+    def passed(self, stuck: Mapping[Chip, str], reached: Plan) -> None:
+        caps = reached.ledger.caps
+        self._nodes = _overloaded(reached, {*(c.node for c in stuck), *caps.layout.nodes_of(caps.unread_since >= 0)})
+        if not self._nodes:
+            self._delay, self._due_at = 0, inf
+        elif self._due_at == inf:
+            self._delay = min(max(2 * self._delay, SECONDS_BEFORE_RETRYING_A_CUT), MOST_SECONDS_BEFORE_RETRYING_A_CUT)
+            self._due_at = monotonic() + self._delay
+
+    @property
+    def due(self) -> bool:
+        return monotonic() >= self._due_at
+
+    def take_due(self) -> Collection[str]:
+        if not self.due:
+            return ()
+        self._due_at = inf
+        return self._nodes
+
+
+def _overloaded(plan: Plan, nodes: Set[str]) -> set[str]:
+    """Those of the nodes that are under an element over its limit. With another kind of budget over, all of them."""
+    elements = {budget.element for budget in plan.budgets if not budget.compliant} if nodes else set()
+    if not elements or "" in elements:
+        return set(nodes) if elements else set()
     for name, element in plan.site.elements.items():
-        if not names.isdisjoint(element.parents):
-            names.add(name)
-    return names
+        if not elements.isdisjoint(element.parents):
+            elements.add(name)
+    return {node for node in nodes & plan.site.nodes.keys() if not elements.isdisjoint(plan.site.nodes[node].parents)}
 
 
 @dataclass(eq=False)

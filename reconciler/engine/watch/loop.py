@@ -18,7 +18,7 @@ from reconciler.engine.passes.run import Pass, PassResult
 from reconciler.engine.state.lock import LockKeeper
 from reconciler.engine.state.thread import StateProblem
 from reconciler.engine.watch.config.selector import CandidateConfig, ConfigSelector
-from reconciler.engine.watch.failing_devices import RivalWriters, WriteBackoff
+from reconciler.engine.watch.failing_devices import CutRetries, RivalWriters, WriteBackoff
 from reconciler.engine.watch.fallback import LimitsWithoutPass
 from reconciler.engine.watch.monitor import SiteMonitor
 from reconciler.engine.watch.reporting.reporter import Reporter
@@ -36,6 +36,9 @@ SECONDS_AT_THE_START = 3
 # A cut that nobody could record must not be undone as drift before its hold is stored.
 SECONDS_WITHOUT_RAISES_AFTER_AN_OUTAGE = 10
 SECONDS_BEFORE_A_RETRY = 5
+LEAST_SECONDS_OF_REST = 4
+# A watcher that is stopping makes no new cut, so a BMC that hangs must not keep its successor from starting.
+SECONDS_FOR_AN_ANSWER_WHEN_STOPPING = 5
 SECONDS_BEFORE_READING_AHEAD = 0.1
 
 
@@ -48,8 +51,12 @@ class Watcher:
         self._lock, self._ramp, self._watchdog = LockKeeper(engine, "watch", read_only=dry_run), Ramp(), Watchdog()
         self._monitor = SiteMonitor(engine, view.log, interval, dry_run=dry_run)
         self._fallback = LimitsWithoutPass(engine, self._lock, selector, self._monitor, view.log)
-        self._backoff, self._rivals = WriteBackoff(max(2 * interval, 4)), RivalWriters(max(20 * interval, 900))
+        self._backoff, self._rivals = (
+            WriteBackoff(max(2 * interval, LEAST_SECONDS_OF_REST)),
+            RivalWriters(max(20 * interval, 900)),
+        )
         self.reporter = Reporter(engine, self._lock, self._monitor, view, interval, dry_run=dry_run)
+        self._cut_retries = CutRetries()
         self._last: LastPass | None = None
         self._retry_at = -inf
         self._resting: dict[Chip, str] = {}
@@ -58,6 +65,7 @@ class Watcher:
     async def run(self, beside: Sequence[asyncio.Task[None]]) -> None:
         """`beside` are the tasks that show what it does. They never end but by a bug, which ends this too."""
         engine, self._beside = self._engine, beside
+        engine.patience_when_stopping = SECONDS_FOR_AN_ANSWER_WHEN_STOPPING
         try:
             while not engine.stop.asked.is_set() or (self._last and self._last.handed_over and self._lock.held):
                 try:
@@ -123,6 +131,7 @@ class Watcher:
         if (awaiting_source or self._selector.asking_git) and self._last is None and not self._fallback.cuts_needed():
             return None
         retry = bool(self._lock.problem) or self._retry_at > -inf or self._lock.holder_may_be_stuck
+        retry = retry or self._cut_retries.due
         return trigger_for(
             self._engine, self._last, self._selector, self._monitor, self._ramp, retry=retry, dry_run=self._dry_run
         )
@@ -209,8 +218,11 @@ class Watcher:
     def _new_pass(self, trigger: Trigger, candidate: CandidateConfig | None, pass_settings: PassSettings) -> Pass:
         engine, journal = self._engine, self._journal
         self._rivals.drifted(self._drifted())
-        if candidate or trigger in ("schedule", "ledger"):
-            self._backoff.clear()
+        to_retry = self._cut_retries.take_due()
+        unread = set(journal.site.layout.nodes_of(journal.table.unread_since != UNKNOWN)).intersection(to_retry)
+        engine.reader.ask(unread)
+        new_limits = candidate or trigger in ("schedule", "ledger", "meter")
+        self._backoff.clear(None if new_limits else {*to_retry, *journal.found_higher})
         self._resting = {chip: why for chip, why in self._backoff.resting().items() if journal.site.layout.has(*chip)}
         journal.stuck = dict(self._resting)
         limits = conditions_now(journal).limits
@@ -221,14 +233,15 @@ class Watcher:
             self._observe()
             if running.plan:
                 self.reporter.site = journal.site
-            if self._resting and conditions_now(journal).limits != limits:
+            found_reset = not journal.found_higher.isdisjoint(chip.node for chip in self._resting)
+            if self._resting and (found_reset or conditions_now(journal).limits != limits):
                 journal.stuck = {chip: why for chip, why in journal.stuck.items() if chip not in self._resting}
                 self._resting = {}
             newest = self._selector.candidate(journal.base)
             running.superseded = newest is not None and (not candidate or newest.site is not candidate.site)
-            running.others_waiting = has_news or self._ramp.behind
+            running.others_waiting = has_news or self._ramp.behind or self._cut_retries.due
 
-        first_reads = journal.site.nodes if self._last is None else journal.unsure
+        first_reads = journal.site.nodes if self._last is None else journal.unsure | unread
         return Pass(
             engine,
             pass_settings,
@@ -247,6 +260,7 @@ class Watcher:
     def _passed(self, result: PassResult, pass_settings: PassSettings, seconds: float) -> None:
         reached, self._retry_at = result.plan, -inf
         self._backoff.failed(result.stuck, self._resting, reached)
+        self._cut_retries.passed(result.stuck, reached)
         if not result.problem:
             self._last = LastPass.of(
                 self._engine, result.conditions, pass_settings.trigger, handed_over=result.handed_over

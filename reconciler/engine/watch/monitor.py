@@ -144,7 +144,7 @@ class SiteMonitor:
         )
         high = [name for name, reading in meters.items() if (reading.watts or 0) > limits[name]]
         if high or not journal.base.excursions.keys().isdisjoint(meters):
-            observed = replace(journal.observed(-inf), meters=meters)
+            observed = replace(journal.observed(-inf), meters=meters, stuck={})  # A cut tries every chip again.
             options = Options(measured=True, began=CapsBeforePass(journal.base.caps, journal.table))
             found, known = (
                 gather_inputs(site, journal.ledger(), observed, now, options).ledger.excursions,

@@ -35,6 +35,8 @@ class BudgetRow(NamedTuple):
     room: int
     """What the weighted caps may add up to, under its rating."""
     rating: float
+    lost: str = ""
+    """The element that is lost in this case, if any."""
 
     def room_under(self, limit: Exact) -> int:
         return floor(limit * self.scale - self.base)
@@ -46,7 +48,7 @@ class PowerGraph:
     """The normal case of every element first, in the order of `Site.elements`."""
     row_of: dict[str, int]
     implied: list[tuple[str, int]]
-    """Loss cases in which an element carries what it normally does: the budget's name, and that normal row."""
+    """Loss cases in which an element carries what it normally does: the element lost, and that normal row."""
     wiring: Ints
     """For each node, its set of parents. The last is for nodes that are not counted, and has no entries."""
     starts: Ints
@@ -102,6 +104,10 @@ def exact_number(number: float) -> Exact:
     return number if isinstance(number, int) else exact(number)
 
 
+def budget_name(element: str, lost: str) -> str:
+    return f"{element} without {lost}" if lost else element
+
+
 def dead_elements(site: Site) -> set[str]:
     """Those that are offline, or have only dead parents."""
     dead: set[str] = set()
@@ -145,20 +151,20 @@ def graph_of(site: Site) -> PowerGraph:
         for element, share in normal.of(source).items():
             carries[element][source] = share
 
-    cases = [(name, name, sources) for name, sources in carries.items()]
+    cases = [(name, "", sources) for name, sources in carries.items()]
     row_of = {name: row for row, name in enumerate(site.elements)}
     implied: list[tuple[str, int]] = []
     for lost in site.survive_loss_of:
         changed = _without(site, lost, normal, carries, watts)
         for name in site.elements if len(site.survive_loss_of) <= MOST_CASES_LISTED else sorted(changed):
             if changed.get(name):
-                cases.append((f"{name} without {lost}", name, changed[name]))
+                cases.append((name, lost, changed[name]))
             elif name not in changed and carries[name]:
-                implied.append((f"{name} without {lost}", row_of[name]))
+                implied.append((lost, row_of[name]))
 
     rows: list[BudgetRow] = []
     entries: list[list[tuple[int, int]]] = [[] for _ in range(len(wirings) + 1)]
-    for name, element_name, sources in cases:
+    for name, lost, sources in cases:
         scale = lcm(*{share.denominator for share in sources.values()})
         base: Exact = 0
         for source, share in sources.items():
@@ -166,8 +172,9 @@ def graph_of(site: Site) -> PowerGraph:
             base += weight * watts[source]
             if source in wirings:
                 entries[wirings[source]].append((len(rows), weight))
-        rating = exact_number(site.elements[element_name].limit) * exact_number(site.elements[element_name].derate)
-        rows.append(BudgetRow(name, element_name, scale, base, floor(rating * scale - base), plain(rating)))
+        rating = exact_number(site.elements[name].limit) * exact_number(site.elements[name].derate)
+        room = floor(rating * scale - base)
+        rows.append(BudgetRow(budget_name(name, lost), name, scale, base, room, plain(rating), lost))
 
     wiring = [wirings[node.parents] if counts else len(wirings) for node, counts in zip(nodes, counted, strict=True)]
     return PowerGraph(

@@ -9,7 +9,7 @@ from reconciler.model.documents.device import Chips
 from reconciler.model.names import did_you_mean, expand
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
-from reconciler.planner.budgets.power_graph import dead_elements
+from reconciler.planner.budgets.power_graph import budget_name, dead_elements
 
 Kind = Literal["node", "group", "element"]
 
@@ -18,7 +18,7 @@ def find(site: Site, subject: str) -> tuple[Kind, str]:
     """`group/x` tells a group from a node of the same name. A budget's name stands for its element or group."""
     known: dict[str, tuple[Kind, str]] = {}
     for name in site.elements:
-        known |= {f"{name} without {lost}": ("element", name) for lost in site.survive_loss_of}
+        known |= {budget_name(name, lost): ("element", name) for lost in site.survive_loss_of}
     for name in site.groups:
         known |= {f"{budget}:{name}": ("group", name) for budget in ("aggregate", "pool")}
     names: dict[Kind, list[str]] = {

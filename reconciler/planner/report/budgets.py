@@ -1,11 +1,13 @@
 """Each budget's report: its limit, and its load before, after and uncapped."""
 
+from typing import Any
+
 import numpy as np
 
 from reconciler.model.layout import Floats, Ints
 from reconciler.model.plan import BudgetKind, BudgetReport
 from reconciler.planner.budgets.group_budgets import pool_limit, pooled
-from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.budgets.power_graph import budget_name, graph_of
 from reconciler.planner.power.sharing import PlanInputs, PowerResult
 from reconciler.planner.report.groups import by_group
 
@@ -27,25 +29,22 @@ def budget_reports(inputs: PlanInputs, power: PowerResult, caps: Ints) -> list[B
     kinds += ["loss" for _ in range(len(graph.rows) - len(kinds))]
     kinds += [budget.kind for budget in budgets.sums]
 
+    def report(at: int, name: str, kind: BudgetKind, limit: float, within: bool, **more: Any) -> BudgetReport:
+        element = budgets.rows[at].element
+        return BudgetReport(name, kind, limit, load[at], before[at], uncapped[at], within, element=element, **more)
+
     reports = []
     for at, (row, kind) in enumerate(zip(budgets.rows, kinds, strict=True)):
         if in_force[at]:
             target = budgets.targets.get(at)
             limit, name = (target.limit, target.name) if target else (row.rating, None)
-            measured = meters[row.name].watts if kind == "element" and row.name in meters else None
-            reports.append(
-                BudgetReport(
-                    row.name, kind, limit, load[at], before[at], uncapped[at], compliant[at], name, False, measured
-                )
-            )
+            watts = meters[row.name].watts if kind == "element" and row.name in meters else None
+            reports.append(report(at, row.name, kind, limit, compliant[at], target=name, measured=watts, lost=row.lost))
     weights = used.tolist()
-    for name, at in graph.implied:
+    for lost, at in graph.implied:
         row = budgets.rows[at]
-        reports.append(
-            BudgetReport(
-                name, "loss", row.rating, load[at], before[at], uncapped[at], weights[at] <= row.room, None, True
-            )
-        )
+        name = budget_name(row.name, lost)
+        reports.append(report(at, name, "loss", row.rating, weights[at] <= row.room, implied=True, lost=lost))
     return reports + _other_pools(inputs, power, caps)
 
 

@@ -1,6 +1,7 @@
 """What a plan has to say in words: refusals, budgets that stay over, holds, and nodes that are gone."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,14 +26,15 @@ def refusals(inputs: PlanInputs, power: PowerResult, records: Mapping[str, Group
             continue
         origin = origins.get(key_of("ResourceGroup", name))
         if record.status in ("rejected", "denied"):
-            yield error(record.status, f"group {name} is {record.status}: {record.reason}", origin, name)
+            found = error(record.status, f"group {name} is {record.status}: {record.reason}", origin, name)
         elif record.status == "waiting":
-            yield info("waiting", f"group {name} is waiting: {record.reason}", origin)
+            found = info("waiting", f"group {name} is waiting: {record.reason}", origin)
         elif record.refused:
             message = f"the change to group {name} is rejected, and it keeps what it had: {record.reason}"
-            yield error("rejected", message, origin, name)
+            found = error("rejected", message, origin, name)
         else:
-            yield info("waiting", f"the change to group {name} is waiting: {record.reason}", origin)
+            found = info("waiting", f"the change to group {name} is waiting: {record.reason}", origin)
+        yield replace(found, group=name)
     for number in sorted(power.clamped):
         name, (limits, _) = claims.groups[number].name, claims.limits[number]
         message = (
@@ -61,9 +63,10 @@ def breaches(
         if planned and row is not None:
             under = budgets.under(np.arange(len(budgets.rows)) == row)
             message += f". Cannot be reduced: {'; '.join(_obstacles(inputs, power, under))}"
-        yield error("not-compliant", message, subject=report.name)
-    if rest := broken[MOST_BUDGETS_EXPLAINED:]:
-        yield error("not-compliant", f"{len(rest)} more budgets are not compliant: {some([r.name for r in rest], 50)}")
+        yield Diagnostic("error", "not-compliant", message, subject=report.name, budgets_over=(report.name,))
+    if rest := tuple(report.name for report in broken[MOST_BUDGETS_EXPLAINED:]):
+        message = f"{len(rest)} more budgets are not compliant: {some(list(rest), 50)}"
+        yield Diagnostic("error", "not-compliant", message, budgets_over=rest)
 
 
 def _obstacles(inputs: PlanInputs, power: PowerResult, under: Mask) -> Iterator[str]:

@@ -20,13 +20,14 @@ from reconciler.planner.report.assemble import draw_by_node
 from reconciler.planner.report.budgets import budget_reports
 from reconciler.planner.report.groups import group_reports
 
+NOT_APPLIED = info("not-applied", "the config differs from the one last applied; `reconciler plan` shows how")
+
 
 def status(site: Site, ledger: Ledger, observed: Observed, now: datetime, began: CapsBeforePass | None = None) -> Plan:
     inputs = gather_inputs(site, ledger, observed, now, Options(began=began))
     devices = inputs.devices
     power, records = power_as_recorded(inputs)
     budgets = budget_reports(inputs, power, devices.counted)
-    pending = site.documents != ledger.documents
     return Plan(
         site=inputs.site,
         now=now,
@@ -46,8 +47,7 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime, began:
             *diagnostics.notices(inputs),
             *excursion_notices(inputs),
             *expiry_warnings(inputs.site, records, now),
-            *[info("not-applied", "the config differs from the one last applied; `reconciler plan` shows how")]
-            * pending,
+            *[NOT_APPLIED] * (site.documents != ledger.documents),
         ],
         draw=draw_by_node(devices),
     )

@@ -48,7 +48,7 @@ def with_verdict(report: Plan, evidence: Evidence) -> Plan:
     limits = declared_limits(report.site, report.ledger, report.now) if meters else {}
     excesses: list[tuple[float, str]] = []
     risks: list[BudgetReport] = []
-    budgets = []
+    budgets, unmeasured = [], []
     for budget in report.budgets:
         watts = meters[budget.name].watts if budget.kind == "element" and budget.name in meters else None
         verdict: Verdict = "unknown" if evidence.cannot_enforce else "compliant"
@@ -61,9 +61,12 @@ def with_verdict(report: Plan, evidence: Evidence) -> Plan:
         elif budget.name in worst and not worst[budget.name].compliant:
             verdict = "unknown"
             risks.append(worst[budget.name])
+        elif watts is None and budget.kind == "element" and budget.name in report.ledger.excursions:
+            verdict = "unknown"
+            unmeasured.append(budget.name)
         budgets.append(budget._replace(verdict=verdict, measured=watts))
     assessment = Assessment(
-        *_overall(excesses, risks, doubtful, evidence.cannot_enforce),
+        *_overall(excesses, risks, unmeasured, doubtful, evidence.cannot_enforce),
         evidence.oldest_reading_seconds,
         tuple(doubtful),
         evidence.cannot_enforce,
@@ -74,6 +77,7 @@ def with_verdict(report: Plan, evidence: Evidence) -> Plan:
 def _overall(
     excesses: Sequence[tuple[float, str]],
     risks: Sequence[BudgetReport],
+    unmeasured: Sequence[str],
     doubtful: Sequence[str],
     cannot_enforce: str | None,
 ) -> tuple[Verdict, str]:
@@ -89,4 +93,6 @@ def _overall(
     if risks:
         worst = max(risks, key=lambda budget: budget.load - budget.limit)
         return "unknown", f"{worst.name} would be {format_watts(worst.load - worst.limit)} over with {at_maximum}"
+    if unmeasured:
+        return "unknown", f"the meter of {unmeasured[0]} read above its limit, and now gives no reading"
     return "compliant", "every budget is within its limit" + f", even with {at_maximum}" * bool(doubtful)

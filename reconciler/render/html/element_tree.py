@@ -86,10 +86,8 @@ def _homes(site: Site) -> dict[str, str | None]:
 
 def _losses(plan: Plan) -> dict[str, list[BudgetReport]]:
     """Each element's loss cases that say something, tightest first."""
-    suffixes = [f" without {lost}" for lost in plan.site.survive_loss_of]
     telling = [b for b in plan.budgets if b.kind == "loss" and not is_repeat(b)]
     found: dict[str, list[BudgetReport]] = defaultdict(list)
     for budget in sorted(telling, key=lambda budget: (WORST_FIRST[shown_verdict(budget)], -fullness(budget))):
-        suffix = next((suffix for suffix in suffixes if budget.name.endswith(suffix)), "")
-        found[budget.name.removesuffix(suffix)].append(budget)
+        found[budget.element].append(budget)
     return found

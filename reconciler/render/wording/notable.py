@@ -1,6 +1,5 @@
 """Choose what is worth a person's attention, and in which order."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from math import inf
 
@@ -53,7 +52,7 @@ def budgets_concerned(plan: Plan) -> list[BudgetReport]:
         for budget in plan.budgets
         if not is_met(budget)
         or budget.load != budget.load_before
-        or budget.name.partition(" without ")[0] in names
+        or (budget.element or budget.name) in names
         or budget.target in changed
     ]
 
@@ -72,19 +71,11 @@ def by_priority(plan: Plan) -> list[tuple[str, GroupReport]]:
 
 def held_up(plan: Plan) -> list[tuple[str, GroupReport]]:
     """The groups that did not get what they asked for, unless a diagnostic already says why."""
-    groups = {
-        name: group
-        for name, group in plan.groups.items()
-        if group.status not in ("active", "inactive") or (group.status == "active" and group.reason)
-    }
-    said: dict[str, list[str]] = defaultdict(list)
-    for diagnostic in plan.diagnostics if groups else ():
-        for name in {word.strip(".,:;'\"()") for word in diagnostic.message.split()} & groups.keys():
-            said[name].append(diagnostic.message)
+    explained = {diagnostic.group for diagnostic in plan.diagnostics}
     return [
         (name, group)
-        for name, group in sorted(groups.items(), key=lambda item: (item[1].priority, item[0]))
-        if not any(group.reason.rstrip(".") in message for message in said.get(name, ()))
+        for name, group in by_priority(plan)
+        if name not in explained and group.status != "inactive" and (group.status != "active" or group.reason)
     ]
 
 

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from textwrap import dedent
 
 import numpy as np
@@ -114,7 +115,9 @@ def test_a_plan_shows_only_the_quotas_that_it_bears_on():
 
 def test_a_reason_is_given_once_for_each_group():
     groups = {name: group("rejected", reason="rack is full") for name in ("a", "b")}
-    text = plan_text(plan(groups=groups, diagnostics=[error("rejected", "Group a: rack is full.")]), colour=False)
+    text = plan_text(
+        plan(groups=groups, diagnostics=[replace(error("rejected", "Group a: rack is full."), group="a")]), colour=False
+    )
     assert [line for line in words(text) if "is full" in line] == [
         "rejected b rack is full",
         "error: Group a: rack is full.",

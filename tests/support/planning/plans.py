@@ -70,6 +70,8 @@ def action(node, verb="steal", group="batch", before=700, after=500, reason="rac
 
 
 def budget(name="rack", load=900, limit=1000, kind="element", before=None, **fields):
+    element, _, lost = name.partition(" without ") if kind in ("element", "loss") else ("", "", "")
+    fields = {"element": element, "lost": lost} | fields
     return BudgetReport(name, kind, limit, load, load if before is None else before, load, load <= limit, **fields)
 
 

@@ -63,8 +63,8 @@ def _forgive(planned: Plan, base: Plan) -> Plan:
     worse = {b.name for b in planned.budgets if not b.compliant and b.load - b.limit > excess.get(b.name, -1)}
 
     def forgiven(diagnostic: Diagnostic) -> Diagnostic:
-        if diagnostic.code == "not-compliant":
-            old = diagnostic.subject not in worse if diagnostic.subject else not worse
+        if diagnostic.budgets_over:
+            old = worse.isdisjoint(diagnostic.budgets_over)
         else:
             old = (diagnostic.code, diagnostic.subject) in had
         if diagnostic.severity != "error" or not old:

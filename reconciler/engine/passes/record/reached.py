@@ -84,6 +84,17 @@ def as_it_stands(progress: PassProgress, ledger: Ledger, planned: Iterable[Actio
     return replace(present, actions=actions, results=dict(sorted(journal.results.items())))
 
 
+def without_broken_pools(report: Plan) -> Plan:
+    """For a report made while another process has the lock, and may be raising a group by a config not stored yet.
+
+    A pool limits no hardware: it only adds up the group's own targets, which that config may have changed.
+    """
+    broken = {budget.name for budget in report.budgets if budget.kind == "pool" and not budget.compliant}
+    budgets = [budget for budget in report.budgets if budget.name not in broken]
+    diagnostics = [d for d in report.diagnostics if not d.budgets_over or not broken.issuperset(d.budgets_over)]
+    return replace(report, budgets=budgets, diagnostics=diagnostics)
+
+
 def net_actions(report: Plan, before: Ints, planned: Iterable[Action]) -> list[Action]:
     """Every cap that differs from what it was, in the words of the last action planned for it.
 
@@ -108,10 +119,11 @@ def net_actions(report: Plan, before: Ints, planned: Iterable[Action]) -> list[A
             ("steal", group, "a budget was over its limit") if lowered else ("giveback", group, "power is free")
         )
         alike[node, cpu, *words.get(slot, unplanned)].append(slot)
-    return [
-        Action(verb, group, node, cpu, *(tuple(c[slots].tolist()) for c in (layout.index_of, before, report.caps)), why)  # type: ignore[arg-type, call-arg]
-        for (node, cpu, verb, group, why), slots in alike.items()
-    ]
+    actions = []
+    for (node, cpu, verb, group, why), slots in alike.items():
+        indexes, old, new = (tuple(column[slots].tolist()) for column in (layout.index_of, before, report.caps))
+        actions.append(Action(verb, group, node, cpu, indexes, old, new, why))
+    return actions
 
 
 def _owners(report: Plan) -> dict[Chip, str]:

@@ -48,6 +48,8 @@ async def listening(host: str, port: int, view: WatchStatus, interval: float) ->
 
     async def health(_request: web.Request) -> web.Response:
         last, seen = view.health.last_pass_at, view.plan.assessment if view.plan else None
+        if seen and seen.verdict == "compliant" and view.why_not_enforcing:  # The next verdict is on its way.
+            seen = seen._replace(verdict="unknown", reason=view.why_not_enforcing)
         fresh = monotonic() - view.passed_at < 3 * interval + SECONDS_OF_SLACK
         body = {
             "healthy": fresh and not view.failing and not view.why_not_enforcing,

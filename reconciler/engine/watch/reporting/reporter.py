@@ -15,6 +15,7 @@ from typing import NamedTuple
 from reconciler.engine.control import Wakeup, in_background
 from reconciler.engine.engine import Engine
 from reconciler.engine.passes.decide.conditions import conditions_now
+from reconciler.engine.passes.record.reached import without_broken_pools
 from reconciler.engine.passes.run import PassResult
 from reconciler.engine.state.lock import LockKeeper
 from reconciler.engine.watch.monitor import SiteMonitor
@@ -146,6 +147,8 @@ class Reporter:
         journal, now = self._journal, self._journal.now()
         ledger = journal.ledger() if self.site is journal.site else journal.onto(journal.base)
         site = replace(self.site, revision=ledger.revision) if ledger.revision != self.site.revision else self.site
+        if self._lock.other_holder[0]:
+            return lambda: without_broken_pools(status(site, ledger, Observed(), now))
         return lambda: status(site, ledger, Observed(), now)
 
     def _knowledge(self) -> object:
