@@ -1,1 +1,1 @@
-"""Read and write one kind of device each. No policy."""
+"""Drivers, each of which reads and writes one kind of device. They decide nothing: the planner chooses the caps."""

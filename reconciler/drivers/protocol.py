@@ -1,4 +1,4 @@
-"""What the engine asks of the driver of a node or of a meter."""
+"""The methods that a driver of nodes or of meters must have, and the promises that the engine relies on."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -15,7 +15,7 @@ class WriteProgress(Protocol):
         """This write is about to go out: `may_write` has just said yes, and nothing has been awaited since."""
 
     def finished(self, result: WriteResult) -> None:
-        """Its outcome is final, and the call will return the same. It is told at most once, and may not be at all."""
+        """Its outcome is final, and the call will return the same. Call this at most once for a write, or never."""
 
 
 class Driver(Protocol):
@@ -27,10 +27,13 @@ class Driver(Protocol):
     """
 
     async def read(self, node: Node, hint: str = "", *, cpus: bool = False, profiles: bool = False) -> NodeReading:
-        """Read every GPU's cap and draw, and on request the CPUs and the workload profiles. Writes nothing."""
+        """Read every GPU's cap and draw, and on request the CPUs and the workload profiles. Writes nothing.
+
+        `hint` is an earlier reading's. It may be empty, old or damaged.
+        """
 
     async def read_one(self, node: Node, chip_id: str, hint: str = "") -> NodeReading:
-        """Read the cap of the GPU or CPU with this id, as cheaply as may be, to see whether the node has been reset.
+        """Read the cap of the GPU or CPU with this id, as cheaply as possible, to see whether the node has been reset.
 
         The reading has an `error` if the node does not answer. Otherwise it has that chip, unless that is gone, and
         may have others. Find it by its id: its place in the reading says nothing of its index.

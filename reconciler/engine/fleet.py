@@ -98,11 +98,11 @@ def metered_elements(site: Site) -> list[str]:
 
 
 def read_simulated(store: Store, site: Site, nodes: Collection[str]) -> dict[str, NodeReading]:
-    return Sim(site, store.read_beside(SIM_CAPS)).read(nodes)
+    return Sim(site, store.read_attachment(SIM_CAPS)).read(nodes)
 
 
 def write_simulated(store: Store, site: Site, writes: Sequence[Write]) -> list[WriteResult]:
-    sim = Sim(site, store.read_beside(SIM_CAPS))
+    sim = Sim(site, store.read_attachment(SIM_CAPS))
     results = sim.write(writes)
-    store.write_beside(SIM_CAPS, sim.dump())
+    store.write_attachment(SIM_CAPS, sim.dump())
     return results

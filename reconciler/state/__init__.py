@@ -1,1 +1,1 @@
-"""Keep the ledger and its history, and hold the lock."""
+"""Store the ledger, its history and the inbox, in SQLite or PostgreSQL, and hold the lock that allows one writer."""

@@ -1,4 +1,4 @@
-"""What the store asks of SQLite and of PostgreSQL, and the refusals that they share."""
+"""The interface that SQLite and PostgreSQL both give the store, with their shared tables and error messages."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -32,7 +32,7 @@ class Database(Protocol):
     @property
     def inbox(self) -> "InboxStorage": ...
 
-    def another(self) -> "Database": ...
+    def new_connection(self) -> "Database": ...
 
     def reading(self) -> AbstractContextManager[Sql | None]:
         """None where nothing was ever written."""
@@ -58,7 +58,7 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
-def start_tables(sql: Sql) -> None:
+def create_empty_tables(sql: Sql) -> None:
     for table, columns in SCHEMA.items():
         sql(f"CREATE TABLE IF NOT EXISTS {table} ({columns})", ())
         sql(f"DELETE FROM {table}", ())

@@ -1,4 +1,4 @@
-"""The inbox, on either database: messages are checked on the way in, and decoded once on the way out."""
+"""The inbox, where commands leave messages for the lock's holder. This encodes and decodes them for either database."""
 
 import re
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""What the engine asks of a store. Every failure is a Refusal that names the store and the cause."""
+"""The interface through which the engine uses the state. Every failure is a Refusal that names the store and cause."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -24,7 +24,7 @@ class Snapshot(NamedTuple):
     ledger: Ledger
     history: Sequence[PassRecord]
     """Oldest first."""
-    beside: Mapping[str, bytes]
+    attachments: Mapping[str, bytes]
 
 
 class Store(Protocol):
@@ -46,14 +46,14 @@ class Store(Protocol):
     def inbox(self) -> Inbox:
         """The messages that no commit has removed yet. It is cheap enough to ask many times a second."""
 
-    def another(self) -> "Store":
+    def new_connection(self) -> "Store":
         """The same state through a connection of its own, for a thread that must not queue behind a commit."""
 
     def lock(self, holder: str, timeout: float = 0) -> AbstractContextManager[None]:
         """Hold the one lock, which dies with this process. Raises Locked where another has it."""
 
     def holder(self) -> str:
-        """Who signed the lock last and when, or nothing where it is free. The name of one who was killed may linger."""
+        """Who took the lock and when, or an empty string if it is free. A holder that was killed may still be named."""
 
     def last_holder_died(self) -> bool:
         """Whether the lock now held was last with a process that was killed or cut off before it could release it."""
@@ -62,7 +62,7 @@ class Store(Protocol):
         """Whether the lock is still this store's. It may ask the server, and wait for another thread."""
 
     def surely_holds_lock(self) -> bool:
-        """As `holds_lock`, but it never waits, so it is False while there is no recent proof. That may pass."""
+        """As `holds_lock`, but it never waits, so it is False until the server has recently confirmed the lock."""
 
     def commit(self, ledger: Ledger, record: PassRecord | None = None) -> None:
         """Store both, durably, or neither. Needs the lock. With nothing new, nothing is written.
@@ -76,10 +76,10 @@ class Store(Protocol):
     def history(self, limit: int | None = None) -> list[PassRecord]:
         """Newest first."""
 
-    def read_beside(self, name: str) -> bytes | None:
-        """Something kept beside the ledger and not in it, such as the simulated GPUs' caps."""
+    def read_attachment(self, name: str) -> bytes | None:
+        """Named bytes that are stored with the ledger but are not part of it, such as the simulated GPUs' caps."""
 
-    def write_beside(self, name: str, content: bytes) -> None:
+    def write_attachment(self, name: str, content: bytes) -> None:
         """Replace it atomically. Needs the lock."""
 
     def snapshot(self) -> Snapshot:

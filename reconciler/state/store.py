@@ -1,7 +1,7 @@
-"""The store, on either database: a row for each section, and a manifest that holds every section's checksum."""
+"""Load and commit the ledger on either database, as a row for each section and a manifest of their checksums."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from hashlib import sha256
@@ -19,12 +19,10 @@ from reconciler.state.inbox import StoreInbox
 from reconciler.state.protocol import Snapshot
 
 HISTORY_KEPT = 10_000
-BESIDE = "beside/"
+ATTACHMENT_PREFIX = "beside/"
 
 
-class _Known(NamedTuple):
-    """What a section with this digest decodes to."""
-
+class _DecodedSection(NamedTuple):
     digest: str
     value: Any
 
@@ -32,7 +30,7 @@ class _Known(NamedTuple):
 class SectionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known: dict[str, _Known] = {}
+        self._decoded: dict[str, _DecodedSection] = {}
         self._inbox = StoreInbox(database.inbox, database.location)
         self._last_merged = Ledger()
 
@@ -56,8 +54,8 @@ class SectionStore:
     def surely_holds_lock(self) -> bool:
         return self._database.surely_holds_lock()
 
-    def another(self) -> "SectionStore":
-        return SectionStore(self._database.another())
+    def new_connection(self) -> "SectionStore":
+        return SectionStore(self._database.new_connection())
 
     def close(self) -> None:
         self._database.close()
@@ -69,7 +67,7 @@ class SectionStore:
         return self._inbox.read()
 
     def load(self) -> Ledger:
-        return self._with_inbox(self._committed_ledger).ledger
+        return self._read_with_inbox(ledger_only=True).ledger
 
     def commit(self, ledger: Ledger, record: PassRecord | None = None) -> None:
         self._need_lock()
@@ -81,8 +79,8 @@ class SectionStore:
                 for name, value in sections.items()
                 if not self._is_stored(name, value, manifest)
             }
-            unread = [name for name in manifest if name not in sections and not name.startswith(BESIDE)]
-            manifest = _write_sections(sql, manifest, changed, unread)
+            obsolete = [name for name in manifest if name not in sections and not name.startswith(ATTACHMENT_PREFIX)]
+            manifest = _write_sections(sql, manifest, changed, obsolete)
             sql("UPDATE reconciler_manifest SET version = ? WHERE version < ?", (FORMAT, FORMAT))
             if record:
                 number = sql("SELECT coalesce(max(number), 0) + 1 FROM reconciler_history", ())[0][0]
@@ -90,7 +88,7 @@ class SectionStore:
                 sql("DELETE FROM reconciler_history WHERE number <= ?", (number - HISTORY_KEPT,))
         for name in changed:
             value = codec.frozen(sections[name]) if name in codec.COLUMNS else sections[name]
-            self._known[name] = _Known(manifest[name], value)
+            self._decoded[name] = _DecodedSection(manifest[name], value)
         if ledger.taken:
             # A message left behind is not applied again, and the next commit removes it.
             with suppress(Refusal):
@@ -108,8 +106,8 @@ class SectionStore:
             rows = _history_rows(sql, HISTORY_KEPT if limit is None else max(0, min(limit, HISTORY_KEPT)))
         return self._records(rows)
 
-    def read_beside(self, name: str) -> bytes | None:
-        section = BESIDE + name
+    def read_attachment(self, name: str) -> bytes | None:
+        section = ATTACHMENT_PREFIX + name
         with self._database.reading() as sql:
             if sql is None:
                 return None
@@ -118,28 +116,28 @@ class SectionStore:
         self._compare(section, expected, None if content is None else sha256(content).hexdigest())
         return content
 
-    def write_beside(self, name: str, content: bytes) -> None:
+    def write_attachment(self, name: str, content: bytes) -> None:
         self._need_lock()
         with self._database.writing() as sql:
-            _write_sections(sql, self._manifest(sql), {BESIDE + name: content})
+            _write_sections(sql, self._manifest(sql), {ATTACHMENT_PREFIX + name: content})
 
     def snapshot(self) -> Snapshot:
-        return self._with_inbox(self._committed_snapshot)
+        return self._read_with_inbox(ledger_only=False)
 
     def restore(self, snapshot: Snapshot) -> None:
         self._need_lock()
         contents = {name: codec.encode(name, value) for name, value in codec.split(snapshot.ledger).items()}
-        contents |= {BESIDE + name: content for name, content in snapshot.beside.items()}
+        contents |= {ATTACHMENT_PREFIX + name: content for name, content in snapshot.attachments.items()}
         with self._database.replacing() as sql:
             _write_sections(sql, {}, contents)
             for record in snapshot.history[-HISTORY_KEPT:]:
                 _write_record(sql, record)
 
-    def _with_inbox(self, read_committed: Callable[[], Snapshot]) -> Snapshot:
+    def _read_with_inbox(self, *, ledger_only: bool) -> Snapshot:
         """The inbox is listed first, so that a message which a commit takes meanwhile is in one or the other."""
         while True:
             inbox = self.inbox()
-            snapshot = read_committed()
+            snapshot = self._read_committed(ledger_only=ledger_only)
             ledger = snapshot.ledger
             if new := {item.id for item in inbox.items}.difference(ledger.taken):
                 present = {item.id for item in self.inbox().items}
@@ -159,28 +157,20 @@ class SectionStore:
         self._last_merged = merged = replace(merged, **reused)
         return merged
 
-    def _committed_ledger(self) -> Snapshot:
-        """Without the history and what is kept beside the ledger."""
+    def _read_committed(self, *, ledger_only: bool) -> Snapshot:
         with self._database.reading() as sql:
             if sql is None:
                 return Snapshot(Ledger(), [], {})
             manifest = self._verified_manifest(sql)
-            contents = self._contents(sql, self._unknown(manifest))
+            contents = self._contents(sql, self._not_decoded(manifest))
+            attached = [] if ledger_only else [name for name in manifest if name.startswith(ATTACHMENT_PREFIX)]
+            attachments = self._contents(sql, attached)
+            rows = [] if ledger_only else _history_rows(sql, HISTORY_KEPT)
         # Decoding is left until the transaction is over, because a reader delays a commit.
-        return Snapshot(self._ledger(manifest, contents), [], {})
-
-    def _committed_snapshot(self) -> Snapshot:
-        with self._database.reading() as sql:
-            if sql is None:
-                return Snapshot(Ledger(), [], {})
-            manifest = self._verified_manifest(sql)
-            contents = self._contents(sql, self._unknown(manifest))
-            beside = self._contents(sql, [name for name in manifest if name.startswith(BESIDE)])
-            rows = _history_rows(sql, HISTORY_KEPT)
         return Snapshot(
             self._ledger(manifest, contents),
             self._records(rows)[::-1],
-            {name.removeprefix(BESIDE): content for name, content in beside.items()},
+            {name.removeprefix(ATTACHMENT_PREFIX): content for name, content in attachments.items()},
         )
 
     def _need_lock(self) -> None:
@@ -217,25 +207,25 @@ class SectionStore:
         query = "SELECT content FROM reconciler_sections WHERE name = ?"
         return {name: content for name in names for (content,) in sql(query, (name,))}
 
-    def _is_known(self, name: str, manifest: Mapping[str, str]) -> bool:
-        return name in self._known and self._known[name].digest == manifest.get(name)
+    def _is_decoded(self, name: str, manifest: Mapping[str, str]) -> bool:
+        return name in self._decoded and self._decoded[name].digest == manifest.get(name)
 
-    def _unknown(self, manifest: Mapping[str, str]) -> list[str]:
-        return [name for name in codec.SECTIONS if name in manifest and not self._is_known(name, manifest)]
+    def _not_decoded(self, manifest: Mapping[str, str]) -> list[str]:
+        return [name for name in codec.SECTIONS if name in manifest and not self._is_decoded(name, manifest)]
 
     def _is_stored(self, name: str, value: Any, manifest: Mapping[str, str]) -> bool:
-        if not self._is_known(name, manifest):
+        if not self._is_decoded(name, manifest):
             return False
-        known = self._known[name].value
+        known = self._decoded[name].value
         return value is known or bool(np.array_equal(value, known) if name in codec.COLUMNS else value == known)
 
     def _ledger(self, manifest: Mapping[str, str], contents: Mapping[str, bytes]) -> Ledger:
         try:
-            for name in self._unknown(manifest):
+            for name in self._not_decoded(manifest):
                 if name not in contents:
                     raise ValueError(f"section {name} is missing")
-                self._known[name] = _Known(manifest[name], codec.decode(name, contents[name]))
-            return codec.join({name: known.value for name, known in self._known.items() if name in manifest})
+                self._decoded[name] = _DecodedSection(manifest[name], codec.decode(name, contents[name]))
+            return codec.join({name: known.value for name, known in self._decoded.items() if name in manifest})
         except ValueError as problem:
             raise damaged(self.location, problem) from None
 

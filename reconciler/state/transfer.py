@@ -1,4 +1,4 @@
-"""A whole store as one JSON text, for backups and for moving between stores."""
+"""Export and import the whole state as one JSON text, for backups and for moving between stores."""
 
 import base64
 import json
@@ -18,13 +18,13 @@ _KIND = "reconciler-state"
 
 
 def export_state(store: Store) -> str:
-    ledger, history, beside = store.snapshot()
+    ledger, history, attachments = store.snapshot()
     export = {
         "kind": _KIND,
         "format": FORMAT,
         "ledger": {name: _to_json(name, value) for name, value in codec.split(ledger).items()},
         "history": [_to_json(codec.RECORD, record) for record in history],
-        "beside": {name: base64.b64encode(content).decode() for name, content in beside.items()},
+        "beside": {name: base64.b64encode(content).decode() for name, content in attachments.items()},
     }
     return json.dumps(export, separators=(",", ":")) + "\n"
 
@@ -57,14 +57,14 @@ def _parse(text: str) -> Snapshot:
             "format": version,
             "ledger": dict(sections),
             "history": list(passes),
-            "beside": dict(beside),
+            "beside": dict(attachments),
         } if kind == _KIND and version in READABLE_FORMATS:
             history = [_from_json(codec.RECORD, record) for record in passes]
             if any(a >= b for a, b in pairwise([0, *(record.number for record in history), 2**62])):
                 raise ValueError("history: expected pass numbers that rise, from 1 up")
-            if not all(name.isprintable() and isinstance(content, str) for name, content in beside.items()):
+            if not all(name.isprintable() and isinstance(content, str) for name, content in attachments.items()):
                 raise ValueError("beside: expected names with base64 text")
-            contents = {name: base64.b64decode(content, validate=True) for name, content in beside.items()}
+            contents = {name: base64.b64decode(content, validate=True) for name, content in attachments.items()}
             return Snapshot(_ledger(sections), history, contents)
     raise ValueError(f"expected an object with kind {_KIND}, format {FORMAT}, ledger, history and beside")
 

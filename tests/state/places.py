@@ -33,7 +33,7 @@ class Place:
         store = self.open()
         with store.lock("filler"):
             store.commit(ledger(), record())
-            store.write_beside("sim", b"\0caps")
+            store.write_attachment("sim", b"\0caps")
         return store
 
     def sql(self, statement):

@@ -68,7 +68,7 @@ def test_a_holder_frozen_in_mid_commit_blocks_no_reader_and_no_sender(place):
     with frozen(commit) as holder:
         store = place.open()
         assert place.server or is_locked_against_readers(place)
-        assert (store.load(), len(store.history()), store.read_beside("sim")) == (ledger(), 1, b"\0caps")
+        assert (store.load(), len(store.history()), store.read_attachment("sim")) == (ledger(), 1, b"\0caps")
         with refused("locked", "the holder"):
             store.lock("me").__enter__()
         store.post("a", SetHold("rack", HOLD))
@@ -137,7 +137,7 @@ def test_a_frozen_sender_blocks_nobody(place):
 
 def test_a_commit_in_another_thread_blocks_neither_another_store_nor_the_lock_check(place, monkeypatch):
     store = place.fill()
-    with store.lock("me"), closing(store.another()) as other:
+    with store.lock("me"), closing(store.new_connection()) as other:
         with thread_in_mid_commit(store, monkeypatch):
             assert store.surely_holds_lock()
             assert other.load() == ledger()

@@ -267,7 +267,7 @@ def test_an_export_with_every_section_round_trips(place, tmp_path):
 def test_another_store_shares_the_state_and_not_the_lock(place):
     store = place.fill()
     with store.lock("me"):
-        other = store.another()
+        other = store.new_connection()
         other.post("a", HOLD_RACK)
         assert (other.location, other.holds_lock(), other.surely_holds_lock()) == (store.location, False, False)
         other.close()

@@ -22,7 +22,7 @@ from tests.support.services.postgres import PASSWORD
 
 def test_a_store_never_written_is_empty(place):
     store = place.open()
-    assert (store.load(), store.history(), store.read_beside("sim")) == (Ledger(), [], None)
+    assert (store.load(), store.history(), store.read_attachment("sim")) == (Ledger(), [], None)
 
 
 def test_everything_reads_back(place):
@@ -30,7 +30,7 @@ def test_everything_reads_back(place):
     store = place.open()
     assert store.load() == ledger()
     assert store.history() == [replace(record(), number=1)]
-    assert (store.read_beside("sim"), store.read_beside("other")) == (b"\0caps", None)
+    assert (store.read_attachment("sim"), store.read_attachment("other")) == (b"\0caps", None)
 
 
 def test_unchanged_parts_are_reused_and_changed_ones_are_read(place):
@@ -93,7 +93,7 @@ def test_a_failed_commit_stores_nothing(place):
 def test_writing_needs_the_lock(place):
     store = place.fill()
     assert not store.holds_lock()
-    for write in (lambda: store.commit(ledger(1)), lambda: store.write_beside("sim", b""), store.prove_writable):
+    for write in (lambda: store.commit(ledger(1)), lambda: store.write_attachment("sim", b""), store.prove_writable):
         with refused("lock-lost"):
             write()
 

@@ -15,7 +15,7 @@ from reconciler.drivers.credentials import CredentialError, credential_for
 from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.bundle import PROFILES
 from reconciler.simulation.bmc import config_copy
-from reconciler.simulation.bmc.control import chosen
+from reconciler.simulation.bmc.control import select_devices
 from reconciler.simulation.bmc.options import BmcAccount, BmcOptions
 from reconciler.simulation.bmc.server import Simulator
 from reconciler.simulation.bmc.trace import read_trace
@@ -119,7 +119,7 @@ def _inject(simulator: Simulator, fault: str) -> None:
         raise refusal("usage", f"--fault is {fault!r}; expected {_FAULT_FORM}, such as node[001-004]=busy:3")
     names, kind, count, value = match.groups()
     try:
-        for bmc in chosen(simulator.bmcs, names or "*"):
+        for bmc in select_devices(simulator.bmcs, names or "*"):
             bmc.inject(kind, int(count) if count else None, float(value) if value else None)
     except ValueError as problem:
         raise refusal("usage", f"--fault {fault!r}: {problem}") from None

@@ -85,26 +85,26 @@ class Calls:
         self.nvml.nvmlDeviceSetPowerManagementLimit(self.gpu, milliwatts)
 
     def profiles(self) -> dict[str, int]:
-        current = self._bound("c_nvmlWorkloadPowerProfileCurrentProfiles_v1_t")()
-        self._bound("nvmlDeviceWorkloadPowerProfileGetCurrentProfiles")(self.gpu, ctypes.byref(current))
+        current = self._binding("c_nvmlWorkloadPowerProfileCurrentProfiles_v1_t")()
+        self._binding("nvmlDeviceWorkloadPowerProfileGetCurrentProfiles")(self.gpu, ctypes.byref(current))
         return {
             "requested": from_words(current.requestedProfilesMask),
             "supported": from_words(current.perfProfilesMask),
         }
 
     def update_profiles(self, mask: int, clear: bool) -> None:
-        update = self._bound("c_nvmlWorkloadPowerProfileUpdateProfiles_v1_t")()
+        update = self._binding("c_nvmlWorkloadPowerProfileUpdateProfiles_v1_t")()
         update.operation = CLEAR if clear else OVERWRITE
         to_words(mask, update.updateProfilesMask)
-        self._bound("nvmlDeviceWorkloadPowerProfileUpdateProfiles_v1")(self.gpu, ctypes.byref(update))
+        self._binding("nvmlDeviceWorkloadPowerProfileUpdateProfiles_v1")(self.gpu, ctypes.byref(update))
 
     def request_profiles(self, mask: int, clear: bool) -> None:
-        request = self._bound("c_nvmlWorkloadPowerProfileRequestedProfiles_v1_t")()
+        request = self._binding("c_nvmlWorkloadPowerProfileRequestedProfiles_v1_t")()
         to_words(mask, request.requestedProfilesMask)
         verb = "Clear" if clear else "Set"
-        self._bound(f"nvmlDeviceWorkloadPowerProfile{verb}RequestedProfiles")(self.gpu, ctypes.byref(request))
+        self._binding(f"nvmlDeviceWorkloadPowerProfile{verb}RequestedProfiles")(self.gpu, ctypes.byref(request))
 
-    def _bound(self, name: str) -> Any:
+    def _binding(self, name: str) -> Any:
         """A binding that is too old fails as a driver that is too old does."""
         if not hasattr(self.nvml, name):
             raise self.nvml.NVMLError(FUNCTION_NOT_FOUND)
@@ -112,7 +112,7 @@ class Calls:
 
     def _optional(self, name: str) -> Any:
         try:
-            return self._bound("nvmlDevice" + name)(self.gpu)
+            return self._binding("nvmlDevice" + name)(self.gpu)
         except self.nvml.NVMLError:
             return None
 

@@ -1,4 +1,4 @@
-"""Talk to one running agent, wherever it runs."""
+"""Send requests to one running agent (the script in agent.py), whether it is local or behind SSH."""
 
 import asyncio
 import json
@@ -22,7 +22,7 @@ class Process(Protocol):
     def send(self, data: bytes) -> None: ...
 
     async def receive(self) -> bytes:
-        """Some output; none once it has ended. Raises Problem if the way to it is lost."""
+        """Some output; none once it has ended. Raises NvmlFailure if the connection to it is lost."""
 
     async def stop(self) -> int | None:
         """End it without waiting long, and give its exit status if that is known. May be called again."""
@@ -47,7 +47,7 @@ class AgentSession:
         self._deadline = deadline
         self._timeout = timeout
         self._unread = b""
-        self._noise = b""
+        self._other_output = b""
         self.usable = True
         process.send(_script())
 
@@ -68,7 +68,7 @@ class AgentSession:
             raise self._hung() from None
         self.usable = True
         if "error" in reply:
-            raise problems.reported(reply["error"], reply["code"], reply["text"])
+            raise problems.from_agent_error(reply["error"], reply["code"], reply["text"])
         return reply["value"]
 
     async def _reply(self) -> Any:
@@ -77,17 +77,17 @@ class AgentSession:
             if not newline:
                 if not (more := await self._process.receive()):
                     status = await self._process.stop()
-                    raise problems.ended((self._noise + line).decode(errors="replace"), status)
+                    raise problems.from_agent_exit((self._other_output + line).decode(errors="replace"), status)
                 self._unread = line[-_KEPT_BYTES:] + more
                 continue
             self._unread = rest
             if line.startswith(MARK.encode()):
-                self._noise = b""
+                self._other_output = b""
                 try:
                     return json.loads(line[len(MARK) :])
                 except ValueError:
                     raise NvmlFailure("other output on the node garbled NVML's answer") from None
-            self._noise = (self._noise + line + newline)[-_KEPT_BYTES:]
+            self._other_output = (self._other_output + line + newline)[-_KEPT_BYTES:]
 
     def _hung(self) -> NvmlFailure:
         return NvmlFailure(f"NVML hung: it did not answer within the {format_duration(self._timeout)} timeout")

@@ -1,4 +1,4 @@
-"""The NVML driver: takes each call to its machine, within the open-file limit."""
+"""The NVML driver's entry point: start an agent on the node for each call, within the limit on open files."""
 
 import asyncio
 import resource
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from reconciler.drivers.nvml.ssh_agent import SshConnections
 
 _MOST_CALLS = 256
-"""Of cuts, and as many again of other calls."""
+"""How many cuts may run at once. As many other calls may run beside them."""
 
 
 class Nvml:
@@ -35,11 +35,11 @@ class Nvml:
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         files = 65_536 if limit == resource.RLIM_INFINITY else limit // 4
         calls = max(1, min(2 * _MOST_CALLS, files // 4))
-        self._room = max(1, files - 2 * calls)
-        self._slots = CallLimit(calls, _MOST_CALLS)
-        self._links: SshConnections | None = None
-        self._crews: set[AgentPool] = set()
-        self._closings = 0
+        self._max_idle = max(1, files - 2 * calls)
+        self._call_limit = CallLimit(calls, _MOST_CALLS)
+        self._ssh_connections: SshConnections | None = None
+        self._agent_pools: set[AgentPool] = set()
+        self._times_closed = 0
 
     async def read(self, node: Node, hint: str = "", *, cpus: bool = False, profiles: bool = False) -> NodeReading:
         try:
@@ -66,46 +66,46 @@ class Nvml:
             async with self._agents(node, cut=cut) as agents:
                 return await write_node(agents, writes, may_write, progress)
         except NvmlFailure as problem:
-            # Only finding the way to the node raises: `write_node` turns every later problem into a result.
+            # Only setting up the call raises: `write_node` turns every later problem into a result.
             return [never_sent(progress, write, str(problem)) for write in writes]
 
     async def close(self) -> None:
-        self._closings += 1
-        links, self._links = self._links, None
-        await asyncio.gather(*(agents.dismiss() for agents in self._crews))
-        if links:
-            await links.close()
+        self._times_closed += 1
+        connections, self._ssh_connections = self._ssh_connections, None
+        await asyncio.gather(*(agents.stop() for agents in self._agent_pools))
+        if connections:
+            await connections.close()
 
     @asynccontextmanager
     async def _agents(self, node: Node, *, cut: bool = False) -> AsyncIterator[AgentPool]:
         """The node's timeout starts once the call has a slot. Calls for one node share no agent and no connection."""
-        spec = node.driver
-        assert isinstance(spec, NvmlSettings)
-        route = route_to(node.name, spec)
-        closings = self._closings
+        settings = node.driver
+        assert isinstance(settings, NvmlSettings)
+        route = route_to(node.name, settings)
+        times_closed = self._times_closed
         kind: Literal["cut", "ordinary"] = "cut" if cut else "ordinary"
-        await self._slots.take(kind)
+        await self._call_limit.take(kind)
         with ExitStack() as stack:
-            stack.callback(self._slots.give_back, kind)
-            if closings != self._closings:
+            stack.callback(self._call_limit.give_back, kind)
+            if times_closed != self._times_closed:
                 raise NvmlFailure("the driver was closed")
             if route:
-                link = stack.enter_context(self._ssh().borrow(route))
-                agents = AgentPool(partial(link.launch, spec, cut=cut), spec.timeout, cut=cut)
+                connection = stack.enter_context(self._ssh().borrow(route))
+                agents = AgentPool(partial(connection.launch, settings, cut=cut), settings.timeout, cut=cut)
             else:
-                agents = AgentPool(lambda _: local_agent.launch(spec.sudo), spec.timeout, cut=cut)
-            self._crews.add(agents)
-            stack.callback(self._crews.discard, agents)
+                agents = AgentPool(lambda _: local_agent.launch(settings.sudo), settings.timeout, cut=cut)
+            self._agent_pools.add(agents)
+            stack.callback(self._agent_pools.discard, agents)
             try:
                 yield agents
             finally:
-                await agents.dismiss()
+                await agents.stop()
 
     def _ssh(self) -> "SshConnections":
-        if self._links is None:
+        if self._ssh_connections is None:
             # Importing asyncssh warns about old ciphers, which an operator can do nothing about.
             with warnings.catch_warnings(action="ignore"):
                 from reconciler.drivers.nvml.ssh_agent import SshConnections
 
-            self._links = SshConnections(self._room)
-        return self._links
+            self._ssh_connections = SshConnections(self._max_idle)
+        return self._ssh_connections

@@ -10,7 +10,7 @@ from subprocess import PIPE, STDOUT, Popen
 from reconciler.drivers.nvml import problems
 from reconciler.drivers.nvml.agent_session import Process, command
 
-_GRACE = 0.5
+_EXIT_SECONDS = 0.5
 
 
 async def launch(sudo: bool) -> Process:
@@ -18,7 +18,7 @@ async def launch(sudo: bool) -> Process:
     try:
         child = _Child(arguments)
     except FileNotFoundError:
-        raise problems.ended(f"{arguments[0]} not found", None) from None
+        raise problems.from_agent_exit(f"{arguments[0]} not found", None) from None
     except OSError as error:
         raise problems.NvmlFailure(f"the process that calls NVML could not start: {error.strerror}") from None
     connecting = asyncio.create_task(child.connect())
@@ -65,7 +65,7 @@ class _Child:
     async def _exits(self) -> bool:
         pause = 0.001
         while self._child.poll() is None:
-            if pause > _GRACE / 2:
+            if pause > _EXIT_SECONDS / 2:
                 return False
             await asyncio.sleep(pause)
             pause *= 2

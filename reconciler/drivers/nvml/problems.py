@@ -2,12 +2,12 @@
 
 from reconciler.model.observed import Note
 
-_GRANT = "set `sudo: true` on the driver or run as root; in a container, root also needs CAP_SYS_ADMIN"
+_HOW_TO_GET_PRIVILEGE = "set `sudo: true` on the driver or run as root; in a container, root also needs CAP_SYS_ADMIN"
 _NO_BINDING = "pynvml is not installed for the node's Python: install nvidia-ml-py, or name another `python`"
-_NVML = {
+_NVML_ERRORS = {
     2: "NVML rejected the value as invalid",
     3: "the GPU does not support this through NVML",
-    4: f"NVML denied permission, as it does without root: {_GRANT}",
+    4: f"NVML denied permission, as it does without root: {_HOW_TO_GET_PRIVILEGE}",
     6: "no GPU with that UUID is on the node any more",
     9: "the NVIDIA driver is not loaded: load it, and check with nvidia-smi",
     10: "NVML timed out waiting for the GPU",
@@ -39,16 +39,16 @@ class NvmlFailure(Exception):
         return self.code in _TURNED_DOWN
 
 
-def reported(kind: str, code: object, text: str) -> NvmlFailure:
+def from_agent_error(kind: str, code: object, text: str) -> NvmlFailure:
     """An exception that the agent caught."""
     if isinstance(code, int):
-        return NvmlFailure(_NVML.get(code, f"NVML failed with error {code}: {_printable(text)}"), code)
+        return NvmlFailure(_NVML_ERRORS.get(code, f"NVML failed with error {code}: {_printable(text)}"), code)
     if kind == "ModuleNotFoundError" and "pynvml" in text:
         return NvmlFailure(_NO_BINDING)
     return NvmlFailure(f"pynvml failed with {_printable(f'{kind}: {text}')}")
 
 
-def ended(output: str, status: int | None) -> NvmlFailure:
+def from_agent_exit(output: str, status: int | None) -> NvmlFailure:
     """An agent that ended without being asked to, judged by what was printed around it."""
     lines = [line for line in output.splitlines() if line.strip()]
     last = lines[-1] if lines else ""
@@ -72,7 +72,7 @@ def ended(output: str, status: int | None) -> NvmlFailure:
 
 def no_privilege(root: bool) -> Note:
     who = "root lacks CAP_SYS_ADMIN" if root else "the user is not root"
-    return Note("no-privilege", f"{who}, so NVML will refuse writes: {_GRANT}")
+    return Note("no-privilege", f"{who}, so NVML will refuse writes: {_HOW_TO_GET_PRIVILEGE}")
 
 
 def _printable(text: str) -> str:

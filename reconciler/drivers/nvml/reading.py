@@ -1,4 +1,4 @@
-"""Read every GPU of a node."""
+"""Read the cap, limits and draw of every GPU of a node through NVML."""
 
 from contextlib import suppress
 from functools import partial
@@ -22,13 +22,13 @@ def watts_up(milliwatts: int | None) -> int | None:
 
 
 async def read_node(agents: AgentPool, profiles: bool) -> NodeReading:
-    greeting = await agents.start()
-    if not greeting.gpus:
+    node_info = await agents.start()
+    if not node_info.gpus:
         raise NvmlFailure("NVML lists no GPU: check with nvidia-smi, and that a container is given the GPUs")
-    gpus = await agents.each(range(greeting.gpus), partial(_read_gpu, profiles), lambda _, why: _unread("", why))
+    gpus = await agents.each(range(node_info.gpus), partial(_read_gpu, profiles), lambda _, why: _unread("", why))
     notes = [PERSISTENCE_OFF] if any(gpu.persistence_off for gpu in gpus) else []
-    if greeting.admin is False:
-        notes.append(no_privilege(greeting.root))
+    if node_info.admin is False:
+        notes.append(no_privilege(node_info.root))
     return NodeReading(
         gpus=tuple(gpu.reading for gpu in gpus),
         product=next((gpu.name for gpu in gpus if gpu.name), ""),

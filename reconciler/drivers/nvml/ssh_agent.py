@@ -16,13 +16,13 @@ from reconciler.drivers.nvml.ssh_route import SshRoute
 from reconciler.model.units import format_duration
 
 _IDLE_SECONDS = 900
-_GRACE = 0.5
-_CUT_PATIENCE = 1.0
+_EXIT_SECONDS = 0.5
+_IDLE_CONNECTION_WAIT_IN_A_CUT = 1.0
 _LOST = "the SSH connection was lost"
 
 
 class SshConnection:
-    """The way to one host, for one call at a time. A call that overlaps another logs in for itself."""
+    """A connection to one host, for one call at a time. A call that overlaps another logs in for itself."""
 
     def __init__(self, route: SshRoute) -> None:
         self._route = route
@@ -33,20 +33,20 @@ class SshConnection:
     def connected(self) -> bool:
         return self._connection is not None and not self._connection.is_closed()
 
-    async def launch(self, spec: NvmlSettings, deadline: float, *, cut: bool) -> Process:
-        if not spec.python or spec.python.startswith("-") or not spec.python.isprintable():
+    async def launch(self, settings: NvmlSettings, deadline: float, *, cut: bool) -> Process:
+        if not settings.python or settings.python.startswith("-") or not settings.python.isprintable():
             raise NvmlFailure("the driver's `python` is not valid: expected a program's name or path")
         # Quoting keeps the shell from expanding `~`, but a command starts in the home folder.
-        python = "." + spec.python[1:] if spec.python.startswith("~/") else spec.python
-        line = shlex.join(command(python, spec.sudo))
+        python = "." + settings.python[1:] if settings.python.startswith("~/") else settings.python
+        line = shlex.join(command(python, settings.sudo))
         kept, self.idle_since = self.idle_since is not None, None
         try:
             async with asyncio.timeout_at(deadline):
                 if kept and self.connected:
                     # A node that has rebooted leaves a connection that looks open and never answers.
-                    patience = min(spec.timeout / 3, _CUT_PATIENCE if cut else spec.timeout)
+                    seconds = min(settings.timeout / 3, _IDLE_CONNECTION_WAIT_IN_A_CUT if cut else settings.timeout)
                     with suppress(asyncssh.Error, OSError):
-                        return await asyncio.wait_for(self._run(line), patience)
+                        return await asyncio.wait_for(self._run(line), seconds)
                     self.close()
                 if not self.connected:
                     self._connection = await log_in(self._route)
@@ -56,7 +56,7 @@ class SshConnection:
             raise
         except TimeoutError:
             self.close()
-            raise NvmlFailure(f"SSH did not answer within the {format_duration(spec.timeout)} timeout") from None
+            raise NvmlFailure(f"SSH did not answer within the {format_duration(settings.timeout)} timeout") from None
         except (asyncssh.Error, OSError):
             refused = "the SSH server refused to run a command: check its MaxSessions and the key's restrictions"
             raise NvmlFailure(refused if self.connected else _LOST) from None
@@ -73,29 +73,29 @@ class SshConnection:
 
 
 class SshConnections:
-    """Keeps up to `room` idle connections, the oldest first.
+    """Keeps up to `max_idle` idle connections, the oldest first.
 
-    When it is full the newcomer is closed. Passes visit the hosts in a cycle, so dropping the oldest would
+    When it is full the newest is closed. Passes visit the hosts in a cycle, so dropping the oldest would
     always drop the one needed next.
     """
 
-    def __init__(self, room: int) -> None:
-        self._room = room
+    def __init__(self, max_idle: int) -> None:
+        self._max_idle = max_idle
         self._idle: dict[SshRoute, SshConnection] = {}
         self._open = True
 
     @contextmanager
     def borrow(self, route: SshRoute) -> Iterator[SshConnection]:
-        link = self._idle.pop(route, None) or SshConnection(route)
+        connection = self._idle.pop(route, None) or SshConnection(route)
         try:
-            yield link
+            yield connection
         finally:
-            link.idle_since = time.monotonic()
-            self._drop_idle(link.idle_since - _IDLE_SECONDS)
-            if self._open and link.connected and route not in self._idle and len(self._idle) < self._room:
-                self._idle[route] = link
+            connection.idle_since = time.monotonic()
+            self._drop_idle(connection.idle_since - _IDLE_SECONDS)
+            if self._open and connection.connected and route not in self._idle and len(self._idle) < self._max_idle:
+                self._idle[route] = connection
             else:
-                link.close()
+                connection.close()
 
     async def close(self) -> None:
         self._open = False
@@ -105,11 +105,11 @@ class SshConnections:
 
     def _drop_idle(self, before: float) -> None:
         while self._idle:
-            route, link = next(iter(self._idle.items()))
-            if (link.idle_since or 0) > before:
+            route, connection = next(iter(self._idle.items()))
+            if (connection.idle_since or 0) > before:
                 return
             del self._idle[route]
-            link.close()
+            connection.close()
 
 
 class _Command:
@@ -131,7 +131,7 @@ class _Command:
         try:
             with suppress(asyncssh.Error, OSError):
                 self._process.stdin.write_eof()
-                await asyncio.wait_for(self._process.wait_closed(), _GRACE)
+                await asyncio.wait_for(self._process.wait_closed(), _EXIT_SECONDS)
         finally:
             self._process.close()
         return self._process.returncode

@@ -101,7 +101,7 @@ def _known_hosts(versions: tuple[tuple[Path, int, int], ...]) -> asyncssh.SSHKno
 
 
 def _why(error: Exception, listed: bool) -> str:
-    """asyncssh's own messages name the host, and would not fold."""
+    """asyncssh's own messages name the host, so the same fault on many nodes could not be reported in one line."""
     other_kind_of_key = isinstance(error, asyncssh.KeyExchangeFailed) and "host key" in error.reason
     if listed and (other_kind_of_key or isinstance(error, asyncssh.HostKeyNotVerifiable)):
         return "the SSH host key has changed or is revoked: find out why, and only then replace it in known_hosts"

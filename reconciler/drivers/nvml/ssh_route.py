@@ -18,14 +18,14 @@ class SshRoute(NamedTuple):
     known_hosts: str | None
 
 
-def route_to(name: str, spec: NvmlSettings) -> SshRoute | None:
+def route_to(name: str, settings: NvmlSettings) -> SshRoute | None:
     """None for this machine."""
-    if spec.host is None:
+    if settings.host is None:
         return None
     try:
-        host, port, user = spec.ssh_address(name)
+        host, port, user = settings.ssh_address(name)
     except InvalidSetting as invalid:
-        raise NvmlFailure(f"the driver's `{invalid.key}` {invalid}") from None
-    if spec.user is not None and not re.fullmatch(SSH_USER, spec.user, re.ASCII):
+        raise NvmlFailure(f"the driver's `{invalid.key}` is not valid for this node: it {invalid}") from None
+    if settings.user is not None and not re.fullmatch(SSH_USER, settings.user, re.ASCII):
         raise NvmlFailure("the driver's `user` is not valid: expected letters, digits and any of _ . @ -")
-    return SshRoute(host, port, user, spec.identity_file, spec.known_hosts)
+    return SshRoute(host, port, user, settings.identity_file, settings.known_hosts)

@@ -1,4 +1,4 @@
-"""Write to GPUs by UUID, read back, and judge what came of it."""
+"""Write caps and workload profiles to GPUs by UUID, and read them back to decide each write's outcome."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -68,7 +68,7 @@ class _GpuWrite:
         self._session = session
         self._write = write
         self._clear_to_send = clear_to_send
-        self._touched = False
+        self._may_have_landed = False
         self._cap: int | None = None
 
     async def run(self) -> WriteResult:
@@ -83,7 +83,7 @@ class _GpuWrite:
             if write.profiles is not None:
                 await self._set_profiles(int(write.profiles))
         except NvmlFailure as problem:
-            return WriteResult(write, "unconfirmed" if self._touched else "refused", self._cap, str(problem))
+            return WriteResult(write, "unconfirmed" if self._may_have_landed else "refused", self._cap, str(problem))
         return WriteResult(write, "confirmed", self._cap, draw=await self._draw())
 
     async def _draw(self) -> float | None:
@@ -130,12 +130,12 @@ class _GpuWrite:
             raise NvmlFailure("not sent, because the timeout had passed")
         if not self._clear_to_send():
             raise NvmlFailure("not sent, because the pass stopped writing")
-        touched, self._touched = self._touched, True
+        may_have_landed, self._may_have_landed = self._may_have_landed, True
         try:
             await self._session.call(name, *arguments)
         except NvmlFailure as problem:
             if problem.turned_down:
-                self._touched = touched
+                self._may_have_landed = may_have_landed
             if problem.turned_down or not self._session.usable:
                 raise
             return problem

@@ -1,4 +1,4 @@
-"""The Redfish driver."""
+"""The Redfish driver's entry point: send each read or write to the right BMC or meter."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 from reconciler.drivers.protocol import WriteProgress
 from reconciler.drivers.redfish.http.address import Address, meter_address, service_address
 from reconciler.drivers.redfish.http.failure import Failure
-from reconciler.drivers.redfish.http.pool import Pool
+from reconciler.drivers.redfish.http.pool import ConnectionPool
 from reconciler.drivers.redfish.http.service import Service
 from reconciler.drivers.redfish.meter import MeterService
 from reconciler.drivers.redfish.read.chips import read_chip, read_node
@@ -21,8 +21,10 @@ from reconciler.model.site import Node
 
 
 class Redfish:
+    """Implements `Driver` and `MeterDriver`."""
+
     def __init__(self) -> None:
-        self._pool: Pool | None = None
+        self._pool: ConnectionPool | None = None
         self._nodes: dict[str, Service] = {}
         self._meters: dict[Hashable, MeterService] = {}
         self._retiring: set[asyncio.Task[None]] = set()
@@ -103,5 +105,5 @@ class Redfish:
         return service
 
     def _new_service(self, address: Address, endpoint: Endpoint) -> Service:
-        self._pool = self._pool or Pool()
+        self._pool = self._pool or ConnectionPool()
         return Service(address, endpoint, self._pool)

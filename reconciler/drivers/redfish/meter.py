@@ -1,4 +1,4 @@
-"""Read a meter, and take its reading out of its reply."""
+"""Read a Redfish meter, and get the watts out of its reply unless they are stale or unreliable."""
 
 import asyncio
 import time
@@ -52,17 +52,17 @@ def meter_reading(reply: Reply, pointer: str) -> MeterReading:
         return MeterReading(None, f"the meter's reply has nothing at {pointer}")
     now = service_time(reply)
     for holder in trail[:-1]:
-        if problem := _doubt(part(holder), now):
+        if problem := _why_unreliable(part(holder), now):
             return MeterReading(None, problem)
     if (watts := power(trail[-1])) is None:
-        return MeterReading(None, f"the meter's reply has no believable number of watts at {pointer}")
+        return MeterReading(None, f"the meter's reply has no valid number of watts at {pointer}")
     units = text(part(trail[-2]).get("ReadingUnits")) if path.parts[-1:] == ["Reading"] else ""
     if units and units.lower() not in _WATTS_PER_UNIT:
         return MeterReading(None, f"the meter reads in {units}; expected W")
     return MeterReading(float(watts * _WATTS_PER_UNIT.get(units.lower(), 1)))
 
 
-def _doubt(resource: Body, now: datetime) -> str | None:
+def _why_unreliable(resource: Body, now: datetime) -> str | None:
     # Health is no doubt: a sensor turns Critical exactly when its reading matters most.
     state = text(part(resource, "Status").get("State"))
     if state not in ("", "Enabled") or resource.get("Enabled") is False:

@@ -123,7 +123,7 @@ class InboxWatch:
 
     def _serve(self, shared: Store) -> None:
         next_try = -inf
-        with closing(shared.another()) as store:
+        with closing(shared.new_connection()) as store:
             while not self._closed:
                 self._nudge.clear()
                 posted = self._post_unsent(store) if monotonic() >= next_try else []

@@ -1,1 +1,1 @@
-"""Redfish BMCs and meters on loopback, for rehearsals and tests."""
+"""Simulated Redfish BMCs and meters on loopback, for `reconciler sim serve` and for tests."""

@@ -1,4 +1,4 @@
-"""One simulated BMC: route a request, and let the faults in force have their way with it."""
+"""One simulated BMC: route each request, and apply the faults that have been injected."""
 
 import asyncio
 from collections import OrderedDict
@@ -10,9 +10,9 @@ from reconciler.simulation.bmc import faults
 from reconciler.simulation.bmc.accounts import Accounts
 from reconciler.simulation.bmc.hardware import SimulatedServer
 from reconciler.simulation.bmc.options import BmcOptions
-from reconciler.simulation.bmc.replies import drop, failure, hang, interference, reply, sent
+from reconciler.simulation.bmc.replies import apply_request_fault, drop, failure, hang, json_body, reply
 from reconciler.simulation.bmc.resources import ROOT, SESSIONS, TASKS, locate, resource
-from reconciler.simulation.bmc.writes import PendingChange, change
+from reconciler.simulation.bmc.writes import PendingChange, parse_change
 
 _SUCCESS = {"@Message.ExtendedInfo": [{"MessageId": "Base.1.18.1.Success", "Message": "Success"}]}
 _BUSY, _TIMED_OUT = "0x50A", "0x600"
@@ -32,7 +32,7 @@ class Bmc:
         self._queue = asyncio.Lock()
 
     def inject(self, kind: str, count: int | None = None, value: float | None = None) -> None:
-        fault = faults.checked(kind, count, value, faults.BMC_FAULTS)
+        fault = faults.make_fault(kind, count, value, faults.BMC_FAULTS)
         if kind == "reboot":
             self.hardware.reboot()
             self.accounts.sessions.clear()
@@ -45,11 +45,11 @@ class Bmc:
 
     async def admit(self, serve: Callable[[], Awaitable[web.StreamResponse]]) -> web.StreamResponse:
         """Serve a request beside the others, unless a fault turns it away or makes it wait for them."""
-        if self.faults.strike("one-at-a-time") and self._serving:
+        if self.faults.trigger("one-at-a-time") and self._serving:
             return failure(503, "ServiceTemporarilyUnavailable")
         self._serving += 1
         try:
-            if not self.faults.strike("queued"):
+            if not self.faults.trigger("queued"):
                 return await serve()
             async with self._queue:
                 return await serve()
@@ -59,17 +59,17 @@ class Bmc:
     async def answer(self, request: web.BaseRequest) -> web.Response:
         if not self.faults:
             return await self._route(request)
-        response = await interference(self.faults, request)
+        response = await apply_request_fault(self.faults, request)
         if response is None:
             response = await self._route(request)
         for kind in faults.HARDWARE + faults.FIRMWARE:
-            self.faults.strike(kind)
+            self.faults.trigger(kind)
         return response
 
     async def _route(self, request: web.BaseRequest) -> web.Response:
         method, path = request.method, request.path.rstrip("/")
         if (method, path) == ("POST", SESSIONS):
-            return self.accounts.open_session(await sent(request) or {})
+            return self.accounts.open_session(await json_body(request) or {})
         if path != ROOT and not self.accounts.admits(request):
             return failure(401, "NoValidSession")
         if method == "GET":
@@ -79,12 +79,12 @@ class Bmc:
         if not (found := locate(self.hardware, path)):
             known = resource(self.hardware, self._options, path, {})
             return failure(405, "OperationNotAllowed") if known else failure(404, "ResourceNotFound")
-        if (body := await sent(request)) is None:
+        if (body := await json_body(request)) is None:
             return failure(400, "MalformedJSON")
-        land = change(self.hardware, self._options, found[0], method, found[2], body)
+        land = parse_change(self.hardware, self._options, found[0], method, found[2], body)
         if isinstance(land, web.Response):
             return land
-        if self.faults and (response := await self._spoil(request, land)) is not None:
+        if self.faults and (response := await self._apply_write_fault(request, land)) is not None:
             return response
         land()
         return reply(_SUCCESS)
@@ -101,48 +101,48 @@ class Bmc:
         self._reads += 1
         return reply(body, headers={"ETag": f'W/"{self._reads}"'})
 
-    async def _spoil(self, request: web.BaseRequest, land: PendingChange) -> web.Response | None:
-        strike, later = self.faults.strike, asyncio.get_running_loop().call_later
+    async def _apply_write_fault(self, request: web.BaseRequest, land: PendingChange) -> web.Response | None:
+        trigger, later = self.faults.trigger, asyncio.get_running_loop().call_later
         if request.method == "PATCH" and (status := self._precondition(request.headers.get("If-Match"))):
             return failure(status, "PreconditionRequired" if status == 428 else "PreconditionFailed")
-        if fault := strike("slow-write"):
+        if fault := trigger("slow-write"):
             await asyncio.sleep(fault.value_or(3))
-        if strike("refuse"):
+        if trigger("refuse"):
             return failure(400, "PropertyValueIncorrect")
-        if strike("read-only"):
+        if trigger("read-only"):
             return failure(405, "OperationNotAllowed")
-        if strike("busy"):
+        if trigger("busy"):
             return failure(500, "AsyncError", _BUSY)
-        if strike("error"):
+        if trigger("error"):
             return failure(500, "InternalError")
-        if strike("lying"):
+        if trigger("lying"):
             return reply(_SUCCESS)
-        if fault := strike("hung-write"):
+        if fault := trigger("hung-write"):
             if fault.value is not None:
                 later(fault.value, land)
             return await hang(request)
-        if fault := strike("late"):
+        if fault := trigger("late"):
             later(fault.value_or(1), land)
             return failure(500, "AsyncError", _TIMED_OUT)
-        if strike("error-landed"):
+        if trigger("error-landed"):
             land()
             return failure(500, "AsyncError", _TIMED_OUT)
-        if strike("dropped"):
+        if trigger("dropped"):
             land()
             return drop(request)
-        if fault := strike("task"):
+        if fault := trigger("task"):
             return self._start_task(fault.value_or(0.05), land)
-        if fault := strike("failed-task"):
+        if fault := trigger("failed-task"):
             return self._start_task(fault.value_or(0.05), None)
         return None
 
     def _precondition(self, header: str | None) -> int | None:
-        if self.faults.strike("no-if-match") and header:
+        if self.faults.trigger("no-if-match") and header:
             return 412
-        if self.faults.strike("need-if-match") and not header:
+        if self.faults.trigger("need-if-match") and not header:
             return 428
         for kind, wanted in (("etag", f'W/"{self._reads}"'), ("strong-etag", f'"{self._reads}"')):
-            if self.faults.strike(kind) and header != wanted:
+            if self.faults.trigger(kind) and header != wanted:
                 return 412 if header else 428
         return None
 

@@ -26,11 +26,13 @@ def check_destination(folder: Path, source: Path) -> None:
         )
     try:
         names = [path.name for path in folder.iterdir() if not path.name.startswith(".")] if folder.exists() else []
-        ours = names == [_FILE] and (folder / _FILE).read_bytes().startswith(_HEADER.encode())
+        is_earlier_copy = names == [_FILE] and (folder / _FILE).read_bytes().startswith(_HEADER.encode())
     except OSError as problem:
         raise refusal("bad-destination", f"cannot use {folder}: {problem.strerror}") from None
-    if names and not ours:
-        raise refusal("bad-destination", f"{folder} is not empty; expected a new folder or an earlier rehearsal's")
+    if names and not is_earlier_copy:
+        raise refusal(
+            "bad-destination", f"{folder} is not empty; expected a new folder or one that --write-config wrote"
+        )
 
 
 def write_config(
@@ -68,15 +70,15 @@ def _redirect(
         if element.get("meter"):
             element["meter"] = {"url": meter_urls[element["name"]]} | _timeouts(element["meter"])
     nodes = []
-    for alike in topology.get("nodes", ()):
-        names = expand([alike["names"]] if isinstance(alike["names"], str) else alike["names"])
+    for node_set in topology.get("nodes", ()):
+        names = expand([node_set["names"]] if isinstance(node_set["names"], str) else node_set["names"])
         if not names or names[0] not in urls:
             # Never contacted. An offline node must not come back as the real one when the copy is edited.
-            nodes.append(alike | {"driver": "none"})
+            nodes.append(node_set | {"driver": "none"})
             continue
-        settings = _timeouts(alike["driver"]) | login
+        settings = _timeouts(node_set["driver"]) | login
         nodes += [
-            alike | {"names": name, "driver": {"type": "redfish", "url": urls[name]} | settings} for name in names
+            node_set | {"names": name, "driver": {"type": "redfish", "url": urls[name]} | settings} for name in names
         ]
     topology["nodes"] = nodes
 

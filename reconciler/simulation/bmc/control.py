@@ -9,7 +9,7 @@ from reconciler.model.addresses import is_loopback
 from reconciler.model.names import did_you_mean, expand
 from reconciler.simulation.bmc.bmc import Bmc
 from reconciler.simulation.bmc.meters import Sensor
-from reconciler.simulation.bmc.replies import reply, sent
+from reconciler.simulation.bmc.replies import json_body, reply
 
 T = TypeVar("T")
 
@@ -26,12 +26,14 @@ async def control(bmcs: Mapping[str, Bmc], meters: Mapping[str, Sensor], request
     if route not in (("POST", "/faults"), ("DELETE", "/faults"), ("POST", "/demand")):
         return reply({"error": f"no such route; expected {_ROUTES}"}, 404)
     try:
-        if (body := await sent(request)) is None:
+        if (body := await json_body(request)) is None:
             raise ValueError('expected a JSON object, such as {"nodes": "node[001-004]", "kind": "hung"}')
         if request.path == "/demand":
-            _set_demand(chosen(bmcs, body.get("nodes")), body.get("watts"))
+            _set_demand(select_devices(bmcs, body.get("nodes")), body.get("watts"))
             return web.Response(status=204)
-        devices = chosen(meters, body["meters"]) if "meters" in body else chosen(bmcs, body.get("nodes"))
+        devices = (
+            select_devices(meters, body["meters"]) if "meters" in body else select_devices(bmcs, body.get("nodes"))
+        )
         for device in devices:
             if request.method == "POST":
                 device.inject(str(body.get("kind")), body.get("count"), body.get("value"))
@@ -44,7 +46,7 @@ async def control(bmcs: Mapping[str, Bmc], meters: Mapping[str, Sensor], request
     return web.Response(status=204)
 
 
-def chosen(devices: Mapping[str, T], names: object) -> list[T]:
+def select_devices(devices: Mapping[str, T], names: object) -> list[T]:
     """The devices in a text of names and ranges; `*` is all of them."""
     if not isinstance(names, str):
         raise ValueError("expected names or ranges in one string, or * for all")

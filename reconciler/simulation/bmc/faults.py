@@ -21,7 +21,7 @@ METER_FAULTS = (*REQUESTS, "stuck", "stale", "dead", "reading")
 @dataclass(slots=True)
 class Fault:
     count: int | None = None
-    """How many more times it strikes. None is always."""
+    """How many more times it is triggered. None is always."""
     value: float | None = None
     """Seconds, watts or a GPU's index, for the kinds that take one."""
 
@@ -32,8 +32,8 @@ class Fault:
 class Faults(dict[str, Fault]):
     """The faults in force, by kind."""
 
-    def strike(self, kind: str) -> Fault | None:
-        """The fault if it is in force, with one strike used up."""
+    def trigger(self, kind: str) -> Fault | None:
+        """The fault if it is in force, with its count reduced by one."""
         fault = self.get(kind)
         if fault and fault.count is not None:
             fault.count -= 1
@@ -42,7 +42,7 @@ class Faults(dict[str, Fault]):
         return fault
 
 
-def checked(kind: str, count: int | None, value: float | None, known: tuple[str, ...]) -> Fault:
+def make_fault(kind: str, count: int | None, value: float | None, known: tuple[str, ...]) -> Fault:
     if kind not in known:
         close = did_you_mean(kind, known)
         raise ValueError(f"{kind!r} is no fault{close}; expected one of {', '.join(known)}")

@@ -43,7 +43,7 @@ class Processor:
 
 
 class SimulatedServer:
-    """A slot keeps its number; `renumber` moves the GPUs, with their caps, between slots."""
+    """A slot is a GPU's number in its Redfish path; `renumber` moves the GPUs, with their caps, between slots."""
 
     def __init__(
         self, name: str, model: DeviceModelSpec, options: BmcOptions, stored: Callable[[StoredWrite], None]

@@ -9,12 +9,12 @@ from aiohttp import web
 from reconciler.model.site import Site
 from reconciler.simulation.bmc import faults
 from reconciler.simulation.bmc.hardware import SimulatedServer
-from reconciler.simulation.bmc.replies import failure, interference, reply
+from reconciler.simulation.bmc.replies import apply_request_fault, failure, reply
 
 SENSOR = "/redfish/v1/Chassis/Meter/Sensors/Power"
 
 
-class Loads:
+class ElementLoads:
     """Measured load, split over live parents as budgets split it. A node that is not served draws its maximum."""
 
     def __init__(self, site: Site, served: Mapping[str, SimulatedServer]) -> None:
@@ -37,8 +37,8 @@ class Loads:
     def of_element(self, name: str) -> float:
         if name not in self._live:
             return 0
-        below = sum(self.of_element(child) / ways for child, ways in self._elements[name])
-        below += sum(self._of_node(child) / ways for child, ways in self._nodes[name])
+        below = sum(self.of_element(child) / parent_count for child, parent_count in self._elements[name])
+        below += sum(self._of_node(child) / parent_count for child, parent_count in self._nodes[name])
         element = self._site.elements[name]
         return element.static_load + below / element.efficiency
 
@@ -56,18 +56,18 @@ class Sensor:
         self.faults = faults.Faults()
 
     def inject(self, kind: str, count: int | None = None, value: float | None = None) -> None:
-        fault = faults.checked(kind, count, value, faults.METER_FAULTS)
+        fault = faults.make_fault(kind, count, value, faults.METER_FAULTS)
         if kind == "stuck":
             fault.value = fault.value_or(self.load())
         self.faults[kind] = fault
 
     async def answer(self, request: web.BaseRequest) -> web.Response:
-        if (response := await interference(self.faults, request)) is not None:
+        if (response := await apply_request_fault(self.faults, request)) is not None:
             return response
         if (request.method, request.path) != ("GET", SENSOR):
             return failure(404, "ResourceNotFound")
-        fixed = self.faults.strike("reading") or self.faults.strike("stuck")
-        stale, dead = self.faults.strike("stale"), self.faults.strike("dead")
+        fixed = self.faults.trigger("reading") or self.faults.trigger("stuck")
+        stale, dead = self.faults.trigger("stale"), self.faults.trigger("dead")
         taken = datetime.now(UTC) - timedelta(seconds=min(stale.value_or(3600), 1e9) if stale else 0)
         return reply(
             {

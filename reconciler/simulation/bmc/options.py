@@ -1,4 +1,4 @@
-"""How the simulated BMCs behave when nothing is wrong, and what they record."""
+"""The simulator's options, and the records that it keeps of requests and writes."""
 
 import ssl
 from dataclasses import dataclass, field

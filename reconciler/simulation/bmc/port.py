@@ -1,4 +1,4 @@
-"""One listening port on loopback."""
+"""Listen for HTTP on one loopback port, and count its connections."""
 
 import asyncio
 import errno

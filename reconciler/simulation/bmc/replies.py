@@ -1,4 +1,4 @@
-"""Redfish replies, and the faults that strike a request whatever it asks for."""
+"""Build Redfish replies, and apply the faults that can affect any request, such as a hang."""
 
 import asyncio
 from typing import Any
@@ -26,7 +26,7 @@ def failure(status: int, name: str, *arguments: str, headers: dict[str, str] | N
     return reply({"error": {"code": code, "message": name, "@Message.ExtendedInfo": [message]}}, status, headers)
 
 
-async def sent(request: web.BaseRequest) -> dict[str, Any] | None:
+async def json_body(request: web.BaseRequest) -> dict[str, Any] | None:
     """The JSON object in a request, if there is one."""
     try:
         body = from_json(await request.read())
@@ -48,16 +48,16 @@ async def hang(request: web.BaseRequest) -> web.Response:
     return drop(request)
 
 
-async def interference(faults: Faults, request: web.BaseRequest) -> web.Response | None:
-    if faults.strike("down"):
+async def apply_request_fault(faults: Faults, request: web.BaseRequest) -> web.Response | None:
+    if faults.trigger("down"):
         return drop(request)
-    if faults.strike("hung"):
+    if faults.trigger("hung"):
         return await hang(request)
-    if fault := faults.strike("slow"):
+    if fault := faults.trigger("slow"):
         await asyncio.sleep(fault.value_or(1))
     for kind, status, name in _REJECTIONS:
-        if fault := faults.strike(kind):
+        if fault := faults.trigger(kind):
             return failure(status, name, headers=None if fault.value is None else {"Retry-After": f"{fault.value:.0f}"})
-    if faults.strike("garbage"):
+    if faults.trigger("garbage"):
         return web.Response(text="<html>Starting up", content_type="application/json")
     return None

@@ -1,4 +1,4 @@
-"""The Redfish resources that a simulated BMC shows."""
+"""Build the Redfish JSON resources that a simulated BMC serves."""
 
 import re
 from collections.abc import Mapping

@@ -19,7 +19,7 @@ from reconciler.model.site import Node, Site
 from reconciler.simulation.bmc.bmc import Bmc
 from reconciler.simulation.bmc.control import control
 from reconciler.simulation.bmc.hardware import SimulatedServer
-from reconciler.simulation.bmc.meters import SENSOR, Loads, Sensor
+from reconciler.simulation.bmc.meters import SENSOR, ElementLoads, Sensor
 from reconciler.simulation.bmc.options import BmcOptions, SeenRequest, StoredWrite
 from reconciler.simulation.bmc.port import Handler, Port
 from reconciler.simulation.bmc.replies import failure
@@ -50,18 +50,20 @@ class Simulator:
         self.meters: dict[str, Sensor] = {}
         self._first_port = port
         self._open: list[Port] = []
-        self._homes: dict[str, tuple[str, int, str]] = {}
+        self._configured_addresses: dict[str, tuple[str, int, str]] = {}
         models = nodes if not isinstance(nodes, Site) else _models(nodes)
         self.bmcs = {
             name: Bmc(SimulatedServer(name, model, options, self._stored), options) for name, model in models.items()
         }
         if isinstance(nodes, Site):
-            self._homes = {name: home for name in models if (home := _home(nodes.nodes[name]))}
+            self._configured_addresses = {
+                name: address for name in models if (address := _configured_address(nodes.nodes[name]))
+            }
             self.meter(nodes)
 
     def meter(self, site: Site) -> None:
         """Meter this site's elements. Call it before serving."""
-        loads = Loads(site, {name: bmc.hardware for name, bmc in self.bmcs.items()})
+        loads = ElementLoads(site, {name: bmc.hardware for name, bmc in self.bmcs.items()})
         self.meters = {name: Sensor(partial(loads.of_element, name)) for name in site.elements}
 
     async def __aenter__(self) -> Self:
@@ -78,11 +80,11 @@ class Simulator:
 
     async def _listen(self) -> None:
         # Configured ports come first, before the system can hand one of them out as a free one.
-        await self._listen_at_home()
+        await self._listen_at_configured_addresses()
         self.control_url = (await self._port(partial(control, self.bmcs, self.meters), self._first_port)).url
         number = self._first_port
         for name in self.bmcs:
-            if name not in self._homes:
+            if name not in self._configured_addresses:
                 number += bool(number)
                 self.ports[name] = await self._port(partial(self._serve_bmc, name), number, tls=True)
                 self.urls[name] = self.ports[name].url
@@ -91,9 +93,9 @@ class Simulator:
             port = await self._port(partial(self._serve_meter, name), number, tls=True)
             self.meter_urls[name] = port.url + SENSOR
 
-    async def _listen_at_home(self) -> None:
+    async def _listen_at_configured_addresses(self) -> None:
         origins: dict[tuple[str, int], dict[str, str]] = {}
-        for name, (host, number, prefix) in self._homes.items():
+        for name, (host, number, prefix) in self._configured_addresses.items():
             other = origins.setdefault((host, number), {}).setdefault(prefix, name)
             if other != name:
                 raise refusal("cannot-listen", f"nodes {other} and {name} have the same URL; expected one each")
@@ -154,7 +156,7 @@ def _models(site: Site) -> dict[str, DeviceModelSpec]:
     return {name: site.models[node.model] for name, node in site.nodes.items() if node.contacted}
 
 
-def _home(node: Node) -> tuple[str, int, str] | None:
+def _configured_address(node: Node) -> tuple[str, int, str] | None:
     """The host, port and path prefix of a node whose URL can be served as it is."""
     if not isinstance(node.driver, RedfishSettings):
         return None

@@ -1,4 +1,4 @@
-"""What a PATCH or an action asks of a simulated chip, checked as strictly as NVIDIA's BMCs check it."""
+"""Validate a PATCH or an action as strictly as NVIDIA's BMCs do, and turn it into a change to a simulated chip."""
 
 import re
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from reconciler.simulation.bmc.resources import CLEAR, CONTROL, DISABLE, ENABLE,
 PendingChange = Callable[[], None]
 
 
-def change(
+def parse_change(
     hardware: SimulatedServer, options: BmcOptions, chip: Processor, method: str, part: str, body: dict[str, Any]
 ) -> PendingChange | web.Response:
     """What to do when the write lands, or the reply that refuses it."""

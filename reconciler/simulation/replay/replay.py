@@ -1,4 +1,4 @@
-"""Replay a config over a span of time, pass by pass, and keep the course of each budget and group."""
+"""Replay a config over a span of time, pass by pass, and record each budget's and group's watts."""
 
 from array import array
 from collections.abc import Iterator
@@ -23,7 +23,17 @@ from reconciler.simulation.replay.virtual_site import VirtualSite
 MOST_STEPS = 50_000
 # With a trace every step is planned and kept, so steps times GPUs is bounded too.
 MOST_GPU_STEPS = 50_000_000
-_TOLD = ("not-compliant", "rejected", "denied", "waiting", "excursion", "paused", "hold", "unreachable", "steering")
+_SHOWN_CODES = (
+    "not-compliant",
+    "rejected",
+    "denied",
+    "waiting",
+    "excursion",
+    "paused",
+    "hold",
+    "unreachable",
+    "steering",
+)
 
 
 @dataclass(frozen=True)
@@ -35,52 +45,52 @@ class ReplaySettings:
     speed: float = 1
 
 
-def simulate(site: Site, ledger: Ledger, script: ReplaySettings) -> Replay:
-    events = [event for event in upcoming(site, ledger, script.start) if event.at <= script.end]
-    moments, due = _moments(site, script, events), {script.start, script.end, *(event.at for event in events)}
-    virtual, log = VirtualSite(site, ledger, script.start), _EventLog()
+def simulate(site: Site, ledger: Ledger, settings: ReplaySettings) -> Replay:
+    events = [event for event in upcoming(site, ledger, settings.start) if event.at <= settings.end]
+    moments, due = _moments(site, settings, events), {settings.start, settings.end, *(event.at for event in events)}
+    virtual, recorder = VirtualSite(site, ledger, settings.start), _ReplayRecorder()
     offsets = np.random.default_rng(0).random(site.layout.size)
-    grace_ends = script.start + timedelta(seconds=site.settings.unreachable_grace + script.step)
+    grace_ends = settings.start + timedelta(seconds=site.settings.unreachable_grace + settings.step)
     unread = bool((ledger.caps.unread_since != UNKNOWN).any())
     for now in moments:
         # A second plan is empty, so between events only demand, a ramp or a grace that ends can change anything.
-        if not (script.trace or now in due or virtual.ramping or (unread and now <= grace_ends)):
+        if not (settings.trace or now in due or virtual.ramping or (unread and now <= grace_ends)):
             continue
         virtual.advance(now)
-        if not script.trace:
-            log.add(virtual.run(virtual.observe() if now == script.start else Observed()), None, {})
+        if not settings.trace:
+            recorder.add(virtual.run(virtual.observe() if now == settings.start else Observed()), None, {})
             continue
-        seconds = (now - script.start).total_seconds()
-        wanted = demand(script.trace, offsets * script.trace.period, seconds, script.speed)
+        seconds = (now - settings.start).total_seconds()
+        wanted = demand(settings.trace, offsets * settings.trace.period, seconds, settings.speed)
         # The first pass is the apply: what was drawn under the caps before it is no evidence of anything.
-        reached = virtual.run(_measured(virtual, wanted) if now > script.start else virtual.observe())
+        reached = virtual.run(_measured(virtual, wanted) if now > settings.start else virtual.observe())
         drawn = virtual.draw(wanted)
-        log.add(reached, drawn, virtual.loads(drawn))
-    told = [ReplayEvent(event.at, info(event.kind, event.description)) for event in events]
+        recorder.add(reached, drawn, virtual.loads(drawn))
+    scheduled = [ReplayEvent(event.at, info(event.kind, event.description)) for event in events]
     return Replay(
         site=site,
-        passes=log.passes,
-        budgets=list(log.budgets()),
-        groups=list(log.groups()),
-        happenings=sorted([*told, *log.happenings], key=lambda happening: happening.at),
+        passes=recorder.passes,
+        budgets=list(recorder.budgets()),
+        groups=list(recorder.groups()),
+        happenings=sorted([*scheduled, *recorder.happenings], key=lambda happening: happening.at),
         writes=virtual.writes,
         from_ledger=not ledger.empty,
-        traced=script.trace is not None,
+        traced=settings.trace is not None,
     )
 
 
-def _moments(site: Site, script: ReplaySettings, events: list[Event]) -> list[datetime]:
-    span = (script.end - script.start).total_seconds()
-    most = min(MOST_STEPS, MOST_GPU_STEPS // max(site.layout.size, 1)) if script.trace else MOST_STEPS
-    if (steps := ceil(span / script.step)) > most:
+def _moments(site: Site, settings: ReplaySettings, events: list[Event]) -> list[datetime]:
+    span = (settings.end - settings.start).total_seconds()
+    most = min(MOST_STEPS, MOST_GPU_STEPS // max(site.layout.size, 1)) if settings.trace else MOST_STEPS
+    if (steps := ceil(span / settings.step)) > most:
         raise refusal(
             "too-many-steps",
-            f"{format_duration(span)} in steps of {format_duration(script.step)} is {steps:,} steps, and at most "
+            f"{format_duration(span)} in steps of {format_duration(settings.step)} is {steps:,} steps, and at most "
             f"{most:,} are replayed{' on this site with a trace' * (most < MOST_STEPS)}; shorten the span, or use "
             f"--step {format_duration(ceil(span / most))} or more",
         )
-    regular = (script.start + timedelta(seconds=step * script.step) for step in range(steps))
-    return sorted({*regular, script.end, *(event.at for event in events)})
+    regular = (settings.start + timedelta(seconds=step * settings.step) for step in range(steps))
+    return sorted({*regular, settings.end, *(event.at for event in events)})
 
 
 def _measured(virtual: VirtualSite, wanted: Floats) -> Observed:
@@ -108,14 +118,14 @@ class _SeriesTable:
         return row
 
 
-class _EventLog:
+class _ReplayRecorder:
     def __init__(self) -> None:
         self.passes: list[datetime] = []
         self.happenings: list[ReplayEvent] = []
         self._budgets, self._groups = _SeriesTable(nan, nan, nan, 0), _SeriesTable(0, 0, nan)
         self._kinds: dict[str, BudgetKind] = {}
         self._priorities: dict[str, int] = {}
-        self._said: set[tuple[str, str]] = set()
+        self._already_shown: set[tuple[str, str]] = set()
 
     def add(self, reached: Plan, drawn: Floats | None, loads: dict[str, float]) -> None:
         before = len(self.passes)
@@ -132,18 +142,18 @@ class _EventLog:
             measured = nan if watts is None else sum(watts[slot] for slot in slots)
             self._groups.put(name, before, group.requested_watts, group.granted_watts, measured)
         self.passes.append(reached.now)
-        self._tell(reached)
+        self._record_events(reached)
 
-    def _tell(self, reached: Plan) -> None:
+    def _record_events(self, reached: Plan) -> None:
         def key(found: Diagnostic) -> tuple[str, str]:
             return found.code, found.subject or found.message
 
-        standing = [found for found in reached.diagnostics if found.code in _TOLD]
-        news = [found for found in standing if key(found) not in self._said]
-        news += (info(move.kind, f"{move.kind} of group {move.group}: {move.reason}") for move in reached.moves)
-        self.happenings += (ReplayEvent(reached.now, found) for found in news)
-        # A dropped proposal comes and goes with demand, and is told only once.
-        self._said = {*map(key, standing), *(said for said in self._said if said[0] == "steering")}
+        current = [found for found in reached.diagnostics if found.code in _SHOWN_CODES]
+        new = [found for found in current if key(found) not in self._already_shown]
+        new += (info(move.kind, f"{move.kind} of group {move.group}: {move.reason}") for move in reached.moves)
+        self.happenings += (ReplayEvent(reached.now, found) for found in new)
+        # A dropped proposal comes and goes with demand, and is shown only once.
+        self._already_shown = {*map(key, current), *(shown for shown in self._already_shown if shown[0] == "steering")}
 
     def budgets(self) -> Iterator[BudgetSeries]:
         for name, kind in self._kinds.items():

@@ -67,7 +67,7 @@ class VirtualSite:
         self.now = now
 
     def draw(self, demand: Floats | float) -> Floats:
-        """What each slot draws when the GPUs want so much. A CPU draws its cap."""
+        """What each GPU and CPU draws under its cap, given the GPUs' demand. A CPU draws its cap."""
         return np.minimum(np.where(self.site.layout.is_cpu, np.inf, demand), self.caps)
 
     def loads(self, draw: Floats) -> dict[str, float]:
@@ -80,8 +80,14 @@ class VirtualSite:
         nodes = {}
         for name, hardware in self._nodes.items():
             position = layout.position[name]
-            mine, ranges = slice(starts[position], starts[position + 1]), hardware.ranges
-            rows = zip(hardware.ids, caps[mine], ranges or [(None, None)] * len(hardware.ids), draws[mine], strict=True)
+            node_slots, ranges = slice(starts[position], starts[position + 1]), hardware.ranges
+            rows = zip(
+                hardware.ids,
+                caps[node_slots],
+                ranges or [(None, None)] * len(hardware.ids),
+                draws[node_slots],
+                strict=True,
+            )
             chips = tuple(ChipReading(chip, cap, low, high, draw=watts) for chip, cap, (low, high), watts in rows)
             count = layout.gpus[position]
             nodes[name] = NodeReading(chips[:count], chips[count:])

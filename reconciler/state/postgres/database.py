@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import psycopg
 
 from reconciler.model.units import format_time
-from reconciler.state.database import SCHEMA, Sql, damaged, lock_lost, locked, start_tables, unavailable
+from reconciler.state.database import SCHEMA, Sql, create_empty_tables, damaged, lock_lost, locked, unavailable
 from reconciler.state.postgres.inbox import InboxTable
 from reconciler.state.postgres.session import PostgresSession, describe
 
@@ -29,28 +29,28 @@ class PostgresDatabase:
         self._url = url
         self._patience = patience
         self._session: PostgresSession | None = None
-        self._turn = threading.RLock()
-        self._locked = self._found_signed = False
+        self._mutex = threading.RLock()
+        self._locked = self._last_holder_died = False
         self._proved_at = 0.0
         self.inbox = InboxTable(self._outside_transaction)
 
-    def another(self) -> "PostgresDatabase":
+    def new_connection(self) -> "PostgresDatabase":
         return PostgresDatabase(self._url, self._patience)
 
     @contextmanager
     def lock(self, holder: str, timeout: float) -> Iterator[None]:
-        with self._turn, self._refusing("lock"):
+        with self._mutex, self._errors_as_refusals("lock"):
             if self._locked:
                 raise locked(self.location, "this process", 0)
             self._acquire(holder, timeout)
             self._locked, self._proved_at = True, time.monotonic()
         released = threading.Event()
-        threading.Thread(target=self._beat, args=(released,), name="state-lock", daemon=True).start()
+        threading.Thread(target=self._heartbeat, args=(released,), name="state-lock", daemon=True).start()
         try:
             yield
         finally:
             released.set()
-            with self._turn:
+            with self._mutex:
                 self._locked = False
                 if self._session and self._session.open:
                     try:
@@ -62,10 +62,10 @@ class PostgresDatabase:
 
     def holder(self) -> str:
         with self._transaction("read", "BEGIN READ ONLY") as sql:
-            return _signature(sql) if _has_tables(sql, ("reconciler_holder",)) else ""
+            return _recorded_holder(sql) if _has_tables(sql, ("reconciler_holder",)) else ""
 
     def last_holder_died(self) -> bool:
-        return self._found_signed
+        return self._last_holder_died
 
     def holds_lock(self) -> bool:
         return self._prove_lock(unless_within=self._patience / 10)
@@ -75,22 +75,22 @@ class PostgresDatabase:
         session = self._session
         if not self._locked or not session or not session.open:
             return False
-        # While another thread has the session, what the server says is an answer and not a farewell.
-        if self._turn.acquire(blocking=False):
+        # While another thread has the session, data from the server is a reply and not a notice of closing.
+        if self._mutex.acquire(blocking=False):
             try:
-                if not session.open or session.disturbed:
+                if not session.open or session.server_is_closing:
                     return False
             finally:
-                self._turn.release()
+                self._mutex.release()
         return time.monotonic() - session.alive_at < self._patience / 5
 
     def _prove_lock(self, unless_within: float) -> bool:
         """Ask the server, unless it was asked within so many seconds. Without a yes, the session is given up."""
-        with self._turn:
+        with self._mutex:
             session = self._session
             if not self._locked or not session or not session.open:
                 return False
-            if session.disturbed or time.monotonic() - self._proved_at > unless_within:
+            if session.server_is_closing or time.monotonic() - self._proved_at > unless_within:
                 asked_at = time.monotonic()
                 with suppress(psycopg.Error), session.within(self._patience):
                     if session.sql(f"SELECT 1 FROM {_HOLDERS} AND pid = pg_backend_pid()"):
@@ -100,7 +100,7 @@ class PostgresDatabase:
             return session.open
 
     def close(self) -> None:
-        with self._turn:
+        with self._mutex:
             if self._session:
                 self._session.close()
 
@@ -113,14 +113,14 @@ class PostgresDatabase:
     def writing(self) -> Iterator[Sql]:
         with self._transaction("write", "BEGIN") as sql:
             if not _has_tables(sql):
-                start_tables(sql)
+                create_empty_tables(sql)
             yield sql
 
     @contextmanager
     def replacing(self) -> Iterator[Sql]:
         # A whole history takes a round trip for each of its passes.
-        with self._transaction("write", "BEGIN", slowness=60) as sql:
-            start_tables(sql)
+        with self._transaction("write", "BEGIN", timeout_factor=60) as sql:
+            create_empty_tables(sql)
             yield sql
 
     def prove_writable(self) -> None:
@@ -148,13 +148,13 @@ class PostgresDatabase:
             with session.within(wait + self._patience):
                 if not _take(session, wait):
                     raise locked(self.location, _holder(session), timeout)
-                self._found_signed = _sign(session, holder)
+                self._last_holder_died = _record_holder(session, holder)
         except BaseException:
             # Whatever state an interrupted wait has left the session in, it does not keep the lock.
             session.close()
             raise
 
-    def _beat(self, released: threading.Event) -> None:
+    def _heartbeat(self, released: threading.Event) -> None:
         """Keep the session from looking dead, and the proof of the lock fresh, while a pass waits for other things."""
         while not released.wait(self._patience / 20) and self._prove_lock(unless_within=0):
             pass
@@ -162,7 +162,7 @@ class PostgresDatabase:
     @contextmanager
     def _outside_transaction(self, verb: str) -> Iterator[Sql]:
         try:
-            with self._turn, ExitStack() as stack:
+            with self._mutex, ExitStack() as stack:
                 if self._locked and not self.holds_lock():
                     # The inbox needs no lock, so it is still served when the lock's session is gone.
                     session = stack.enter_context(closing(PostgresSession(self._url, self._patience)))
@@ -174,10 +174,10 @@ class PostgresDatabase:
             raise unavailable(self.location, verb, _cause(problem)) from None
 
     @contextmanager
-    def _transaction(self, verb: str, begin: str, slowness: float = 3) -> Iterator[Sql]:
-        with self._turn, self._refusing(verb):
+    def _transaction(self, verb: str, begin: str, timeout_factor: float = 3) -> Iterator[Sql]:
+        with self._mutex, self._errors_as_refusals(verb):
             session = self._connected()
-            with session.within(slowness * self._patience):
+            with session.within(timeout_factor * self._patience):
                 try:
                     session.sql(begin)
                     yield session.sql
@@ -188,7 +188,7 @@ class PostgresDatabase:
                     raise
 
     @contextmanager
-    def _refusing(self, verb: str) -> Iterator[None]:
+    def _errors_as_refusals(self, verb: str) -> Iterator[None]:
         try:
             yield
         except psycopg.Error as problem:
@@ -222,26 +222,26 @@ def _take(session: PostgresSession, seconds: float) -> bool:
             session.sql("ROLLBACK")
 
 
-def _sign(session: PostgresSession, holder: str) -> bool:
+def _record_holder(session: PostgresSession, holder: str) -> bool:
     """Whether the last holder's name was still there. This also refuses a standby, whose locks keep nobody out."""
     if not _has_tables(session.sql, ("reconciler_holder",)):
         session.sql("CREATE TABLE reconciler_holder (pid INTEGER, holder TEXT, since TIMESTAMPTZ)")
-    signing = (
+    statement = (
         "WITH old AS (DELETE FROM reconciler_holder RETURNING pid) "
         "INSERT INTO reconciler_holder VALUES (pg_backend_pid(), ?, now()) RETURNING (SELECT count(*) FROM old)"
     )
-    return bool(session.sql(signing, (holder,))[0][0])
+    return bool(session.sql(statement, (holder,))[0][0])
 
 
-def _signature(sql: Sql) -> str:
+def _recorded_holder(sql: Sql) -> str:
     rows = sql(f"SELECT holder, since FROM reconciler_holder WHERE pid IN (SELECT pid FROM {_HOLDERS})", ())
     return next((f"{holder} since {format_time(since)}" for holder, since in rows), "")
 
 
 def _holder(session: PostgresSession) -> str:
-    for _ in range(10):  # one who has only just taken the lock has not signed it yet
+    for _ in range(10):  # a process that has only just taken the lock has not recorded its name yet
         with suppress(psycopg.errors.UndefinedTable):
-            if signature := _signature(session.sql):
-                return signature
+            if recorded_holder := _recorded_holder(session.sql):
+                return recorded_holder
         time.sleep(0.01)
     return ""

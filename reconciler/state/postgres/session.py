@@ -1,4 +1,4 @@
-"""One connection to PostgreSQL, on which neither end waits for ever for the other."""
+"""One connection to PostgreSQL, with timeouts at both ends so that neither waits for ever for the other."""
 
 import random
 import select
@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from reconciler.model.diagnostics import refusal
 from reconciler.state import forks
 
-_CROWDED = ("too many clients", "too many connections", "connection slots")
+_SERVER_FULL = ("too many clients", "too many connections", "connection slots")
 
 
 def describe(url: str) -> str:
@@ -44,7 +44,7 @@ class PostgresSession:
         self._socket = socket.fromfd(self._connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
         self._descriptors = (self._connection.fileno(), self._socket.fileno())
         for descriptor in self._descriptors:
-            forks.withhold(descriptor)
+            forks.keep_from_children(descriptor)
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
         self._patience = patience
@@ -55,17 +55,17 @@ class PostgresSession:
 
     @property
     def open(self) -> bool:
-        return not self._connection.closed and forks.is_withheld(self._socket.fileno())
+        return not self._connection.closed and forks.is_kept_from_children(self._socket.fileno())
 
     @property
-    def disturbed(self) -> bool:
-        """The server has spoken unasked, which is how it says that it is ending the session."""
+    def server_is_closing(self) -> bool:
+        """A server sends data unasked only when it is ending the session."""
         return bool(self._poll.poll(0))
 
     @property
     def reusable(self) -> bool:
         """False well before the server would end it for idling, so that a use never races with that."""
-        return self.open and not self.disturbed and time.monotonic() - self._used_at < 2 * self._patience
+        return self.open and not self.server_is_closing and time.monotonic() - self._used_at < 2 * self._patience
 
     def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         self._used_at = sent_at = time.monotonic()
@@ -76,7 +76,7 @@ class PostgresSession:
     @contextmanager
     def within(self, seconds: float) -> Iterator[None]:
         """Cut the connection when time is up: keepalives do not notice a hung server or proxy."""
-        timer = threading.Timer(seconds, self._cut)
+        timer = threading.Timer(seconds, self._disconnect)
         timer.daemon = True
         timer.start()
         try:
@@ -98,7 +98,7 @@ class PostgresSession:
             self._connection.close()
             self._socket.close()
 
-    def _cut(self) -> None:
+    def _disconnect(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
@@ -142,6 +142,6 @@ def _connect(url: str, patience: float, deadline: float) -> psycopg.Connection[A
             raise psycopg.OperationalError("the host name is not valid") from None
         except psycopg.OperationalError as problem:
             # Those who queue for the lock can outnumber the server's connections.
-            if time.monotonic() > deadline or not any(words in str(problem) for words in _CROWDED):
+            if time.monotonic() > deadline or not any(words in str(problem) for words in _SERVER_FULL):
                 raise
             time.sleep(random.uniform(0.2, 1))

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
-from reconciler.state.database import Sql, damaged, lock_lost, locked, start_tables, unavailable
+from reconciler.state.database import Sql, create_empty_tables, damaged, lock_lost, locked, unavailable
 from reconciler.state.sqlite.file_lock import FileLock
 from reconciler.state.sqlite.folder import sync_folder
 from reconciler.state.sqlite.inbox import InboxFiles
@@ -34,12 +34,12 @@ class SqliteDatabase:
         self._lock = FileLock(self._folder / "lock")
         self.inbox = InboxFiles(self._folder, self.location)
 
-    def another(self) -> "SqliteDatabase":
+    def new_connection(self) -> "SqliteDatabase":
         return SqliteDatabase(str(self._folder), self.location)
 
     @contextmanager
     def lock(self, holder: str, timeout: float) -> Iterator[None]:
-        with self._refusing("lock"):
+        with self._errors_as_refusals("lock"):
             if not self._lock.acquire(holder, timeout):
                 raise locked(self.location, self._lock.holder(), timeout)
         try:
@@ -48,10 +48,10 @@ class SqliteDatabase:
             self._lock.release()
 
     def holder(self) -> str:
-        return self._lock.signature()
+        return self._lock.recorded_holder()
 
     def last_holder_died(self) -> bool:
-        return self._lock.found_signed
+        return self._lock.last_holder_died
 
     def holds_lock(self) -> bool:
         return self._lock.held()
@@ -65,18 +65,18 @@ class SqliteDatabase:
 
     @contextmanager
     def reading(self) -> Iterator[Sql | None]:
-        with self._refusing("read"), ExitStack() as stack:
+        with self._errors_as_refusals("read"), ExitStack() as stack:
             yield _sql(self._begin_reading(stack)) if self._exists() else None
 
     @contextmanager
     def writing(self) -> Iterator[Sql]:
-        with self._refusing("write"), self._updating() if self._exists() else self.replacing() as sql:
+        with self._errors_as_refusals("write"), self._updating() if self._exists() else self.replacing() as sql:
             yield sql
 
     @contextmanager
     def replacing(self) -> Iterator[Sql]:
         draft = self._folder / "ledger.db.new"
-        with self._refusing("write"):
+        with self._errors_as_refusals("write"):
             draft.unlink(missing_ok=True)
             # Unlike SQLite, this follows the umask, so that a group can share the folder.
             draft.touch()
@@ -85,7 +85,7 @@ class SqliteDatabase:
                     connection.executescript(
                         f"PRAGMA journal_mode = MEMORY; PRAGMA application_id = {_APPLICATION_ID}; BEGIN"
                     )
-                    start_tables(_sql(connection))
+                    create_empty_tables(_sql(connection))
                     yield _sql(connection)
                     self._commit(connection)
                 self._install(draft)
@@ -94,7 +94,7 @@ class SqliteDatabase:
 
     def prove_writable(self) -> None:
         size = used = 0
-        with self._refusing("write"):
+        with self._errors_as_refusals("write"):
             if self._exists():
                 with closing(_connect(self._file, "rw")) as connection:
                     self._begin(connection, "BEGIN IMMEDIATE")
@@ -165,7 +165,7 @@ class SqliteDatabase:
         sync_folder(self._folder)
 
     @contextmanager
-    def _refusing(self, verb: str) -> Iterator[None]:
+    def _errors_as_refusals(self, verb: str) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.Error, UnicodeDecodeError) as problem:

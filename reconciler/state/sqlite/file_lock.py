@@ -13,7 +13,7 @@ from reconciler.state import forks
 from reconciler.state.sqlite.folder import make_folder
 
 # Long enough for a waiter that the kernel has woken to take the lock before its last holder asks again.
-_COURTESY = 0.02
+_HANDOVER_SECONDS = 0.02
 
 
 class FileLock:
@@ -22,23 +22,19 @@ class FileLock:
         self._descriptor: int | None = None
         self._waiter: _Waiter | None = None
         self._released_at = float("-inf")
-        self.found_signed = False
+        self.last_holder_died = False
         """The lock still had a name in it when it was taken, so its last holder never released it."""
 
     def acquire(self, holder: str, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         if timeout > 0:
-            time.sleep(max(0, self._released_at + _COURTESY - time.monotonic()))
+            time.sleep(max(0, self._released_at + _HANDOVER_SECONDS - time.monotonic()))
         while (descriptor := self._take(deadline)) is not None:
             if self._is_at_path(descriptor):
-                self._descriptor, self.found_signed = descriptor, os.fstat(descriptor).st_size > 0
+                self._descriptor, self.last_holder_died = descriptor, os.fstat(descriptor).st_size > 0
                 with suppress(OSError):  # on a full disk the lock still works, without a name
                     os.ftruncate(descriptor, 0)
-                    os.pwrite(
-                        descriptor,
-                        f"{holder} since {format_time(datetime.now(UTC))}".encode(),
-                        0,
-                    )
+                    os.pwrite(descriptor, f"{holder} since {format_time(datetime.now(UTC))}".encode(), 0)
                 return True
             _close(descriptor)
         return False
@@ -56,15 +52,15 @@ class FileLock:
         descriptor = self._descriptor  # read once, since another thread may release it
         return descriptor is not None and self._is_at_path(descriptor)
 
-    def signature(self) -> str:
+    def recorded_holder(self) -> str:
         try:
             return self._path.read_text(errors="replace")
         except OSError:
             return ""
 
     def holder(self) -> str:
-        for _ in range(10):  # one who has only just taken the lock has not signed it yet
-            if text := self.signature():
+        for _ in range(10):  # a process that has only just taken the lock has not recorded its name yet
+            if text := self.recorded_holder():
                 return text
             time.sleep(0.01)
         return ""
@@ -78,7 +74,7 @@ class FileLock:
     def _take(self, deadline: float) -> int | None:
         make_folder(self._path.parent)
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        forks.withhold(descriptor)
+        forks.keep_from_children(descriptor)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as problem:
@@ -104,13 +100,13 @@ class _Waiter:
         self._descriptor = descriptor
         self._wanted = True
         self._failure: OSError | None = None
-        self._guard = threading.Lock()
+        self._mutex = threading.Lock()
         self._done = threading.Event()
         threading.Thread(target=self._block, name="state-lock", daemon=True).start()
 
     def resume(self, same_file_as: int) -> bool:
         """Take the place up again if it is still there, so that a watcher's retries do not pile up threads."""
-        with self._guard:
+        with self._mutex:
             self._wanted = not self._done.is_set() and os.path.sameopenfile(self._descriptor, same_file_as)
             return self._wanted
 
@@ -129,7 +125,7 @@ class _Waiter:
         return self._descriptor
 
     def _stop_wanting(self) -> bool:
-        with self._guard:
+        with self._mutex:
             self._wanted = False
             return self._done.is_set()
 
@@ -138,7 +134,7 @@ class _Waiter:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
         except OSError as problem:
             self._failure = problem
-        with self._guard:
+        with self._mutex:
             self._done.set()
             if not self._wanted:
                 _close(self._descriptor)

@@ -33,7 +33,7 @@ class InboxFiles:
         self._location = location
 
     def add(self, item_id: str, content: bytes) -> None:
-        with self._refusing("store a message in"):
+        with self._errors_as_refusals("store a message in"):
             make_folder(self._folder)
             if all(file.id != item_id for file in self._files()):
                 self._write(item_id, content)
@@ -41,7 +41,7 @@ class InboxFiles:
 
     def list(self, known: Collection[str]) -> Listing:
         messages: dict[str, StoredMessage] = {}
-        with self._refusing("read"):
+        with self._errors_as_refusals("read"):
             files = self._files()
             if any(file.id not in known for file in files):
                 # A scan of a folder that is being added to can find a message and miss the one stored before it.
@@ -55,7 +55,7 @@ class InboxFiles:
         return Listing(tuple(messages.values()))
 
     def remove(self, ids: Collection[str]) -> None:
-        with self._refusing("write"):
+        with self._errors_as_refusals("write"):
             for file in self._files():
                 if file.id in ids:
                     with suppress(OSError):  # one that cannot be removed must not keep the others
@@ -92,7 +92,7 @@ class InboxFiles:
                     draft.unlink()
 
     @contextmanager
-    def _refusing(self, verb: str) -> Iterator[None]:
+    def _errors_as_refusals(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as problem:

@@ -13,7 +13,7 @@ _CHUNK_BYTES = 1 << 20
 # Closing any descriptor of a file drops every POSIX lock that this process has on it, such as those of a commit in
 # another thread. So a database is opened once, and stays open until it has been deleted or replaced.
 _kept_open: set[int] = set()
-_turn = threading.Lock()
+_mutex = threading.Lock()
 
 
 def journal_of(database: Path) -> Path:
@@ -22,7 +22,7 @@ def journal_of(database: Path) -> Path:
 
 def copy_with_journal(database: Path, copy: Path) -> bool:
     """False if a writer moved on meanwhile, so that the copy may be torn."""
-    with _turn:
+    with _mutex:
         source = _descriptor_of(database)
         version, journal = _version(source), _journal_content(database)
         with copy.open("wb") as output:

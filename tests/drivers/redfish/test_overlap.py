@@ -168,7 +168,7 @@ def test_a_read_of_a_slow_bmc_goes_side_by_side_and_can_be_cancelled():
         call.cancel()
         gate.release()
         assert outcomes(client.write(node, capping(reading, 300), cut=True)) == [YES] * 8
-        assert client.driver._pool.slots.in_use == 0
+        assert client.driver._pool.call_limit.in_use == 0
 
 
 def test_a_stalled_event_loop_does_not_pass_for_slow_bmcs():

@@ -1,4 +1,4 @@
-"""Where a service is, and which links lead to it and to no one else."""
+"""Work out a Redfish service's address, and follow only those links that stay on that service."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The requests of one call to one service: authentication, redirects and a little patience."""
+"""Send one call's requests to one Redfish service, handling authentication, redirects and retries."""
 
 import asyncio
 import time
@@ -9,29 +9,29 @@ from functools import partial
 
 from reconciler.drivers.redfish.http.connection import Connection
 from reconciler.drivers.redfish.http.failure import (
-    CalledOff,
     ConnectionLost,
     Failure,
     NoAnswer,
     NoConnection,
     TooManyRequests,
     Unreadable,
+    WritingStopped,
 )
 from reconciler.drivers.redfish.http.json_values import Body, Reply
 from reconciler.drivers.redfish.http.login import JSON, Login
 from reconciler.drivers.redfish.http.pool import Connections
 from reconciler.drivers.redfish.http.traffic import SLOW
 
-_PATIENCE = 10.0
+_RETRY_WAIT_SECONDS = 10.0
 """The seconds that one call may spend waiting to try again."""
 _BACKOFF = (0.1, 0.3, 0.9)
-_MAX_DETOURS = 4
-_MOST_LANES = 4
-_NOT_NOW = (429, 503)
+_MAX_REDIRECTS_AND_LOGINS = 4
+_MAX_WORKERS = 4
+_BUSY_STATUSES = (429, 503)
 
 
 class RedfishClient:
-    """One lane of a call: its requests go one after another, on one connection."""
+    """Sends requests one after another, on one connection. A call has one, and more as workers if the BMC is slow."""
 
     def __init__(
         self,
@@ -48,17 +48,17 @@ class RedfishClient:
         self.traffic = connections.traffic
         self.login = login
         self.cut = cut
-        self.most_lanes = _MOST_LANES
-        self.side_by_side = False
-        """The call has other lanes, so a request that is turned away raises Crowded."""
+        self.max_workers = _MAX_WORKERS
+        self.has_other_workers = False
+        """If so, a request that the service turns away raises TooManyRequests."""
         self.task_began: float | None = None
-        """When the BMC began the task that this lane is following."""
+        """When the BMC began the task that this worker is following."""
         self._connections = connections
         self._may_write = may_write
-        self._called_off = False
-        self._patience = _PATIENCE
+        self._writing_stopped = False
+        self._retry_wait_left = _RETRY_WAIT_SECONDS
         self._retrying = True
-        # Each request has its own timeout; this ends a walk of a service that answers each one just in time.
+        # Each request has its own timeout; this ends the discovery of a service that answers each one just in time.
         self._reading_left = max(4 * self.timeout, 60)
 
     @property
@@ -66,13 +66,13 @@ class RedfishClient:
         request = self.connection.in_flight
         return self.task_began or (request.sent_at if request else None)
 
-    def extra_lane(self) -> "RedfishClient | None":
-        """Another lane of the same call, if the pool has room for it."""
+    def extra_worker(self) -> "RedfishClient | None":
+        """Another worker of the same call, if the pool has room for it."""
         if not (connection := self._connections.borrow_extra(cut=self.cut)):
             return None
-        lane = RedfishClient(self._connections, connection, self.login, self._still_may_write, cut=self.cut)
-        lane.side_by_side = True
-        return lane
+        worker = RedfishClient(self._connections, connection, self.login, self._still_may_write, cut=self.cut)
+        worker.has_other_workers = True
+        return worker
 
     def end(self) -> None:
         if opening := self.login.opening_on(self.connection):
@@ -80,9 +80,9 @@ class RedfishClient:
         else:
             self._connections.give_back(self.connection)
 
-    def check_not_called_off(self) -> None:
-        if self._called_off:
-            raise CalledOff
+    def check_not_stopped(self) -> None:
+        if self._writing_stopped:
+            raise WritingStopped
 
     async def get(self, path: str, *, anonymous: bool = False) -> Body:
         reply = await self.fetch(path, anonymous=anonymous)
@@ -116,12 +116,12 @@ class RedfishClient:
         A change must give `sending`, which is called each time just before it goes out.
         """
         reading = method == "GET"
-        last_word = None if reading else partial(self._last_word, sending)
-        retries = detours = crowdings = 0
+        before_sending = None if reading else partial(self._before_sending, sending)
+        retries = redirects_and_logins = overlap_retries = 0
         give_up_at = time.monotonic() + seconds
         while True:
             if self.traffic.one_at_a_time:
-                await self.traffic.wait_for_quiet(SLOW * 2 ** min(crowdings, 3), cut=self.cut)
+                await self.traffic.wait_for_quiet(SLOW * 2 ** min(overlap_retries, 3), cut=self.cut)
             headers = JSON if anonymous else await self.login.headers(self.connection)
             was_busy, overlaps = self.traffic.busy, self.traffic.overlaps
             attempt = self.login.begin_attempt(headers)
@@ -130,16 +130,16 @@ class RedfishClient:
                     self._check_may_write()
                     await self.connection.open()
                 fields = headers | extra if extra else headers
-                reply = await self.connection.send(method, path, fields, data, seconds, last_word)
+                reply = await self.connection.send(method, path, fields, data, seconds, before_sending)
             except (NoConnection, ConnectionLost) as problem:
                 lost_change = isinstance(problem, ConnectionLost) and not reading
                 if isinstance(problem, NoAnswer):
                     raise
-                if self.side_by_side:
+                if self.has_other_workers:
                     raise TooManyRequests(lost=lost_change) from None
-                if lost_change or not self._crowded_out(was_busy, overlaps, give_up_at):
+                if lost_change or not self._rejected_for_overlap(was_busy, overlaps, give_up_at):
                     raise
-                crowdings += 1
+                overlap_retries += 1
                 continue
             finally:
                 if attempt is not None:
@@ -149,47 +149,49 @@ class RedfishClient:
                 if not anonymous:
                     self.login.accepted(headers)
                 return reply
-            if self.side_by_side and status in (409, 423):
+            if self.has_other_workers and status in (409, 423):
                 raise TooManyRequests
-            if self.side_by_side and reading and status in (500, 502, 504):
+            if self.has_other_workers and reading and status in (500, 502, 504):
                 raise TooManyRequests(remember=False)
-            if status in _NOT_NOW or reply.device_busy:
-                if self.side_by_side:
+            if status in _BUSY_STATUSES or reply.device_busy:
+                if self.has_other_workers:
                     raise TooManyRequests
                 asked = retry_after(reply)
-                if self._crowded_out(was_busy or self.traffic.maybe_busy, overlaps, give_up_at - asked):
+                if self._rejected_for_overlap(was_busy or self.traffic.maybe_busy, overlaps, give_up_at - asked):
                     await asyncio.sleep(asked)
-                    crowdings += 1
+                    overlap_retries += 1
                     continue
-            if status in _NOT_NOW or (reading and status in (500, 502, 504)):
+            if status in _BUSY_STATUSES or (reading and status in (500, 502, 504)):
                 if not await self._wait_to_retry(reply, retries):
                     return reply
                 retries += 1
                 continue
-            detours += 1
+            redirects_and_logins += 1
             if status == 401:
                 if not anonymous:
                     await self.login.rejected(self.connection, headers)
-                if detours > _MAX_DETOURS:
+                if redirects_and_logins > _MAX_REDIRECTS_AND_LOGINS:
                     raise Failure("authentication failed (HTTP 401): new sessions are rejected")
                 anonymous = False
             elif status in (307, 308) or (reading and status in (301, 302, 303)):
                 target = self.address.resolve(reply.headers.get("Location"))
-                if target is None or detours > _MAX_DETOURS:
-                    raise Failure("the service redirects to another host or in a circle; the redirect was not followed")
+                if target is None or redirects_and_logins > _MAX_REDIRECTS_AND_LOGINS:
+                    raise Failure(
+                        "the service redirects to another host or in a circle, so the redirect was not followed"
+                    )
                 path = target
             else:
                 return reply
 
     async def pause(self, seconds: float) -> bool:
         """Wait, unless this call has waited enough."""
-        if seconds > self._patience:
+        if seconds > self._retry_wait_left:
             return False
-        self._patience -= seconds
+        self._retry_wait_left -= seconds
         await asyncio.sleep(seconds)
         return True
 
-    def _last_word(self, sending: Callable[[], None] | None) -> None:
+    def _before_sending(self, sending: Callable[[], None] | None) -> None:
         """Connecting can take long, so this comes after it, just before a change goes out."""
         self._check_may_write()
         if sending:
@@ -197,18 +199,18 @@ class RedfishClient:
 
     def _check_may_write(self) -> None:
         if not self._still_may_write():
-            raise CalledOff
+            raise WritingStopped
 
     def _still_may_write(self) -> bool:
-        self._called_off = self._called_off or not self._may_write()
-        return not self._called_off
+        self._writing_stopped = self._writing_stopped or not self._may_write()
+        return not self._writing_stopped
 
-    def _crowded_out(self, was_busy: bool, overlaps_before: int, give_up_at: float) -> bool:
+    def _rejected_for_overlap(self, was_busy: bool, overlaps_before: int, give_up_at: float) -> bool:
         """Whether another call's request may be why this one was turned away. That uses up no retry."""
         overlapped = was_busy or self.traffic.busy or self.traffic.overlaps != overlaps_before
         if not overlapped or time.monotonic() >= give_up_at:
             return False
-        self.traffic.fall_back()
+        self.traffic.use_one_at_a_time()
         return True
 
     async def _wait_to_retry(self, reply: Reply, retries: int) -> bool:
@@ -217,8 +219,8 @@ class RedfishClient:
         asked = retry_after(reply)
         if self._retrying and await self.pause(max(asked, _BACKOFF[retries])):
             return True
-        if asked and reply.status in _NOT_NOW:
-            raise Failure(f"the service is busy ({reply.summary()}) and asks to be left alone for now")
+        if asked and reply.status in _BUSY_STATUSES:
+            raise Failure(f"the service is busy ({reply.summary()}) and asks to be tried again later")
         return False
 
 

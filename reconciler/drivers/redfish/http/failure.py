@@ -1,15 +1,15 @@
-"""Why a request, or a whole visit to a service, came to nothing."""
+"""The exceptions for a failed request. Each says whether a write may have landed all the same."""
 
 
 class Failure(Exception):
     """Nothing more is asked of the service in this call. The message names neither the node nor its address."""
 
 
-class CalledOff(Failure):
+class WritingStopped(Failure):
     """`may_write` has said no. What was sent before is still read back."""
 
     def __init__(self) -> None:
-        super().__init__("not sent: writing was called off")
+        super().__init__("not sent, because the pass stopped writing")
 
 
 class NoConnection(Failure):

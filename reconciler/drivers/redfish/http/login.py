@@ -1,4 +1,4 @@
-"""Prove who we are to one service, in the fewest requests and without locking the account.
+"""Authenticate to one Redfish service, in the fewest requests and without locking the account.
 
 Basic authentication costs no request and leaves nothing open, so it comes first. A scheme that is turned down gets the
 second and last attempt only if it has worked before, and otherwise the other does. That recovers from a stray 401,
@@ -26,7 +26,7 @@ SENDING = {"Content-Type": "application/json"}
 _ATTEMPTS = 2
 # Twice the 30 s in which recorded BMCs count failures toward a lockout.
 _COOL_OFF = 60
-_PARTING_SECONDS = 3
+_LOGOUT_SECONDS = 3
 _TRUSTED_SECONDS = 5
 """For this long after a password was accepted, any number of requests may carry it at once."""
 _HUNG_SECONDS = 10
@@ -48,7 +48,7 @@ class Login:
         self._session_path: str | None = None
         self._opening: asyncio.Task[None] | None = None
         self._opening_on: Connection | None = None
-        self._obstacle = ""
+        self._session_problem = ""
         self._rejections = 0
         self._rejected_at = 0.0
         self._accepted_at = -math.inf
@@ -64,14 +64,14 @@ class Login:
         """The login that is using this connection, which may outlive the call that began it."""
         return self._opening if self._opening_on is connection else None
 
-    def recall(self, *, by_session: bool) -> None:
-        """An earlier command found which scheme works."""
+    def use_known_scheme(self, *, by_session: bool) -> None:
+        """Start with the scheme that an earlier command found to work."""
         self._scheme_known = True
         if by_session:
             self.by_session = self._session_works = True
 
     def prepare(self) -> None:
-        """Before each visit: find the credential, and fail while a rejected one cools off."""
+        """Before each call: look up the credential, and fail if it was rejected too recently to try again."""
         if name := self._endpoint.credentials:
             try:
                 credential = credential_for(name, self._address.host)
@@ -125,7 +125,7 @@ class Login:
     async def rejected(self, connection: Connection, headers: dict[str, str]) -> None:
         """After a 401: get ready for another try, or fail. Another call may have replaced these headers since."""
         if headers is self._token:
-            await self.leave(connection)  # It may only have expired, and no password was wrong.
+            await self.log_out(connection)  # It may only have expired, and no password was wrong.
         elif headers is self._basic:
             self.by_session = not self._basic_works
             self._count_rejection()
@@ -134,11 +134,11 @@ class Login:
     async def finish_opening(self) -> None:
         if self._opening:
             with contextlib.suppress(Failure, TimeoutError):
-                await asyncio.wait_for(self._opening, min(self._endpoint.timeout, _PARTING_SECONDS))
+                await asyncio.wait_for(self._opening, min(self._endpoint.timeout, _LOGOUT_SECONDS))
 
-    async def leave(self, connection: Connection) -> None:
+    async def log_out(self, connection: Connection) -> None:
         """End the session, if there is one."""
-        seconds = min(self._endpoint.timeout, _PARTING_SECONDS)
+        seconds = min(self._endpoint.timeout, _LOGOUT_SECONDS)
         token, path = self._token, self._session_path
         for pause in (0, 0.1, 0.4):
             await asyncio.sleep(pause)
@@ -175,7 +175,7 @@ class Login:
             self._session_path = next(filter(None, map(self._address.resolve, links)), None)
             return
         self.by_session = self._session_works and reply.status == 401
-        self._obstacle = f"; a session got {reply.summary()}" if reply.status in (429, 503) else ""
+        self._session_problem = f"; a session got {reply.summary()}" if reply.status in (429, 503) else ""
         if reply.status in (400, 401, 403):
             self._count_rejection()
 
@@ -188,4 +188,4 @@ class Login:
             name = self._endpoint.credentials
             if not name:
                 raise Failure("authentication is required (HTTP 401); set `credentials`")
-            raise Failure(f"authentication failed (HTTP 401): credentials {name} were rejected{self._obstacle}")
+            raise Failure(f"authentication failed (HTTP 401): credentials {name} were rejected{self._session_problem}")

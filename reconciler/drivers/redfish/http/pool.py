@@ -1,4 +1,4 @@
-"""Share the process's open files among the connections."""
+"""Lend HTTP connections to calls, and keep their number within the process's limit on open files."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from reconciler.drivers.redfish.settings import Endpoint
 
 # With more at once, requests would spend their timeouts waiting for the processor.
 _MAX_AT_ONCE = 2048
-# Extra lanes go only to slow BMCs, whose requests leave the processor idle.
+# Extra workers go only to slow BMCs, whose requests leave the processor idle.
 _MAX_FOR_EXTRA_CUTS = 8192
 _FILES_WANTED = 1 << 20
 _FILES_FOR_OTHERS = 48
@@ -30,26 +30,26 @@ def raise_file_limit() -> int:
     return soft
 
 
-class Pool:
+class ConnectionPool:
     """Bounds the connections in use, and closes the longest idle when no file is left for a new one."""
 
     def __init__(self) -> None:
         # A quarter is left to the other drivers, the state and the status page.
         self._capacity = max(1, (raise_file_limit() - _FILES_FOR_OTHERS) * 3 // 4)
-        self.slots = CallLimit(self._capacity, _MAX_AT_ONCE)
+        self.call_limit = CallLimit(self._capacity, _MAX_AT_ONCE)
         self.idle: OrderedDict[Connection, None] = OrderedDict()
 
     def make_room(self) -> bool:
         """Whether a connection was closed. The loop frees its socket in its next round."""
-        if full := self.slots.in_use + len(self.idle) > self._capacity:
+        if full := self.call_limit.in_use + len(self.idle) > self._capacity:
             self.idle.popitem(last=False)[0].close()
         return full
 
 
 class Connections:
-    """One service's connections: one for each call or lane under way, and one that is kept between calls."""
+    """One service's connections: one for each call or worker under way, and one that is kept between calls."""
 
-    def __init__(self, address: Address, endpoint: Endpoint, pool: Pool) -> None:
+    def __init__(self, address: Address, endpoint: Endpoint, pool: ConnectionPool) -> None:
         self.traffic = Traffic()
         self._address = address
         self._endpoint = endpoint
@@ -59,7 +59,7 @@ class Connections:
 
     async def borrow(self, *, cut: bool) -> Connection:
         kind: Literal["cut", "ordinary"] = "cut" if cut else "ordinary"
-        await self._pool.slots.take(kind)
+        await self._pool.call_limit.take(kind)
         connection = self._lend(kind)
         if self._pool.make_room():
             try:
@@ -71,7 +71,7 @@ class Connections:
 
     def borrow_extra(self, *, cut: bool) -> Connection | None:
         """A further connection for a call under way, if the pool has one to spare."""
-        if not self._pool.slots.take_extra(_MAX_FOR_EXTRA_CUTS if cut else _MAX_AT_ONCE):
+        if not self._pool.call_limit.take_extra(_MAX_FOR_EXTRA_CUTS if cut else _MAX_AT_ONCE):
             return None
         connection = self._lend("extra")
         self._pool.make_room()
@@ -84,7 +84,7 @@ class Connections:
             connection.close()
         else:
             self._kept, self._pool.idle[connection] = connection, None
-        self._pool.slots.give_back(kind)
+        self._pool.call_limit.give_back(kind)
 
     def close(self) -> None:
         for connection in (*self._lent, *([self._kept] if self._kept else [])):

@@ -1,4 +1,4 @@
-"""What is kept of one BMC or meter from call to call."""
+"""Keep one BMC's or meter's connections, login and inventory from one call to the next."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from reconciler.drivers.redfish.http.address import Address
 from reconciler.drivers.redfish.http.client import RedfishClient
 from reconciler.drivers.redfish.http.login import Login
-from reconciler.drivers.redfish.http.pool import Connections, Pool
+from reconciler.drivers.redfish.http.pool import ConnectionPool, Connections
 from reconciler.drivers.redfish.read.inventory import BmcInventory, from_hint, to_hint
 from reconciler.drivers.redfish.read.inventory_check import InventoryCheck
 from reconciler.drivers.redfish.settings import Endpoint
@@ -16,7 +16,7 @@ from reconciler.drivers.redfish.settings import Endpoint
 class Service:
     """Calls may overlap. Each has a connection of its own, and they share the login and the inventory."""
 
-    def __init__(self, address: Address, endpoint: Endpoint, pool: Pool) -> None:
+    def __init__(self, address: Address, endpoint: Endpoint, pool: ConnectionPool) -> None:
         self.endpoint = endpoint
         self._address = address
         self._connections = Connections(address, endpoint, pool)
@@ -58,8 +58,8 @@ class Service:
     ) -> AsyncIterator[InventoryCheck]:
         async with self.client(may_write, cut=cut) as client:
             if hint and not self._inventory and (inventory := from_hint(hint, self._address)):
-                self._recall(inventory)
-            yield InventoryCheck(client, self._inventory, self._keep)
+                self._restore_from_hint(inventory)
+            yield InventoryCheck(client, self._inventory, self._save_inventory)
 
     async def retire(self) -> None:
         """Close once the calls under way have ended."""
@@ -73,17 +73,17 @@ class Service:
                 await self._login.finish_opening()
                 connection = await self._connections.borrow(cut=False)
                 try:
-                    await self._login.leave(connection)
+                    await self._login.log_out(connection)
                 finally:
                     self._connections.give_back(connection)
         finally:
             self._connections.close()
 
-    def _keep(self, inventory: BmcInventory) -> None:
+    def _save_inventory(self, inventory: BmcInventory) -> None:
         self._inventory = inventory
 
-    def _recall(self, inventory: BmcInventory) -> None:
+    def _restore_from_hint(self, inventory: BmcInventory) -> None:
         self._inventory, self._login.sessions_path = inventory, inventory.sessions_path
         self._connections.traffic.one_at_a_time_until = inventory.one_at_a_time_until
         if not inventory.by_session or inventory.fresh(self._address):
-            self._login.recall(by_session=inventory.by_session)
+            self._login.use_known_scheme(by_session=inventory.by_session)

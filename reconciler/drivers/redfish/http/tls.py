@@ -1,4 +1,4 @@
-"""Which certificates an endpoint trusts."""
+"""Decide which TLS certificates to trust, from `caFile`, `fingerprint` and `insecure`."""
 
 import asyncio
 import hashlib

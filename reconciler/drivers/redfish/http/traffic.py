@@ -1,4 +1,4 @@
-"""The requests in flight to one service, and what they show of its ability to take several at once."""
+"""Track the requests in flight to one service, and notice when it can take only one at a time."""
 
 import asyncio
 import time
@@ -47,7 +47,7 @@ class Traffic:
         until = self.one_at_a_time_until
         return until > 0 and 0 < until - time.time() <= _REMEMBERED_SECONDS
 
-    def fall_back(self) -> None:
+    def use_one_at_a_time(self) -> None:
         """The service has shown that it cannot take requests side by side."""
         if not self.one_at_a_time:
             self.one_at_a_time_until = int(time.time()) + _REMEMBERED_SECONDS
@@ -106,4 +106,4 @@ class Traffic:
         self._answered_in_turn = self._answered_in_turn + 1 if in_turn else 0
         self._last_sent_at, self._last_answered_at = request.sent_at, now
         if self._answered_in_turn >= 2:
-            self.fall_back()
+            self.use_one_at_a_time()

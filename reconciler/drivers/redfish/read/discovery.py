@@ -46,10 +46,10 @@ async def discover(client: RedfishClient, earlier: BmcInventory | None) -> ChipD
         except Unreadable as problem:
             if problem.status != 404:
                 problems.append(f": {problem}")
-    found = _take_stock(client, collections, earlier)
+    found = _build_inventory(client, collections, earlier)
     if not found.inventory.gpus and (problems or not found.inventory.cpus):
         raise Failure("the BMC lists no GPU" + "".join(problems[:1]))
-    found.inventory.whole = found.inventory.whole and not problems
+    found.inventory.complete = found.inventory.complete and not problems
     return found
 
 
@@ -93,9 +93,9 @@ async def _listing(client: RedfishClient, path: str, query: str) -> dict[str, Bo
 async def _processors(client: RedfishClient, collection: str, query: str) -> Processors:
     listed = await _listing(client, collection, query)
 
-    async def fetch(lane: RedfishClient, path: str) -> None:
+    async def fetch(worker: RedfishClient, path: str) -> None:
         try:
-            listed[path] = await lane.get(path)
+            listed[path] = await worker.get(path)
         except Unreadable as problem:
             # An empty body says "unknown"; a dangling link is known to be nothing.
             listed[path] = {"Dangling": True} if problem.status == 404 else {}
@@ -104,28 +104,28 @@ async def _processors(client: RedfishClient, collection: str, query: str) -> Pro
     return listed
 
 
-def _take_stock(
+def _build_inventory(
     client: RedfishClient, collections: dict[str, Processors], earlier: BmcInventory | None
 ) -> ChipDiscovery:
     bodies = {path: body for processors in collections.values() for path, body in processors.items()}
-    gpus = {path: _slots(client, processors, "GPU") for path, processors in collections.items()}
+    gpus = {path: _chips(client, processors, "GPU") for path, processors in collections.items()}
     # A host may list the same processors as the GPU board, without their metrics or with empty ones.
-    boards = [path for path, slots in gpus.items() if any(slot.metrics for slot in slots)] or list(gpus)
-    gpu_slots = _without_repeats([gpus[path] for path in boards])
-    cpus = {path: _slots(client, processors, "CPU") for path, processors in collections.items()}
-    sockets = [path for path, slots in cpus.items() if any(slot.metrics for slot in slots)]
+    boards = [path for path, chips in gpus.items() if any(chip.metrics for chip in chips)] or list(gpus)
+    gpu_chips = _without_repeats([gpus[path] for path in boards])
+    cpus = {path: _chips(client, processors, "CPU") for path, processors in collections.items()}
+    sockets = [path for path, chips in cpus.items() if any(chip.metrics for chip in chips)]
     sockets = [path for path in sockets if path in boards] or sockets
-    cpu_slots = [slot for path in sockets for slot in cpus[path]]
-    slots = [*gpu_slots, *cpu_slots]
-    _forget_shared(slots)
-    metrics = {slot: body for slot in slots if slot.metrics and (body := inline_metrics(bodies[slot.path]))}
+    cpu_chips = [chip for path in sockets for chip in cpus[path]]
+    chips = [*gpu_chips, *cpu_chips]
+    _clear_shared_ids(chips)
+    metrics = {chip: body for chip in chips if chip.metrics and (body := inline_metrics(bodies[chip.path]))}
     inventory = BmcInventory(
-        gpus=_with_gaps(gpu_slots, earlier),
-        cpus=cpu_slots,
+        gpus=_with_gaps(gpu_chips, earlier),
+        cpus=cpu_chips,
         collections={path: digest(collections[path]) for path in (*boards, *sockets)},
-        product=next(filter(None, (text(bodies[slot.path].get("Model")) for slot in gpu_slots)), ""),
-        expand=any(slot in metrics for slot in gpu_slots),
-        whole=all(bodies[slot.path].get("ProcessorType") for slot in slots)
+        product=next(filter(None, (text(bodies[chip.path].get("Model")) for chip in gpu_chips)), ""),
+        expand=any(chip in metrics for chip in gpu_chips),
+        complete=all(bodies[chip.path].get("ProcessorType") for chip in chips)
         and all(body for path in boards for body in collections[path].values()),
         sessions_path=client.login.sessions_path,
         if_match=earlier.if_match if earlier else "star",
@@ -134,50 +134,50 @@ def _take_stock(
     return ChipDiscovery(inventory, metrics)
 
 
-def _slots(client: RedfishClient, processors: Processors, kind: str) -> list[BmcChip]:
+def _chips(client: RedfishClient, processors: Processors, kind: str) -> list[BmcChip]:
     """In numeric order. A member that could not be read counts if it is named like the others."""
-    families = {_family(path) for path, body in processors.items() if body.get("ProcessorType") == kind}
-    slots = []
+    stems = {_name_stem(path) for path, body in processors.items() if body.get("ProcessorType") == kind}
+    chips = []
     for path in sorted(processors, key=_numeric):
         body = processors[path]
-        if body.get("ProcessorType", kind if _family(path) in families else None) == kind:
+        if body.get("ProcessorType", kind if _name_stem(path) in stems else None) == kind:
             metrics = _link(client, body, "EnvironmentMetrics")
             profiles = _link(client, body, "Oem", "Nvidia", "WorkloadPowerProfile")
-            slots.append(BmcChip(path, uuid_of(body), "" if _CHASSIS_LIMIT.search(metrics) else metrics, profiles))
-    return slots
+            chips.append(BmcChip(path, uuid_of(body), "" if _CHASSIS_LIMIT.search(metrics) else metrics, profiles))
+    return chips
 
 
 def _without_repeats(boards: list[list[BmcChip]]) -> list[BmcChip]:
-    slots: list[BmcChip] = []
+    chips: list[BmcChip] = []
     for board in boards:
-        seen = {slot.uuid for slot in slots if slot.uuid}
-        slots += [slot for slot in board if slot.uuid not in seen]
-    return slots
+        seen = {chip.uuid for chip in chips if chip.uuid}
+        chips += [chip for chip in board if chip.uuid not in seen]
+    return chips
 
 
-def _forget_shared(slots: list[BmcChip]) -> None:
+def _clear_shared_ids(chips: list[BmcChip]) -> None:
     """A UUID that two chips share identifies neither, and a limit that they share is neither's."""
-    uuids, limits = Counter(slot.uuid for slot in slots), Counter(slot.metrics for slot in slots)
-    for slot in slots:
-        slot.uuid = slot.uuid if uuids[slot.uuid] == 1 else ""
-        slot.metrics = slot.metrics if limits[slot.metrics] == 1 else ""
+    uuids, limits = Counter(chip.uuid for chip in chips), Counter(chip.metrics for chip in chips)
+    for chip in chips:
+        chip.uuid = chip.uuid if uuids[chip.uuid] == 1 else ""
+        chip.metrics = chip.metrics if limits[chip.metrics] == 1 else ""
 
 
-def _with_gaps(slots: list[BmcChip], earlier: BmcInventory | None) -> list[BmcChip]:
+def _with_gaps(chips: list[BmcChip], earlier: BmcInventory | None) -> list[BmcChip]:
     """Hold the place of a GPU that is gone: one that was there before, or a hole in the numbers of a usual board."""
-    present = {slot.path: slot for slot in slots}
-    places = [slot.path for slot in earlier.gpus] if earlier else []
-    if not slots or not present.keys() <= set(places):
+    present = {chip.path: chip for chip in chips}
+    places = [chip.path for chip in earlier.gpus] if earlier else []
+    if not chips or not present.keys() <= set(places):
         places = _board(list(present))
     last = max((places.index(path) for path in present), default=-1)
     return [present.get(path) or BmcChip(path, absent=True) for path in places[: last + 1]]
 
 
 def _board(paths: list[str]) -> list[str]:
-    families = set(map(_family, paths))
-    if len(families) == 1 and (family := families.pop()) not in paths:
-        numbers = [int(path[len(family) :]) for path in paths]
-        board = [f"{family}{number}" for number in range(numbers[0], min(numbers[-1], numbers[0] + 8) + 1)]
+    stems = set(map(_name_stem, paths))
+    if len(stems) == 1 and (stem := stems.pop()) not in paths:
+        numbers = [int(path[len(stem) :]) for path in paths]
+        board = [f"{stem}{number}" for number in range(numbers[0], min(numbers[-1], numbers[0] + 8) + 1)]
         if len(board) in _BOARD_SIZES and len(board) < 2 * len(paths) and set(paths) <= set(board):
             return board
     return paths
@@ -187,7 +187,7 @@ def _link(client: RedfishClient, body: Body, *keys: str) -> str:
     return client.address.resolve(part(body, *keys).get("@odata.id")) or ""
 
 
-def _family(path: str) -> str:
+def _name_stem(path: str) -> str:
     return path.rstrip("0123456789")
 
 

@@ -1,4 +1,4 @@
-"""What a chip's EnvironmentMetrics resource says of its limit and its draw."""
+"""Get a chip's power limit and draw out of its EnvironmentMetrics resource."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What discovery found on a BMC, and the hint that carries it from one command to the next."""
+"""The GPUs and CPUs found on a BMC, and the hint that saves the next command from finding them again."""
 
 import time
 import zlib
@@ -20,7 +20,7 @@ _USUAL_METRICS = "/EnvironmentMetrics"
 
 @dataclass(slots=True, eq=False)
 class BmcChip:
-    """The place of one GPU or CPU."""
+    """One GPU or CPU, by its path on the BMC."""
 
     path: str
     uuid: str = ""
@@ -31,9 +31,9 @@ class BmcChip:
     """Whether a persistent limit is offered; None until the metrics have been read."""
     absent: bool = False
     """It holds the place of a GPU that is gone, so that those after it keep their indexes."""
-    hearsay: bool = False
+    uuid_unverified: bool = False
     """Its UUID is from a hint, and has not been checked since."""
-    read_as: str = ""
+    replaced_id: str = ""
     """The id of the GPU that it replaced, if it was read under that id."""
     known_cap: int | None = None
     """What this process last saw here, as far as it was sure of the GPU's identity."""
@@ -54,7 +54,7 @@ class BmcInventory:
     product: str
     expand: bool
     """One request returns a collection's members with their metrics."""
-    whole: bool
+    complete: bool
     """Nothing that might be a GPU failed to answer."""
     sessions_path: str
     found_at: int = field(default_factory=lambda: int(time.time()))
@@ -65,9 +65,9 @@ class BmcInventory:
     """When this process last saw the collections' members."""
 
     def fresh(self, address: Address) -> bool:
-        # Spread out, so that a fleet found in one pass is not walked again in one pass.
+        # Spread out, so that a fleet found in one pass does not all need discovery again in one pass.
         age = _MAX_AGE * (1 - zlib.crc32(f"{address.origin}{address.prefix}".encode()) / 2**33)
-        return self.whole and -60 <= time.time() - self.found_at <= age
+        return self.complete and -60 <= time.time() - self.found_at <= age
 
 
 _Row = tuple[str, str, str, str, bool | None, bool]
@@ -79,11 +79,11 @@ _PACKED: TypeAdapter[_Packed | _PackedWithFallback] = TypeAdapter(_Packed | _Pac
 def to_hint(inventory: BmcInventory, address: Address) -> str:
     """A checksum, which also covers the address, and then JSON with each path cut to what is its own."""
     i = inventory
-    paths = [slot.path for slot in (*i.gpus, *i.cpus)]
+    paths = [chip.path for chip in (*i.gpus, *i.cpus)]
     stem = paths[0].rpartition("/")[0] + "/"
     stem = stem if all(path.startswith(stem) for path in paths) else ""
-    gpus, cpus = ([_row(slot, stem) for slot in slots] for slots in (i.gpus, i.cpus))
-    rest = i.collections, i.product, i.expand, i.whole, i.sessions_path, i.found_at, i.if_match, i.by_session
+    gpus, cpus = ([_row(chip, stem) for chip in chips] for chips in (i.gpus, i.cpus))
+    rest = i.collections, i.product, i.expand, i.complete, i.sessions_path, i.found_at, i.if_match, i.by_session
     fallback = [i.one_at_a_time_until] if i.one_at_a_time_until > time.time() else []
     payload = to_json((stem, gpus, cpus, *rest, *fallback)).decode()
     return _checksum(payload, address) + payload
@@ -97,22 +97,22 @@ def from_hint(hint: str, address: Address) -> BmcInventory | None:
         stem, gpus, cpus, *rest = _PACKED.validate_json(hint[8:])
     except ValidationError:
         return None
-    return BmcInventory([_slot(row, stem) for row in gpus], [_slot(row, stem) for row in cpus], *rest)  # type: ignore[arg-type]
+    return BmcInventory([_chip(row, stem) for row in gpus], [_chip(row, stem) for row in cpus], *rest)  # type: ignore[arg-type]
 
 
 def _checksum(payload: str, address: Address) -> str:
     return f"{zlib.crc32(f'{_FORMAT} {address.origin}{address.prefix} {payload}'.encode(errors='replace')):08x}"
 
 
-def _row(slot: BmcChip, stem: str) -> _Row:
-    metrics = "+" if slot.metrics == slot.path + _USUAL_METRICS else slot.metrics
-    profiles = "+" + slot.profiles[len(slot.path) :] if slot.profiles.startswith(slot.path) else slot.profiles
-    return slot.path[len(stem) :], slot.uuid, metrics, profiles, slot.persistence, slot.absent
+def _row(chip: BmcChip, stem: str) -> _Row:
+    metrics = "+" if chip.metrics == chip.path + _USUAL_METRICS else chip.metrics
+    profiles = "+" + chip.profiles[len(chip.path) :] if chip.profiles.startswith(chip.path) else chip.profiles
+    return chip.path[len(stem) :], chip.uuid, metrics, profiles, chip.persistence, chip.absent
 
 
-def _slot(row: _Row, stem: str) -> BmcChip:
+def _chip(row: _Row, stem: str) -> BmcChip:
     name, uuid, metrics, profiles, persistence, absent = row
     path = stem + name
     metrics = path + _USUAL_METRICS if metrics == "+" else metrics
     profiles = path + profiles[1:] if profiles[:1] == "+" else profiles
-    return BmcChip(path, uuid, metrics, profiles, persistence, absent, hearsay=True)
+    return BmcChip(path, uuid, metrics, profiles, persistence, absent, uuid_unverified=True)

@@ -1,7 +1,7 @@
-"""Keep a BMC's inventory true to the hardware while reading its chips, in few requests.
+"""Check that a BMC's saved inventory still matches its hardware, in as few requests as possible.
 
-A chip's metrics do not say which chip they are of. An expanded collection does, at no cost. Otherwise a UUID costs a
-request, so it is checked only where a mix-up would matter: GPUs that are treated alike may swap places unharmed.
+A reboot can renumber GPUs, and a chip's metrics do not include its UUID. An expanded collection has both. Otherwise a
+UUID costs a request, so it is checked only where a mix-up would matter: GPUs with the same cap may swap unharmed.
 """
 
 import copy
@@ -27,45 +27,45 @@ class StaleInventory(Exception):
 
 
 class InventoryCheck:
-    """One call's view of a BMC. Other calls may be using the same inventory; a walk gives `keep` a new one."""
+    """One call's view of a BMC. Other calls may share its inventory; `rediscover` saves a new one."""
 
     def __init__(
-        self, client: RedfishClient, inventory: BmcInventory | None, keep: Callable[[BmcInventory], None]
+        self, client: RedfishClient, inventory: BmcInventory | None, save_inventory: Callable[[BmcInventory], None]
     ) -> None:
         self.client = client
         self.inventory = inventory
-        self.walked = False
-        """The inventory is from this call, so walking again would find nothing new."""
-        self._keep = keep
-        self._inline: dict[BmcChip, Body] = {}
+        self.just_discovered = False
+        """The inventory is from this call, so discovering again would find nothing new."""
+        self._save_inventory = save_inventory
+        self._expanded: dict[BmcChip, Body] = {}
 
-    def through(self, lane: RedfishClient) -> "InventoryCheck":
-        """The same view, for one of the call's lanes."""
-        if lane is self.client:
+    def for_worker(self, worker: RedfishClient) -> "InventoryCheck":
+        """The same view, for one of the call's workers."""
+        if worker is self.client:
             return self
         inventory_check = copy.copy(self)
-        inventory_check.client = lane
+        inventory_check.client = worker
         return inventory_check
 
     async def current_inventory(self, *, any_age: bool = False) -> BmcInventory:
-        if self.inventory and (any_age or self.walked or self.inventory.fresh(self.client.address)):
+        if self.inventory and (any_age or self.just_discovered or self.inventory.fresh(self.client.address)):
             return self.inventory
-        return await self.walk()
+        return await self.rediscover()
 
-    async def walk(self) -> BmcInventory:
+    async def rediscover(self) -> BmcInventory:
         if self.inventory:
-            self.inventory.whole = False  # Should this walk fail, the next call tries again.
+            self.inventory.complete = False  # Should this discovery fail, the next call tries again.
         earlier = self.inventory
-        self.inventory, self._inline = await discover(self.client, earlier)
-        self.walked = True
+        self.inventory, self._expanded = await discover(self.client, earlier)
+        self.just_discovered = True
         if earlier:
             _note_replacements(earlier.gpus, self.inventory.gpus)
-        self._keep(self.inventory)
+        self._save_inventory(self.inventory)
         return self.inventory
 
     async def expand(self, inventory: BmcInventory) -> None:
         """Fetch every chip's identity and metrics at once, for `metrics` to hand out."""
-        self._inline = {}
+        self._expanded = {}
         listed: dict[str, Body] = {}
         try:
             for path, expected in inventory.collections.items():
@@ -78,19 +78,19 @@ class InventoryCheck:
                 raise StaleInventory from None
             inventory.expand = False  # One sick GPU can fail the whole reply.
             return
-        slots = [slot for slot in (*inventory.gpus, *inventory.cpus) if "ProcessorType" in listed.get(slot.path, ())]
-        if any(slot.uuid and slot.uuid != uuid_of(listed[slot.path]) for slot in slots):
+        chips = [chip for chip in (*inventory.gpus, *inventory.cpus) if "ProcessorType" in listed.get(chip.path, ())]
+        if any(chip.uuid and chip.uuid != uuid_of(listed[chip.path]) for chip in chips):
             raise StaleInventory
-        for slot in slots:
-            slot.hearsay = False
-        self._inline = {slot: body for slot in slots if slot.metrics and (body := inline_metrics(listed[slot.path]))}
-        inventory.expand = bool(self._inline)
+        for chip in chips:
+            chip.uuid_unverified = False
+        self._expanded = {chip: body for chip in chips if chip.metrics and (body := inline_metrics(listed[chip.path]))}
+        inventory.expand = bool(self._expanded)
 
     async def check_members(self, inventory: BmcInventory) -> None:
         """Look for GPUs that have appeared: in each command, now and then, and always while some seem missing."""
         count = len(inventory.gpus)
         # One or two may be a whole server, or what is left of one; asking is cheap there either way.
-        complete = count >= 4 and count.bit_count() == 1 and not any(slot.absent for slot in inventory.gpus)
+        complete = count >= 4 and count.bit_count() == 1 and not any(chip.absent for chip in inventory.gpus)
         if complete and time.time() - inventory.listed_at < _LIST_EVERY:
             return
         for path, expected in inventory.collections.items():
@@ -103,33 +103,33 @@ class InventoryCheck:
                 raise StaleInventory from None
         inventory.listed_at = time.time()
 
-    async def check_identity(self, slots: Iterable[BmcChip]) -> None:
-        async def check(lane: RedfishClient, slot: BmcChip) -> None:
+    async def check_identity(self, chips: Iterable[BmcChip]) -> None:
+        async def check(worker: RedfishClient, chip: BmcChip) -> None:
             try:
-                if slot.uuid and uuid_of(await lane.get(slot.path)) != slot.uuid:
+                if chip.uuid and uuid_of(await worker.get(chip.path)) != chip.uuid:
                     raise StaleInventory
             except Unreadable:
                 raise StaleInventory from None
-            slot.hearsay = False
+            chip.uuid_unverified = False
 
-        await for_each(self.client, slots, check)
+        await for_each(self.client, chips, check)
 
-    def expanded_metrics(self, slot: BmcChip) -> Body | None:
-        return self._inline.get(slot)
+    def expanded_metrics(self, chip: BmcChip) -> Body | None:
+        return self._expanded.get(chip)
 
-    def forget_metrics(self, slot: BmcChip) -> None:
-        """What was fetched before a write is no read-back."""
-        self._inline.pop(slot, None)
+    def forget_metrics(self, chip: BmcChip) -> None:
+        """Metrics that were fetched before a write must not be taken for its read-back."""
+        self._expanded.pop(chip, None)
 
-    async def metrics(self, slot: BmcChip, *, cpu: bool) -> Body:
-        if not slot.metrics:
-            raise Unreadable("it is missing from the BMC's list" if slot.absent else "the BMC shows no power limit")
-        body = self._inline.pop(slot, None) or await self.client.get(slot.metrics)
+    async def metrics(self, chip: BmcChip, *, cpu: bool) -> Body:
+        if not chip.metrics:
+            raise Unreadable("it is missing from the BMC's list" if chip.absent else "the BMC shows no power limit")
+        body = self._expanded.pop(chip, None) or await self.client.get(chip.metrics)
         if "PowerLimitWatts" in body:
-            slot.persistence = offers_persistence(body)
+            chip.persistence = offers_persistence(body)
         if cpu and is_disabled(body) and (control := self.control(body)):
             limit = body["PowerLimitWatts"]
-            # The control has the last word on its mode, which matters only below the maximum.
+            # The control's own mode is the true one, which matters only below the maximum.
             if limit.get("SetPoint") != limit.get("AllowableMax"):
                 limit["ControlMode"] = (await self.client.get(control)).get("ControlMode", "Disabled")
         return body
@@ -143,16 +143,16 @@ class InventoryCheck:
 
 
 def _note_replacements(earlier: Sequence[BmcChip], present: Sequence[BmcChip]) -> None:
-    """What this process read under the id of a GPU that it never saw was its replacement's, and so is the write."""
-    old, new = {slot.id for slot in earlier}, {slot.id for slot in present}
-    gone = {slot.path: slot.id for slot in earlier if slot.hearsay and slot.id not in new}
-    for slot in present:
-        if slot.id not in old and not slot.absent:
-            slot.read_as = gone.get(slot.path, "")
+    """If a GPU in the hint was replaced, readings under its id were the new GPU's, so its writes go there too."""
+    old, new = {chip.id for chip in earlier}, {chip.id for chip in present}
+    gone = {chip.path: chip.id for chip in earlier if chip.uuid_unverified and chip.id not in new}
+    for chip in present:
+        if chip.id not in old and not chip.absent:
+            chip.replaced_id = gone.get(chip.path, "")
 
 
-def odd_ones_out(slots: Sequence[BmcChip], treatment: Mapping[BmcChip, Hashable]) -> list[BmcChip]:
-    """All but the largest set of slots that are treated alike. With these in place, no other swap matters."""
-    counts = Counter(treatment.get(slot) for slot in slots)
+def odd_ones_out(chips: Sequence[BmcChip], wanted: Mapping[BmcChip, Hashable]) -> list[BmcChip]:
+    """All but the largest set of chips that want the same value. With these in place, no other swap matters."""
+    counts = Counter(wanted.get(chip) for chip in chips)
     usual = max(counts, key=counts.__getitem__, default=None)
-    return [slot for slot in slots if treatment.get(slot) != usual]
+    return [chip for chip in chips if wanted.get(chip) != usual]

@@ -1,4 +1,4 @@
-"""List a collection, page by page."""
+"""List the members of a Redfish collection, page by page."""
 
 import zlib
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ async def members(client: RedfishClient, path: str, query: str = "") -> dict[str
         for member in items(body.get("Members")):
             # Leaving one out would shift the index of every GPU after it.
             if (link := client.address.resolve(part(member).get("@odata.id"))) is None:
-                raise Unreadable("a collection has a member that is no link or leads to another host")
+                raise Unreadable("a collection has a member whose link is missing or leads to another host")
             found[link.rstrip("/") or link] = member
         if not (link := body.get("Members@odata.nextLink")):
             return found

@@ -16,30 +16,30 @@ from reconciler.drivers.redfish.read.inventory import BmcChip, BmcInventory
 from reconciler.drivers.redfish.read.inventory_check import InventoryCheck, StaleInventory
 from reconciler.drivers.redfish.write.pending_write import PendingWrite
 from reconciler.drivers.redfish.write.profiles import set_profiles
-from reconciler.drivers.redfish.write.sending import Answer, Sender
+from reconciler.drivers.redfish.write.sending import Answer, ChangeSender
 
-_SECOND_LOOK_PAUSE = 0.2
+_REREAD_PAUSE = 0.2
 _ENABLED = {"ControlMode": "Automatic"}
 
 
 class ChipWriter:
-    """Serves one lane of a call."""
+    """Each worker of a call has its own."""
 
     def __init__(self, inventory_check: InventoryCheck, inventory: BmcInventory, seconds: float) -> None:
         self._inventory_check = inventory_check
         self._inventory = inventory
-        self._sender = Sender(inventory_check.client, seconds)
-        self._second_looks = True
+        self._sender = ChangeSender(inventory_check.client, seconds)
+        self._rereading_helps = True
 
-    async def send(self, pending: PendingWrite, slot: BmcChip) -> None:
+    async def send(self, pending: PendingWrite, chip: BmcChip) -> None:
         write = pending.write
         capping = write.reset or write.watts is not None
-        self._inventory_check.client.check_not_called_off()
+        self._inventory_check.client.check_not_stopped()
         if write.profiles is not None:
             # A profile can change the limit, so it goes first.
             try:
                 outcome, pending.profiles_problem = await set_profiles(
-                    self._inventory_check.client, self._sender, slot, write.profiles, pending.sending
+                    self._inventory_check.client, self._sender, chip, write.profiles, pending.sending
                 )
             except (Failure, TooManyRequests):
                 if pending.sent and not capping:
@@ -52,20 +52,20 @@ class ChipWriter:
             pending.outcome = "confirmed"
         if capping:
             try:
-                await self._send_cap(pending, slot)
+                await self._send_cap(pending, chip)
             except Unreadable as problem:
                 pending.detail = str(problem)
-                if problem.status == 404 and not self._inventory_check.walked:
+                if problem.status == 404 and not self._inventory_check.just_discovered:
                     raise StaleInventory from None
             finally:
-                self._inventory_check.forget_metrics(slot)
+                self._inventory_check.forget_metrics(chip)
 
-    async def verify(self, pending: PendingWrite, slot: BmcChip, *, may_send: bool) -> bool:
-        """Read back an answered write, and mend what can be. False if that needs a change and `may_send` forbids it."""
+    async def verify(self, pending: PendingWrite, chip: BmcChip, *, may_send: bool) -> bool:
+        """Read back an answered write, and resend or enable it if need be. False if `may_send` forbids that."""
         if not (answer := pending.answer):
             return True
         with contextlib.suppress(Unreadable):
-            metrics = await self.look(pending, slot)
+            metrics = await self.read_back(pending, chip)
             if pending.outcome == "confirmed":
                 return True
             needs_resend = answer.verdict == "failed"
@@ -73,78 +73,78 @@ class ChipWriter:
                 pending.answer = answer
                 return False
             mismatch = set_point(metrics) != pending.target
-            if mismatch and self._second_looks and await self._inventory_check.client.pause(_SECOND_LOOK_PAUSE):
+            if mismatch and self._rereading_helps and await self._inventory_check.client.pause(_REREAD_PAUSE):
                 pending.answer = answer
                 if needs_resend:
-                    await self._patch_cap(pending, slot)
-                metrics = await self.look(pending, slot)
-                # Where a second look did not help one chip, it is not worth the wait for the others.
-                self._second_looks = pending.target in (pending.cap, set_point(metrics))
+                    await self._patch_cap(pending, chip)
+                metrics = await self.read_back(pending, chip)
+                # Where reading again did not help one chip, it is not worth the wait for the others.
+                self._rereading_helps = pending.target in (pending.cap, set_point(metrics))
             # A limit is enabled only once it is seen to hold our value: the BMC sets the two independently.
             if pending.cap != pending.target and set_point(metrics) == pending.target and may_send:
-                await self._enable(pending, slot, metrics)
+                await self._enable(pending, chip, metrics)
         return True
 
-    async def look(self, pending: PendingWrite, slot: BmcChip) -> Body:
+    async def read_back(self, pending: PendingWrite, chip: BmcChip) -> Body:
         try:
-            metrics = await self._inventory_check.metrics(slot, cpu=pending.write.chip.cpu)
+            metrics = await self._inventory_check.metrics(chip, cpu=pending.write.chip.cpu)
         except Unreadable as problem:
             pending.detail, pending.answer = f"it could not be read back: {problem}", None
             raise
-        _judge(pending, slot, metrics)
+        _judge(pending, chip, metrics)
         return metrics
 
-    def confirm_from_expanded(self, pending: PendingWrite, slot: BmcChip) -> bool:
+    def confirm_from_expanded(self, pending: PendingWrite, chip: BmcChip) -> bool:
         """Whether the last expanded reply confirms the write. If not, it is left for `verify`."""
-        metrics = self._inventory_check.expanded_metrics(slot)
+        metrics = self._inventory_check.expanded_metrics(chip)
         if metrics and not is_disabled(metrics) and set_point(metrics) == pending.target:
-            _judge(pending, slot, metrics)
+            _judge(pending, chip, metrics)
         return pending.outcome == "confirmed"
 
-    async def _send_cap(self, pending: PendingWrite, slot: BmcChip) -> None:
+    async def _send_cap(self, pending: PendingWrite, chip: BmcChip) -> None:
         write = pending.write
         pending.target = write.watts
-        if write.reset or slot.persistence is None or not slot.metrics:
-            metrics = await self._inventory_check.metrics(slot, cpu=write.chip.cpu)
+        if write.reset or chip.persistence is None or not chip.metrics:
+            metrics = await self._inventory_check.metrics(chip, cpu=write.chip.cpu)
             if "PowerLimitWatts" not in metrics:
                 raise Unreadable("the BMC shows no power limit")
             if write.reset:
-                chip = chip_reading(slot.id, metrics)
-                pending.target = chip.default or chip.maximum
+                reading = chip_reading(chip.id, metrics)
+                pending.target = reading.default or reading.maximum
                 if pending.target is None:
                     raise Unreadable("the BMC shows neither a default nor a maximum limit")
-                if await self._clear(pending, slot, metrics):
+                if await self._clear(pending, chip, metrics):
                     return
-        await self._patch_cap(pending, slot)
+        await self._patch_cap(pending, chip)
 
-    async def _clear(self, pending: PendingWrite, slot: BmcChip, metrics: Body) -> bool:
+    async def _clear(self, pending: PendingWrite, chip: BmcChip, metrics: Body) -> bool:
         if not (target := self._inventory_check.client.address.resolve(clear_target(metrics))):
             return False
         with _in_doubt_if_lost(pending):
             pending.note(await self._sender.post(target, {}, pending.sending))
         if pending.answer:
-            self._inventory_check.forget_metrics(slot)
-            await self.look(pending, slot)
+            self._inventory_check.forget_metrics(chip)
+            await self.read_back(pending, chip)
         return pending.outcome == "confirmed"
 
-    async def _patch_cap(self, pending: PendingWrite, slot: BmcChip) -> None:
-        answer = await self._patch_limit(pending, slot, {"SetPoint": pending.target})
+    async def _patch_cap(self, pending: PendingWrite, chip: BmcChip) -> None:
+        answer = await self._patch_limit(pending, chip, {"SetPoint": pending.target})
         pending.note(answer)
         if answer.status == 404:
             raise Unreadable(answer.detail, 404)
 
-    async def _patch_limit(self, pending: PendingWrite, slot: BmcChip, limit: Body) -> Answer:
+    async def _patch_limit(self, pending: PendingWrite, chip: BmcChip, limit: Body) -> Answer:
         body: Body = {"PowerLimitWatts": limit}
-        lasting = {"Oem": {"Nvidia": {"PowerLimitPersistency": True}}} if slot.persistence else {}
+        persistent = {"Oem": {"Nvidia": {"PowerLimitPersistency": True}}} if chip.persistence else {}
         with _in_doubt_if_lost(pending):
-            answer = await self._sender.patch(slot.metrics, body | lasting, self._inventory, pending.sending)
-            if lasting and answer.status == 400 and ("Unknown" in answer.detail or "NotWritable" in answer.detail):
-                answer = await self._sender.patch(slot.metrics, body, self._inventory, pending.sending)
+            answer = await self._sender.patch(chip.metrics, body | persistent, self._inventory, pending.sending)
+            if persistent and answer.status == 400 and ("Unknown" in answer.detail or "NotWritable" in answer.detail):
+                answer = await self._sender.patch(chip.metrics, body, self._inventory, pending.sending)
         return answer
 
-    async def _enable(self, pending: PendingWrite, slot: BmcChip, metrics: Body) -> None:
+    async def _enable(self, pending: PendingWrite, chip: BmcChip, metrics: Body) -> None:
         if not pending.write.chip.cpu:
-            answer = await self._patch_limit(pending, slot, {"SetPoint": pending.target} | _ENABLED)
+            answer = await self._patch_limit(pending, chip, {"SetPoint": pending.target} | _ENABLED)
         elif control := self._inventory_check.control(metrics):
             with _in_doubt_if_lost(pending):
                 answer = await self._sender.patch(control, _ENABLED, self._inventory, pending.sending)
@@ -152,17 +152,17 @@ class ChipWriter:
             return
         kind = "CPU" if pending.write.chip.cpu else "GPU"
         pending.answer = Answer("accepted", f"the {kind}'s power control stays disabled: {answer.detail or 'ignored'}")
-        self._inventory_check.forget_metrics(slot)
-        await self.look(pending, slot)
+        self._inventory_check.forget_metrics(chip)
+        await self.read_back(pending, chip)
 
 
-def _judge(pending: PendingWrite, slot: BmcChip, metrics: Body) -> None:
+def _judge(pending: PendingWrite, chip: BmcChip, metrics: Body) -> None:
     """A `SetPoint` in force at the target confirms the write, since the requested limit may lag by 30 s or more."""
     answer, pending.answer = pending.answer, None
-    chip = chip_reading(slot.id, metrics)
-    pending.cap, pending.draw = pending.target if chip.enforced == pending.target else chip.cap, chip.draw
+    reading = chip_reading(chip.id, metrics)
+    pending.cap, pending.draw = pending.target if reading.enforced == pending.target else reading.cap, reading.draw
     if pending.cap == pending.target:
-        pending.outcome, slot.known_cap = "confirmed", pending.cap
+        pending.outcome, chip.known_cap = "confirmed", pending.cap
     else:
         pending.detail = (answer and answer.detail) or _why_unconfirmed(pending, metrics)
 

@@ -1,4 +1,4 @@
-"""What is known of one write while its call is under way."""
+"""Track the outcome of one write while its call is under way."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from reconciler.model.observed import Outcome, Write, WriteResult
 
 @dataclass(eq=False)
 class PendingWrite:
-    """It stays true wherever the call is cut short."""
+    """Its outcome is correct at every moment, so the call may be interrupted anywhere."""
 
     write: Write
     progress: WriteProgress | None
@@ -20,7 +20,7 @@ class PendingWrite:
     target: int | None = None
     sent: bool = False
     answer: Answer | None = None
-    """To the last change of the cap, while that has not been read back."""
+    """The BMC's answer to the last change of the cap, until that has been read back."""
     profiles_problem: str = ""
     result: WriteResult | None = None
     """Set once the outcome is final."""
@@ -36,10 +36,10 @@ class PendingWrite:
         if answer.verdict != "refused":
             self.outcome, self.answer = "unconfirmed", answer
 
-    def finish(self, cut_short: str = "") -> WriteResult:
+    def finish(self, interruption: str = "") -> WriteResult:
         """Make the outcome final and report it, unless that has been done."""
         if self.result is None:
-            outcome, detail = self.outcome, self.detail or cut_short
+            outcome, detail = self.outcome, self.detail or interruption
             if outcome == "confirmed":
                 outcome, detail = "unconfirmed" if self.profiles_problem else "confirmed", self.profiles_problem
             self.result = WriteResult(self.write, outcome, self.cap, detail, self.draw)

@@ -1,4 +1,4 @@
-"""Bring a GPU's requested workload profiles to a mask."""
+"""Enable and disable a GPU's workload profiles until they match the wanted mask."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,12 @@ from reconciler.drivers.redfish.http.client import RedfishClient
 from reconciler.drivers.redfish.http.failure import Unreadable
 from reconciler.drivers.redfish.http.json_values import mask, part
 from reconciler.drivers.redfish.read.inventory import BmcChip
-from reconciler.drivers.redfish.write.sending import Sender
+from reconciler.drivers.redfish.write.sending import ChangeSender
 from reconciler.model.observed import Outcome
 
 
 async def set_profiles(
-    client: RedfishClient, sender: Sender, slot: BmcChip, wanted: int, sending: Callable[[], None]
+    client: RedfishClient, sender: ChangeSender, chip: BmcChip, wanted: int, sending: Callable[[], None]
 ) -> tuple[Outcome, str]:
     """Enabling adds to the set, so the extras are disabled first.
 
@@ -20,9 +20,9 @@ async def set_profiles(
     """
     outcome: Outcome = "refused"
     try:
-        body = await client.get(slot.profiles) if slot.profiles else {}
+        body = await client.get(chip.profiles) if chip.profiles else {}
         before = mask(body.get("RequestedProfileMask")) or 0
-        changing = (before ^ wanted) | slot.unseen_profiles
+        changing = (before ^ wanted) | chip.unseen_profiles
         if not changing:
             return "confirmed", ""
         if wanted & ~(mask(body.get("SupportedProfileMask")) or 0):
@@ -34,16 +34,16 @@ async def set_profiles(
             action = part(body, "Actions", f"#NvidiaWorkloadPower.{verb}Profiles")
             if not (target := client.address.resolve(action.get("target"))):
                 return outcome, "the BMC offers no action to change workload profiles"
-            slot.unseen_profiles |= bits
+            chip.unseen_profiles |= bits
             answer = await sender.post(target, {"ProfileMask": hex(bits)}, sending)
             if answer.verdict == "refused":
                 return outcome, answer.detail
             outcome, doubt = "unconfirmed", doubt or answer.detail
-        after = mask((await client.get(slot.profiles)).get("RequestedProfileMask"))
+        after = mask((await client.get(chip.profiles)).get("RequestedProfileMask"))
     except Unreadable as problem:
         return outcome, str(problem)
     if after == wanted != before:
-        slot.unseen_profiles = 0
+        chip.unseen_profiles = 0
         return "confirmed", ""
     if not doubt and after is not None and not (after ^ wanted) & ~changing:
         return "confirmed", ""

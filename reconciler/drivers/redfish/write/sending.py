@@ -1,4 +1,4 @@
-"""Send one change, and say what the reply proves about it."""
+"""Send one PATCH or POST, and tell from the reply whether it was accepted, refused or is in doubt."""
 
 import asyncio
 import contextlib
@@ -28,8 +28,8 @@ class Answer(NamedTuple):
     status: int = 0
 
 
-class Sender:
-    """Raises Lost if a change may have landed unanswered, and any other Failure only if it cannot have."""
+class ChangeSender:
+    """Raises ConnectionLost if a change may have landed unanswered, and any other Failure only if it cannot have."""
 
     def __init__(self, client: RedfishClient, seconds: float) -> None:
         self._client = client
@@ -65,7 +65,7 @@ class Sender:
     async def _lost_a_race(self, sent_before: int) -> bool:
         """Whether to try an ETag again, because another request of ours came between its GET and its PATCH."""
         client = self._client
-        if client.side_by_side:
+        if client.has_other_workers:
             raise TooManyRequests
         return client.traffic.sent - sent_before > 2 and await client.pause(_BUSY_PAUSE)
 
@@ -94,7 +94,7 @@ class Sender:
     async def _judge(self, reply: Reply) -> Answer:
         answer = await self._await_task(reply) if reply.status == 202 else _answer(reply)
         failed_task = reply.status == 202 and answer.verdict == "refused"
-        if self._client.side_by_side and (failed_task or answer.verdict == "failed"):
+        if self._client.has_other_workers and (failed_task or answer.verdict == "failed"):
             raise TooManyRequests(lost=not failed_task, remember=False)
         return answer
 
