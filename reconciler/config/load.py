@@ -23,6 +23,7 @@ from reconciler.config.reading.validate import OTHER_TOOL_HINT, ReadDocuments, r
 from reconciler.config.reading.yaml_values import Expansion, ParsedFile, parse
 from reconciler.model.diagnostics import Origin, Refusal, error, refusal
 from reconciler.model.site import Site
+from reconciler.model.topology_cache import TopologyCache
 
 if TYPE_CHECKING:
     from reconciler.model.ledger import Ledger
@@ -33,6 +34,7 @@ class Cache:
     """Pass one to every load of a long-lived process, and a file whose bytes did not change is not read again."""
 
     files: dict[str, tuple[bytes, ReadDocuments, Expansion]] = field(default_factory=dict)
+    topology: TopologyCache = field(default_factory=TopologyCache)
 
 
 def load_folder(path: Path, *, now: datetime | None = None, cache: Cache | None = None) -> Site:
@@ -63,6 +65,7 @@ def load_files(files: ConfigFiles, title: str, *, now: datetime | None = None, c
         if not combined.entries and not combined.problems:
             raise refusal("empty-config", f"{title} is empty: it has no documents in *.yaml or *.yml files")
         site = assemble(combined, now or datetime.now(UTC))
+        site = replace(site, cache=cache.topology) if cache else site
         for content, parsed in () if cache else newly_parsed:
             parse_cache.remember(content, parsed)
         return site

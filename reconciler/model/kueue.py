@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from reconciler.model.documents.group import MIG_PREFIX, WHOLE_GPU
+from reconciler.model.documents.group import WHOLE_GPU
 from reconciler.model.documents.kueue import KueueSettings, KueueTenant
 from reconciler.model.documents.quota import AllocationSpec
 from reconciler.model.site import Site
@@ -131,8 +131,7 @@ def _physical(site: Site, settings: KueueSettings) -> Counter[GpuType]:
     for node in site.nodes.values():
         model = site.models[node.model]
         if model.flavor in settings.flavors:
-            offered = {MIG_PREFIX + profile: slices for profile, slices in node.mig.items()} or {WHOLE_GPU: 1}
-            for resource, each in offered.items():
+            for resource, each in node.resources_per_gpu.items():
                 counts[GpuType(resource, model.flavor)] += 0 if node.offline else each * model.gpus.count
     return counts
 

@@ -10,10 +10,11 @@ from reconciler.model.diagnostics import Diagnostic, Origin
 from reconciler.model.documents.bundle import PolicyBundleSpec
 from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.documents.drivers import DriverSettings
-from reconciler.model.documents.group import ResourceGroupSpec
+from reconciler.model.documents.group import MIG_PREFIX, WHOLE_GPU, ResourceGroupSpec
 from reconciler.model.documents.quota import AllocationSpec, GroupDiversitySpec
 from reconciler.model.documents.settings import SiteSpec
 from reconciler.model.documents.topology import Element, LoadTargetSpec
+from reconciler.model.topology_cache import TopologyCache
 
 if TYPE_CHECKING:
     from reconciler.model.layout import Layout
@@ -49,6 +50,11 @@ class Node(NamedTuple):
     @property
     def real(self) -> bool:
         return self.driver.real
+
+    @property
+    def resources_per_gpu(self) -> Mapping[str, int]:
+        """What each of its GPUs is offered as: one whole GPU, or so many slices of each MIG profile."""
+        return {MIG_PREFIX + profile: slices for profile, slices in self.mig.items()} or {WHOLE_GPU: 1}
 
     @property
     def contacted(self) -> bool:
@@ -90,6 +96,7 @@ class Site:
     """`Kind/name` to where that document starts."""
     warnings: tuple[Diagnostic, ...] = ()
     revision: Revision | None = None
+    cache: TopologyCache = field(default_factory=TopologyCache, repr=False)
 
     @cached_property
     def layout(self) -> "Layout":

@@ -1,47 +1,68 @@
 """The planner's entry: from a site, a ledger and what was observed, to a plan."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from datetime import datetime
 
-from reconciler.model.diagnostics import Refusal
-from reconciler.model.ledger import Ledger
+import numpy as np
+
+from reconciler.model.layout import Ints
+from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
-from reconciler.model.site import Site
-from reconciler.planner.budgets.limits_in_force import targets_in_force
-from reconciler.planner.inputs.devices import device_states
-from reconciler.planner.inputs.group_records import inherited_bundle_errors, records_for
-from reconciler.planner.inputs.job_groups import with_jobs
-from reconciler.planner.measured.excursions import follow_meters
-from reconciler.planner.measured.meters import plausible_readings
+from reconciler.model.site import Holding, Site
+from reconciler.planner.inputs.gather import gather_inputs
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.measured.steered_shares import with_fair_shares
 from reconciler.planner.measured.steering import steer
 from reconciler.planner.options import Options
-from reconciler.planner.placement.place import place_and_power
-from reconciler.planner.power.sharing import PlanInputs
+from reconciler.planner.placement.placer import Placer
+from reconciler.planner.placement.result import PlacementResult
+from reconciler.planner.power.admission import Admission
+from reconciler.planner.power.grants import give_back, meet_limits
+from reconciler.planner.power.state import PowerState, let_go
 from reconciler.planner.report.assemble import describe
 
 
 def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options | None = None) -> Plan:
     inputs = gather_inputs(site, ledger, observed, now, options or Options())
-    placed_groups, power = place_and_power(inputs)
-    dropped = steer(inputs, power)
-    return describe(inputs, placed_groups, power, dropped)
+    placement, power = place_groups(inputs)
+    power = with_fair_shares(inputs, power, share_power)
+    power, steering_warnings = steer(inputs, power)
+    return describe(inputs, placement, power, steering_warnings)
 
 
-def gather_inputs(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options) -> PlanInputs:
-    site = with_jobs(site, ledger)
-    records = records_for(site, ledger)
-    if errors := inherited_bundle_errors(site, records):
-        raise Refusal(errors)
-    began = devices = device_states(site, ledger, observed, now, recorded=options.began is not None)
-    if options.began:
-        found = device_states(site, replace(ledger, caps=options.began.found), Observed(), now)
-        began = replace(found, before=options.began.stored.on(site.layout), draw=devices.draw)
-    meters = plausible_readings(site, devices, observed.meters)
-    inputs = PlanInputs(
-        site, ledger, now, options, devices, began, records, targets_in_force(site, ledger, now), meters
-    )
-    if (excursions := follow_meters(inputs)) == ledger.excursions:
-        return inputs
-    ledger = replace(ledger, excursions=excursions)
-    return replace(inputs, ledger=ledger, targets=targets_in_force(site, ledger, now))
+def place_groups(inputs: PlanInputs) -> tuple[PlacementResult, PowerState]:
+    """Give each group its GPUs and then its power. A group that gets GPUs but no power is placed again, or waits."""
+    placer = Placer(inputs)
+    while True:
+        placement = placer.place()
+        power = share_power(inputs, placement.wanted, placement.records)
+        if not placer.must_place_again(placement, power):
+            return placer.final(placement, power), power
+
+
+def share_power(
+    inputs: PlanInputs, wanted: Mapping[str, Holding], records: Mapping[str, GroupRecord], least: Ints | None = None
+) -> PowerState:
+    """The four steps. `wanted` is the GPUs that each group is to have, and no cap ends below `least`."""
+    power = let_go(inputs, wanted, records, least)  # 1. Drop to what is still requested.
+    admission, grants = Admission(inputs, power), power.grants
+    while True:
+        caps_before, pending_before = grants.caps.copy(), len(admission.pending)
+        meet_limits(grants)  # 2. Lower caps under every budget that is over.
+        still_over = bool(grants.over().any())
+        admission.admit()  # 3. Grant new requests, stealing for them where allowed.
+        give_back(grants)  # 4. Hand out whatever is free.
+
+        # Whatever the next plan would still do is done now. Only two things can leave anything: a budget that stays
+        # over, and a shared-GPU update, which is weighed against the present grants.
+        changed = len(admission.pending) != pending_before or not np.array_equal(grants.caps, caps_before)
+        if not (changed and (still_over or admission.has_pending_update)):
+            break
+
+    # A raise that was never confirmed counts at its higher value. That need not bend a plan which goes as high anyway,
+    # so a pass that was killed is finished by the next one exactly as it was planned.
+    unconfirmed = inputs.devices.table.unconfirmed
+    if least is None and (grants.caps < unconfirmed).any():
+        return share_power(inputs, wanted, records, least=unconfirmed)
+    return power

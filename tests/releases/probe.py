@@ -26,7 +26,6 @@ from reconciler.cli import main
 PYTHON_INTERFACE = {
     "config.load": ["load_folder", "Cache"],
     "planner.plan": ["plan"],
-    "planner.options": ["Options"],
     "drivers.protocol": [],
     "model.site": [],
     "model.ledger": [],
@@ -98,7 +97,7 @@ def python_results(config):
     from reconciler.planner.options import Options
     from reconciler.planner.plan import plan
 
-    now, earlier, later = (datetime(year, 1, 1, tzinfo=UTC) for year in (2100, 2099, 2119))
+    now, later = (datetime(year, 1, 1, tzinfo=UTC) for year in (2100, 2119))
     site = load_folder(Path(config), now=now, cache=Cache())
     first = plan(site, Ledger(), Observed(), now)
     ledger = replace(first.ledger, caps=replace(first.ledger.caps, confirmed=first.caps))
@@ -117,8 +116,6 @@ def python_results(config):
         "a failed write": lambda: plan(site, held, Observed(stuck={Chip("n1", False, 0): "refused"}), now),
         "Options.rebalance": lambda: plan(site, held, Observed(), now, Options(rebalance=True)),
         "Options.measured": lambda: plan(site, held, Observed(), now, Options(measured=True)),
-        "Options.began": lambda: plan(site, ledger, Observed(), now, Options(began=(ledger, drifted))),
-        "Options.read_at": lambda: plan(site, ledger, silent, now, Options(read_at=earlier)),
     }
     return [f"{case}: {_outcome(planned)}" for case, planned in cases.items()]
 

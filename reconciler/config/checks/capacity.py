@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from reconciler.model.documents.group import MIG_PREFIX, WHOLE_GPU, Placement
+from reconciler.model.documents.group import Placement
 from reconciler.model.site import Node, Site
 
 
@@ -74,6 +74,5 @@ class Offers:
     def _offers(self, node: Node) -> Iterator[Offer]:
         model = self.site.models.get(node.model)
         if model and model.gpus.count:
-            each = {MIG_PREFIX + profile: slices for profile, slices in node.mig.items()} or {WHOLE_GPU: 1}
-            for resource, count in each.items():
+            for resource, count in node.resources_per_gpu.items():
                 yield Offer(model.flavor, resource, count * model.gpus.count, node.model, node.topology)

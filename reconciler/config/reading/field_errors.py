@@ -143,7 +143,8 @@ def _expected(problem: FieldError, key: str) -> str:
     if kind in ("literal_error", "union_tag_invalid"):
         valid = (context.get("expected") or context["expected_tags"]).replace("'", "")
         hint = did_you_mean(str(context.get("tag", problem.details["input"])), valid.replace(" or", ",").split(", "))
-        return f"expected {valid}{hint}"
+        install = ", or install the package that provides it" * (kind == "union_tag_invalid")
+        return f"expected {valid}{hint or install}"
     if kind in ("greater_than_equal", "less_than_equal"):
         side = f"at least {context['ge']}" if "ge" in context else f"at most {context['le']}"
         return f"expected {_bounds(problem, key) or side}"

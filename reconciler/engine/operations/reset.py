@@ -141,7 +141,7 @@ def _unread(reset: CheckedReset) -> list[str]:
 
 def _reached(reset: CheckedReset, journal: Journal, *, withdrawn: bool) -> Plan:
     site, before = journal.site, reset.before
-    present = status(site, journal.ledger(), Observed(), before.now)
+    present = replace(status(site, journal.ledger(), Observed(), before.now), draw=before.draw)
     loads = {budget.name: budget.load for budget in before.budgets}
     budgets = [b._replace(load_before=loads.get(b.name, b.load)) for b in present.budgets if b.kind != "pool"]
     over = {budget.name for budget in budgets if not budget.compliant}

@@ -20,9 +20,9 @@ from reconciler.model.ledger import Excursion
 from reconciler.model.observed import MeterReading
 from reconciler.model.units import format_duration
 from reconciler.planner.budgets.power_graph import nodes_under
+from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.measured.excursions import declared_limits
 from reconciler.planner.options import CapsBeforePass, Options
-from reconciler.planner.plan import gather_inputs
 from reconciler.schedulers.slurm.ended_jobs import running_jobs, without_ended
 
 SECONDS_FOR_SQUEUE = 10

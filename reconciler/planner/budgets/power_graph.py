@@ -13,7 +13,6 @@ import numpy as np
 from reconciler.model.layout import Ints, Mask
 from reconciler.model.site import Site
 from reconciler.model.units import exact, plain
-from reconciler.planner.inputs.memo import by_documents
 
 Exact = int | Fraction
 Shares = dict[str, Exact]
@@ -124,8 +123,11 @@ def nodes_under(site: Site, elements: Iterable[str]) -> Mask:
     return np.isin(graph.wiring, np.repeat(np.arange(len(graph.starts) - 1), np.diff(graph.starts))[entries])
 
 
-@by_documents("Topology", "DeviceModel")
 def graph_of(site: Site) -> PowerGraph:
+    return site.cache.get(site, _build)
+
+
+def _build(site: Site) -> PowerGraph:
     nodes, dead = site.nodes.values(), dead_elements(site)
     normal = _LoadFlow(site, dead, {})
     normal.trace(site.elements, None)

@@ -18,11 +18,12 @@ from reconciler.model.site import Site
 from reconciler.model.units import format_watts
 from reconciler.planner.explain.policy_sources import sources_of
 from reconciler.planner.explain.subjects import element_facts, find, node_facts
+from reconciler.planner.inputs.gather import gather_inputs
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.options import Options
-from reconciler.planner.placement.place import place_and_power
-from reconciler.planner.plan import gather_inputs
+from reconciler.planner.plan import place_groups
 from reconciler.planner.power.claims import ungrouped_policies
-from reconciler.planner.power.sharing import PlanInputs, PowerResult
+from reconciler.planner.power.state import PowerState
 from reconciler.planner.report.actions import limit_words, owners
 from reconciler.planner.report.assemble import describe
 
@@ -31,18 +32,18 @@ def explain(site: Site, ledger: Ledger, observed: Observed, now: datetime, subje
     """Of the state that `apply` would reach."""
     inputs = gather_inputs(site, ledger, observed, now, Options())
     kind, name = find(inputs.site, subject)
-    placed_groups, power = place_and_power(inputs)
+    placement, power = place_groups(inputs)
     claims, size = power.claims, site.layout.size
     holders = np.bincount(claims.slot[claims.held], minlength=size)
-    teller = Explainer(inputs, observed, power, describe(inputs, placed_groups, power), owners(claims, size), holders)
-    return {"node": teller.node, "group": teller.group, "element": teller.element}[kind](name)
+    explainer = Explainer(inputs, observed, power, describe(inputs, placement, power), owners(claims, size), holders)
+    return {"node": explainer.node, "group": explainer.group, "element": explainer.element}[kind](name)
 
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
     inputs: PlanInputs
     observed: Observed
-    power: PowerResult
+    power: PowerState
     plan: Plan
     owner: Ints
     holders: Ints

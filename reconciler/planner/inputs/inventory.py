@@ -6,7 +6,6 @@ import numpy as np
 
 from reconciler.model.layout import Ints, Layout, Mask
 from reconciler.model.site import Site
-from reconciler.planner.inputs.memo import by_documents
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +32,11 @@ def _spread(layout: Layout, kind_of: list[int], gpu: list[int], cpu: list[int]) 
     return np.where(layout.is_cpu, np.array(cpu, dtype=np.int64)[kind], np.array(gpu, dtype=np.int64)[kind])
 
 
-@by_documents("Topology", "DeviceModel")
 def inventory_of(site: Site) -> SiteInventory:
+    return site.cache.get(site, _build)
+
+
+def _build(site: Site) -> SiteInventory:
     layout, nodes = site.layout, site.nodes.values()
     kinds: dict[tuple[str, str], int] = {}
     kind_of = [kinds.setdefault((node.model, node.topology), len(kinds)) for node in nodes]

@@ -18,10 +18,10 @@ from reconciler.model.site import Site
 from reconciler.model.units import format_time, format_watts
 from reconciler.planner.budgets.limits_in_force import targets_in_force
 from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.as_recorded import power_as_recorded
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.grants import Grants, meet_limits
-from reconciler.planner.power.sharing import PlanInputs
 
 # A cut aims this share of the limit under it, and power returns only into twice that, so that noise moves nothing.
 MARGIN = 0.005

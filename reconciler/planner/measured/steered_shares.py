@@ -6,30 +6,35 @@ therefore shared again with those GPUs made even, and each total that comes of i
 Where steering has just ended they are left even, since that is no request for more.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from reconciler.model.layout import Ints
+from reconciler.model.ledger import GroupRecord
+from reconciler.model.site import Holding
 from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.grants import give_back
-from reconciler.planner.power.sharing import PlanInputs, PowerResult, share_power
+from reconciler.planner.power.state import PowerState
+
+SharePower = Callable[[PlanInputs, Mapping[str, Holding], Mapping[str, GroupRecord]], PowerState]
 
 
-def share_fairly(inputs: PlanInputs, power: PowerResult) -> None:
+def with_fair_shares(inputs: PlanInputs, power: PowerState, share_power: SharePower) -> PowerState:
     claims, grants, devices = power.claims, power.grants, inputs.devices
     records = (inputs.records.get(group.name) for group in claims.groups)
     were_steered = [number for number, record in enumerate(records) if record and record.steering_stamp]
     if not were_steered or inputs.options.rebalance or grants.over().any():
-        return
+        return power
     table, ladder = devices.table, grants.ladder
     steered, ended = (
         [slots for slots in _alike(inputs, power, groups) if (table.grant[slots] < table.request[slots]).any()]
         for groups in (claims.steered.keys(), were_steered - claims.steered.keys())
     )
     if all(np.array_equal(grants.caps[slots], table.grant[slots]) for slots in steered + ended):
-        return
+        return power
     grant, request = table.grant.copy(), table.request.copy()
     for slots in steered + ended:
         least, most = devices.minimum[slots], devices.maximum[slots]
@@ -39,7 +44,7 @@ def share_fairly(inputs: PlanInputs, power: PowerResult) -> None:
     wanted = {group.name: gpus for group, gpus in zip(claims.groups, claims.wanted, strict=True)}
     fair = share_power(even, wanted, inputs.records)
     if fair.rejections.keys() != power.rejections.keys() or not np.array_equal(fair.claims.held, claims.held):
-        return
+        return power
 
     caps = fair.grants.caps.copy()
     for slots in steered:
@@ -50,13 +55,15 @@ def share_fairly(inputs: PlanInputs, power: PowerResult) -> None:
         elif total >= floor.sum():
             caps[slots] = _between(floor, before, total, ladder.step)
     caps = grants.bounded(np.minimum(caps, ladder.request))
-    if not grants.budgets.over(grants.budgets.load_of(caps)).any():
-        grants.set(caps)
-        grants.stolen_for, grants.causes = fair.grants.stolen_for, fair.grants.causes
-        give_back(grants)
+    if grants.budgets.over(grants.budgets.load_of(caps)).any():
+        return power
+    grants = replace(grants, stolen_for=fair.grants.stolen_for, causes=fair.grants.causes)
+    grants.set(caps)
+    give_back(grants)
+    return replace(power, grants=grants)
 
 
-def _alike(inputs: PlanInputs, power: PowerResult, groups: Collection[int]) -> list[Ints]:
+def _alike(inputs: PlanInputs, power: PowerState, groups: Collection[int]) -> list[Ints]:
     """These groups' GPUs, in sets of one group that count alike in every budget. None whose members changed."""
     claims, devices = power.claims, inputs.devices
     same = [number for number in groups if inputs.records[claims.groups[number].name].gpus == claims.wanted[number]]

@@ -11,20 +11,21 @@ import numpy as np
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import Floats, Ints, Mask
 from reconciler.planner.budgets.power_graph import graph_of
-from reconciler.planner.measured.steered_shares import share_fairly
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.claims import steerable, steering_stamp
 from reconciler.planner.power.grants import Grants, give_back
-from reconciler.planner.power.sharing import PlanInputs, PowerResult
+from reconciler.planner.power.state import PowerState
 
 # As shares of a GPU's maximum: it is pressed within the first of its cap, keeps the second above its draw, and is not
 # written for less than the third.
 PRESSED, CUSHION, DEADBAND = 0.04, 0.06, 0.04
 
 
-def steer(inputs: PlanInputs, power: PowerResult) -> list[Diagnostic]:
-    share_fairly(inputs, power)
+def steer(inputs: PlanInputs, power: PowerState) -> tuple[PowerState, list[Diagnostic]]:
+    """The steered state, and a warning for each group whose steering would have broken a budget."""
     if not (inputs.options.measured and inputs.options.steering) or inputs.ledger.pause:
-        return []
+        return power, []
+    power = power.copy()
     claims, grants, devices = power.claims, power.grants, inputs.devices
     graph, budgets = graph_of(inputs.site), grants.budgets
     # Steering makes more of the granted watts be drawn, which is the last thing that an overloaded element needs.
@@ -59,7 +60,7 @@ def steer(inputs: PlanInputs, power: PowerResult) -> list[Diagnostic]:
             grants.set_some(slots, caps)
     if grants.steered.any():
         give_back(grants)
-    return diagnostics
+    return power, diagnostics
 
 
 def _pressed(grants: Grants, slots: Ints | slice = slice(None)) -> Mask:

@@ -1,14 +1,15 @@
 """Work out which GPUs each group is to hold."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
-from reconciler.model.diagnostics import Diagnostic, Refusal, error, info
+from reconciler.model.diagnostics import info, refusal
 from reconciler.model.layout import Mask
 from reconciler.model.ledger import GroupRecord, GroupStatus
 from reconciler.model.site import Holding, Site
-from reconciler.planner.placement import diversity
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.placement.diversity import violations
 from reconciler.planner.placement.quota import Guarantees, guarantees_at, type_words
 from reconciler.planner.placement.result import PlacementResult
 from reconciler.planner.placement.serving.fitting import RequestFitter
@@ -18,10 +19,10 @@ from reconciler.planner.placement.serving.request_queue import RequestQueue
 from reconciler.planner.placement.solver.search import SolverSearch
 from reconciler.planner.placement.state.capacity import GpuCapacity, capacity_of
 from reconciler.planner.placement.state.gpu_requests import GpuRequest, gpu_requests_of
-from reconciler.planner.placement.state.placement_state import PlacementState
+from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
 from reconciler.planner.placement.waiting_reasons import moves_of, why_waiting
 from reconciler.planner.power.grants import meet_limits
-from reconciler.planner.power.sharing import PlanInputs, start
+from reconciler.planner.power.state import let_go
 
 _UNPROVEN = info(
     "not-proven-best", "this placement meets every constraint, but the bounded search did not prove it the best"
@@ -33,7 +34,9 @@ class PowerRefusals:
     """What the power step has turned down in earlier rounds of this plan."""
 
     banned: dict[str, Mask] = field(default_factory=dict)
+    """For a group, the nodes on which it got no power."""
     frozen: set[str] = field(default_factory=set)
+    """The groups that are offered no more GPUs."""
     rejections: dict[str, tuple[GroupStatus, str]] = field(default_factory=dict)
     ceded: dict[str, list[tuple[str, Mask]]] = field(default_factory=dict)
     """For a group: those served after it that took its power, each with the nodes that it must leave."""
@@ -45,67 +48,85 @@ class PowerRefusals:
         return closed
 
 
-def assign(inputs: PlanInputs, refusals: PowerRefusals) -> tuple[PlacementResult, bool]:
-    """The seating, and whether power had any say in it."""
+def assign(inputs: PlanInputs, refusals: PowerRefusals) -> PlacementResult:
     site, capacity = inputs.site, capacity_of(inputs.site)
     guarantees, closed = guarantees_at(site, inputs.now), refusals.closed()
     requests = gpu_requests_of(inputs, closed)
     denied = {name: why for name, request in requests.items() if (why := _denial(request, guarantees))}
     running = _running(site, capacity, requests, guarantees)
-    jobs = {name: group.members for name, group in site.groups.items() if group.job}
 
-    held = {name: inputs.records[name].gpus for name in jobs.keys() & inputs.records.keys()}
-    grants = start(
-        inputs,
-        {request.name: holding for request, holding in running.items()} | {n: jobs[n] for n, g in held.items() if g},
-        inputs.records,
-    ).grants
-    meet_limits(grants)
-    state = PlacementState(inputs, grants, running)
-    for request in requests.values():
-        for node, indexes in (
-            request.group.members.items() if request not in running or running[request] != request.group.members else ()
-        ):
-            state.named[capacity.layout.position[node]].update(indexes)
-    search = SolverSearch(state, dict(running))
-    request_queue = RequestQueue(state, QuotaUsage(guarantees), search, RequestFitter(state, search))
+    queue = _queue_for(inputs, requests.values(), running, guarantees)
     frozen = {*denied, *refusals.frozen, *(name for name in closed if not requests[name].resource)}
-    request_queue.serve(requests.values(), {requests[name] for name in frozen})
+    queue.serve(requests.values(), {requests[name] for name in frozen})
 
-    turned_away: dict[str, tuple[GroupStatus, str]] = {name: ("denied", why) for name, why in denied.items()}
-    wanted = dict(jobs)
-    for name, request in requests.items():
-        holding = dict(sorted(state.holding(request).items()))
-        satisfied = request.satisfied_by(capacity, holding)
-        if holding or (satisfied and name not in denied):
-            wanted[name] = holding
-        if not satisfied and name not in denied:
-            waits = request_queue.waiting.get(request)
-            learnt = refusals.rejections.get(name)
-            turned_away[name] = (
-                learnt
-                if learnt and request not in request_queue.preempted
-                else ("waiting", why_waiting(request_queue, request, waits or Obstacles()))
-            )
-    _check(
-        site,
-        {request.name: holding for request, holding in running.items()},
-        {request.name for request in request_queue.preempted},
-        wanted,
+    wanted = _jobs(site) | _holdings(queue, requests, denied)
+    _check_constraints(site, running, queue.preempted, wanted)
+    return PlacementResult(
+        wanted=wanted,
+        records=_records_after(inputs.records, requests, queue.search.running),
+        turned_away=_turned_away(queue, requests, denied, refusals),
+        moves=list(moves_of(queue, requests, inputs.records, denied)),
+        diagnostics=[] if queue.search.proven and not closed else [_UNPROVEN],
+        served=[request.name for request in queue.served],
+        reclaimers={winner.name for winner, _ in queue.preempted.values()},
+        required={name: _required(capacity, request, wanted.get(name, {})) for name, request in requests.items()},
+        power_mattered=queue.state.power_mattered,
     )
 
-    records = dict(inputs.records)
+
+def _jobs(site: Site) -> dict[str, Holding]:
+    return {name: group.members for name, group in site.groups.items() if group.job}
+
+
+def _queue_for(
+    inputs: PlanInputs, requests: Iterable[GpuRequest], running: Arrangement, guarantees: Guarantees
+) -> RequestQueue:
+    """Requests are served against the power that is spare once the running groups are within the limits."""
+    records = inputs.records
+    jobs = {name: gpus for name, gpus in _jobs(inputs.site).items() if name in records and records[name].gpus}
+    grants = let_go(inputs, {request.name: gpus for request, gpus in running.items()} | jobs, records).grants
+    meet_limits(grants)
+    state = PlacementState(inputs, grants, running)
+    for request in requests:
+        if running.get(request) != request.group.members:
+            for node, indexes in request.group.members.items():
+                state.named[state.capacity.layout.position[node]].update(indexes)
+    search = SolverSearch(state, dict(running))
+    return RequestQueue(state, QuotaUsage(guarantees), search, RequestFitter(state, search))
+
+
+def _holdings(queue: RequestQueue, requests: Mapping[str, GpuRequest], denied: Collection[str]) -> dict[str, Holding]:
+    return {
+        name: dict(sorted(holding.items()))
+        for name, request in requests.items()
+        if (holding := queue.state.holding(request)) or (queue.is_satisfied(request) and name not in denied)
+    }
+
+
+def _turned_away(
+    queue: RequestQueue, requests: Mapping[str, GpuRequest], denied: Mapping[str, str], refusals: PowerRefusals
+) -> dict[str, tuple[GroupStatus, str]]:
+    found: dict[str, tuple[GroupStatus, str]] = {name: ("denied", why) for name, why in denied.items()}
     for name, request in requests.items():
-        if name in records and records[name].gpus and request not in search.running:
-            records[name] = GroupRecord("waiting", {}, records[name].bundle, records[name].inherited)
-    moves = list(moves_of(request_queue, requests, inputs.records, denied))
-    diagnostics: list[Diagnostic] = [] if search.proven and not closed else [_UNPROVEN]
-    served = [request.name for request in request_queue.served]
-    reclaimers = {winner.name for winner, _ in request_queue.preempted.values()}
-    required = {name: _required(capacity, request, wanted.get(name, {})) for name, request in requests.items()}
-    return PlacementResult(
-        wanted, records, turned_away, moves, diagnostics, served, reclaimers, required
-    ), state.power_mattered
+        if name in denied or queue.is_satisfied(request):
+            continue
+        if name in refusals.rejections and request not in queue.preempted:
+            found[name] = refusals.rejections[name]
+        else:
+            found[name] = "waiting", why_waiting(queue, request, queue.waiting.get(request) or Obstacles())
+    return found
+
+
+def _records_after(
+    records: Mapping[str, GroupRecord], requests: Mapping[str, GpuRequest], still_running: Collection[GpuRequest]
+) -> dict[str, GroupRecord]:
+    """A group that has lost all its GPUs starts again as a new request."""
+    stopped = (name for name, request in requests.items() if name in records and request not in still_running)
+    return dict(records) | {
+        name: GroupRecord("waiting", {}, records[name].bundle, records[name].inherited)
+        for name in stopped
+        if records[name].gpus
+    }
 
 
 def _required(capacity: GpuCapacity, request: GpuRequest, holding: Holding) -> Holding | None:
@@ -162,14 +183,15 @@ def _takes(
     return fits
 
 
-def _check(site: Site, before: Mapping[str, Holding], victims: set[str], after: Mapping[str, Holding]) -> None:
+def _check_constraints(
+    site: Site, running: Arrangement, victims: Collection[GpuRequest], after: Mapping[str, Holding]
+) -> None:
     """Hold the result to the constraints, counted by code that shares nothing with the search."""
-    released = {name: holding for name, holding in before.items() if name not in victims}
+    before = {request.name: holding for request, holding in running.items()}
+    released = {request.name: holding for request, holding in running.items() if request not in victims}
     for name, rule in site.diversity.items():
         if rule.mode == "constraint":
-            allowed = diversity.violations(site, rule, before if rule.bound == "MAX" else released)
-            if worse := [
-                item for item, count in diversity.violations(site, rule, after).items() if count > allowed[item]
-            ]:
+            allowed = violations(site, rule, before if rule.bound == "MAX" else released)
+            if worse := [item for item, count in violations(site, rule, after).items() if count > allowed[item]]:
                 message = f"the placement found would worsen constraint {name} at {worse[0]}, which is a bug"
-                raise Refusal([error("placement", message)])
+                raise refusal("placement", message)

@@ -6,6 +6,7 @@ from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.ledger import GroupRecord, GroupStatus
 from reconciler.model.plan import Move
 from reconciler.model.site import Holding
+from reconciler.planner.inputs.holdings import difference
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,4 +25,12 @@ class PlacementResult:
     """Those of them that somebody was preempted for."""
     required: dict[str, Holding | None] = field(default_factory=dict)
     """As in `GroupRecord`, for the groups whose placement was worked out."""
+    power_mattered: bool = False
+    """Whether a lack of power ruled out any node."""
     stamp: str = ""
+
+    def held_by(self, group: str) -> Holding:
+        return self.records[group].gpus if group in self.records else {}
+
+    def gained_by(self, group: str) -> Holding:
+        return difference(self.wanted[group], self.held_by(group))

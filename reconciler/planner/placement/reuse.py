@@ -6,8 +6,8 @@ from hashlib import blake2b
 
 from reconciler.model.ledger import GroupStatus
 from reconciler.model.site import Holding
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.placement.result import PlacementResult
-from reconciler.planner.power.sharing import PlanInputs
 
 # Priority only orders requests, and those left waiting could not be served in any order.
 _PRIORITY = re.compile(r'"priority":\d+')

@@ -1,109 +1,108 @@
-"""Admit requests: each gets at least its lower bounds, from spare power or from victims, or changes nothing.
+"""The third step: admit requests, by priority and then name.
 
-Requests that are eligible, not strict and free to reprovision are admitted on their floors and share one fill. Any
-other takes a fill of its own. Where a plan has too many of those to afford that, one that is sure of its whole request
-skips its fill, and once the fills allowed are spent the rest share one as well.
+For each request, every victim is taken to its floor on paper, and the requester to its lower bound. If that breaks a
+budget, the request is rejected and nothing changes. Otherwise a fill shares the power between the requester and the
+victims. Rejected requests are tried again until none is admitted.
+
+A fill for each request would be too slow on a large site. `Batching` says where one can be saved.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
-from reconciler.model.layout import Ints, Mask
-from reconciler.model.units import format_watts
-from reconciler.planner.budgets.group_budgets import GroupBudgets
-from reconciler.planner.budgets.matrix import MatrixSlice, Scaled
-from reconciler.planner.power.claims import Claims
+from reconciler.model.layout import Ints
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.power.batching import Batching
 from reconciler.planner.power.fill import fill
-from reconciler.planner.power.grants import Grants
-from reconciler.planner.power.requests import PowerRequest, asking, request_of
+from reconciler.planner.power.fill_bounds import FillBounds, Proposal
+from reconciler.planner.power.requests import PowerRequest, Rejection, asking, barred_requests, requesters
 from reconciler.planner.power.shared_gpu_updates import limits_of, update_for
-
-# The slots that one plan may spend on fills for single requests: 50 fills of 80,000 GPUs, 4,000 of 1,000.
-SLOTS_FOR_OWN_FILLS = 4_000_000
-
-
-@dataclass(frozen=True, slots=True)
-class Rejection:
-    reason: str
-    budgets: tuple[int, ...] = ()
-    waiting: bool = False
-    """Put off rather than rejected."""
-
-
-@dataclass(eq=False)
-class _Level:
-    """A bound for every slot, and what it weighs."""
-
-    watts: Ints
-    used: Scaled
-
-
-@dataclass(eq=False)
-class _Bounds:
-    """The bounds of the next fill."""
-
-    over: Mask
-    frozen: Mask
-    low: _Level
-    high: Ints
-    sure: _Level | None = None
-    """`high` for groups and `low` for the ungrouped, as long as that fits."""
-    near: _Level | None = None
-    """`low` for a request that may not reprovision."""
+from reconciler.planner.power.state import PowerState
 
 
 class Admission:
-    def __init__(self, claims: Claims, grants: Grants, sums: GroupBudgets) -> None:
-        self._claims, self._grants, self._budgets, self._sums = claims, grants, grants.budgets, sums
-        self.rejected: dict[int, Rejection] = {}
-        self.clamped: set[int] = set()
-        self._sheltered = np.zeros(len(grants.caps), dtype=bool)
+    """It changes the state's grants and claims, and fills in its `rejections` and `clamped`."""
+
+    def __init__(self, inputs: PlanInputs, power: PowerState) -> None:
+        self._power, self._claims, self._grants = power, power.claims, power.grants
+        asked = requesters(self._claims, self._grants)
+        power.rejections.update(barred_requests(inputs, self._claims, self._grants, asked))
+        self.pending = [group for group in asked if group not in power.rejections]
+        self._batching = Batching(self._claims, self._grants)
+        self._sheltered = np.zeros(len(self._grants.caps), dtype=bool)
+        """The slots of strict groups that were just admitted. They are no victims until the first retry."""
         self._sheltering = True
-        self._known: _Bounds | None = None
-        self._unfilled: list[int] = []
-        self._fills_left = SLOTS_FOR_OWN_FILLS // max(len(grants.caps), 1)
-        self._hurried = self._risen = False
+        self._known_bounds: FillBounds | None = None
+        self._awaiting_fill: list[int] = []
 
-    def admit(self, groups: Sequence[int]) -> list[int]:
-        """Try these in order, then the rejected ones again until none is admitted. Returns those left."""
-        rigid = set(self._claims.group_of[~self._claims.eligible].tolist()) | self._claims.updates.keys()
-        specs = {group: self._claims.groups[group].spec for group in groups}
-        flexible = {g for g, spec in specs.items() if spec.allow_reprovision and not spec.strict and g not in rigid}
-        self._hurried = len(groups) - len(flexible) > self._fills_left
-        pending = list(groups)
-        while pending:
-            for shared, run in groupby(pending, flexible.__contains__):
-                if shared:
-                    self._admit_together(list(run))
-                else:
-                    for group in run:
-                        self._admit_alone(group)
+    @property
+    def has_pending_update(self) -> bool:
+        return any(group in self._claims.updates for group in self.pending)
+
+    def admit(self) -> None:
+        self._batching.plan_for(self.pending)
+        while tried := self.pending:
+            for groups, share_a_fill in self._batching.batches(tried):
+                self._admit(groups, own_fill=not share_a_fill)
             self._fill()
-            tried, pending = len(pending), [group for group in pending if group in self.rejected]
-            sheltered_itself = self._sheltering and any(specs[group].strict for group in pending)
+            self.pending = [group for group in tried if group in self._power.rejections]
+            sheltered_itself = self._sheltering and any(self._claims.groups[g].spec.strict for g in self.pending)
             self._sheltered[:] = self._sheltering = False
-            if len(pending) == tried and not sheltered_itself:
+            if self.pending == tried and not sheltered_itself:
                 break
-        return pending
 
-    def _admit_together(self, groups: list[int]) -> None:
-        if rejection := self._attempt(groups, own_fill=False):
-            if len(groups) == 1:
-                self.rejected[groups[0]] = rejection
-            else:
-                self._admit_together(groups[: len(groups) // 2])
-                self._admit_together(groups[len(groups) // 2 :])
+    def _admit(self, groups: list[int], *, own_fill: bool) -> None:
+        """A batch that does not fit is halved, until it is known which of its requests do not."""
+        is_update = groups[0] in self._claims.updates
+        rejection = self._try_update(groups[0]) if is_update else self._try(groups, own_fill=own_fill)
+        if rejection and len(groups) == 1:
+            self._power.rejections[groups[0]] = rejection
+        elif rejection:
+            self._admit(groups[: len(groups) // 2], own_fill=False)
+            self._admit(groups[len(groups) // 2 :], own_fill=False)
 
-    def _admit_alone(self, group: int) -> None:
-        rejection = self._update(group) if group in self._claims.updates else self._attempt([group], own_fill=True)
+    def _try(self, groups: list[int], *, own_fill: bool, pinned: Ints | None = None) -> Rejection | None:
+        """`pinned` are slots of the group that must keep their caps."""
+        bounds, spec = self._bounds(), self._claims.groups[groups[0]].spec
+        proposal = bounds.propose(self._claims, groups, pinned, keep_all=spec.strict and self._sheltering)
+        self._use_budgets_of(groups, admitted=True)
+        if rejection := bounds.rejection_of(proposal, spec, bounds.low):
+            self._use_budgets_of(groups, admitted=False)
+            return rejection
+
+        if self._batching.fits_whole(bounds, proposal):
+            self._grant(proposal.request, proposal.request.upper)
+            bounds.note_victims(proposal)
+        elif own_fill and (self._batching.fills_left > 0 or not spec.allow_reprovision):
+            return self._try_with_own_fill(groups, proposal, pinned)
+        else:
+            bounds.take(proposal)
+            self._grant(proposal.request, proposal.request.lower)
+        return None
+
+    def _try_with_own_fill(self, groups: list[int], proposal: Proposal, pinned: Ints | None) -> Rejection | None:
+        bounds, spec = self._bounds(), self._claims.groups[groups[0]].spec
+        rejection = None
+        if self._awaiting_fill and self._batching.fills_left > 0:
+            self._fill()  # Those admitted earlier have their share first.
+            self._use_budgets_of(groups, admitted=False)
+            return self._try(groups, own_fill=True, pinned=pinned)
+        if self._awaiting_fill:
+            rejection = Rejection("it is tried again once the others have their power")
+        elif not spec.allow_reprovision:
+            rejection = bounds.spare_other_groups(proposal, spec)
         if rejection:
-            self.rejected[group] = rejection
+            self._use_budgets_of(groups, admitted=False)
+            return rejection
+        bounds.take(proposal)
+        self._grant(proposal.request, proposal.request.lower)
+        self._batching.fills_left -= 1
+        self._fill()
+        return None
 
-    def _update(self, group: int) -> Rejection | None:
-        """A shared-GPU update, together with whatever else the group asks for."""
+    def _try_update(self, group: int) -> Rejection | None:
+        """A shared-GPU update, together with whatever else the group asks for. A rejection undoes both."""
         claims, grants, ladder, mine = self._claims, self._grants, self._grants.ladder, self._claims.of(group)
         if claims.held[mine].any():
             self._fill()
@@ -116,152 +115,24 @@ class Admission:
         claims.request[mine], claims.updating[mine] = update.requests, False
         grants.set_some(slots, update.caps)
         ladder.request[slots], ladder.floor[slots] = update.slot_requests, update.slot_floors
-        self._budgets.enforce(self._sums.standing.get(group, ()), False)
+        grants.budgets.enforce(self._power.group_budgets.standing.get(group, ()), False)
 
-        if rejection := self._attempt([group], own_fill=True, pinned=slots):
+        if asking(claims, grants, mine).any() and (rejection := self._try([group], own_fill=True, pinned=slots)):
             claims.request[mine], claims.updating[mine] = written, updating
             grants.set_some(slots, standing[0])
             ladder.request[slots], ladder.floor[slots] = standing[1:]
             if claims.held[mine].any():
                 self._fill()
             return rejection
+        self._power.rejections.pop(group, None)
         grants.requested[slots] = grants.pinned[slots] = True
         claims.limits[group] = limits_of(claims, grants.devices, group), claims.updates.pop(group)
         if (update.requests < written).any():
-            self.clamped.add(group)
+            self._power.clamped.add(group)
         return None
 
-    def _attempt(self, groups: list[int], *, own_fill: bool, pinned: Ints | None = None) -> Rejection | None:
-        claims, grants = self._claims, self._grants
-        if pinned is not None and not self._asks(groups[0]):
-            self.rejected.pop(groups[0], None)
-            return None
-        bounds = self._bounds()
-        request = request_of(claims, grants, groups, bounds.low.watts)
-        touched = np.union1d(request.slots, request.others) if len(request.others) else request.slots
-        reach = self._budgets.reach(touched)
-        spec = claims.groups[groups[0]].spec
-        kept = touched if spec.strict and self._sheltering else pinned
-        self._switch(groups, admitted=True)
-
-        rejection = self._blocked(request, touched, reach, self._lower(request, touched, kept), bounds.low)
-        if rejection is None and self._hurried and self._admit_if_sure(request, touched, reach):
-            return None
-        if rejection is None and own_fill and (self._fills_left > 0 or not spec.allow_reprovision):
-            if not self._unfilled:
-                rejection = self._admit_with_fill(request, touched, reach, kept)
-            elif self._fills_left > 0:
-                self._fill()
-                self._switch(groups, admitted=False)
-                return self._attempt(groups, own_fill=True, pinned=pinned)
-            else:
-                rejection = Rejection("it is tried again once the others have their power")
-        elif rejection is None:
-            self._move(bounds.low, touched, reach, self._lower(request, touched, kept))
-            bounds.sure = bounds.near = None
-            self._commit(request, request.lower)
-        if rejection:
-            self._switch(groups, admitted=False)
-        return rejection
-
-    def _asks(self, group: int) -> bool:
-        return bool(asking(self._claims, self._grants, self._claims.of(group)).any())
-
-    def _bounds(self) -> _Bounds:
-        if self._known is None:
-            grants, over = self._grants, self._grants.over()
-            low = self._level(grants.as_victims(grants.eligible & ~self._sheltered))
-            self._known = bounds = _Bounds(over, self._budgets.under(over), low, grants.up_to(grants.ladder.request))
-            bounds.sure = self._level(np.where(grants.grouped, bounds.high, low.watts)) if self._hurried else None
-            self._risen = False
-        return self._known
-
-    def _level(self, watts: Ints) -> _Level:
-        return _Level(watts, self._budgets.load_of(watts))
-
-    def _move(self, level: _Level, slots: Ints, reach: MatrixSlice, watts: Ints) -> None:
-        level.used += self._budgets.load_of(watts - level.watts[slots], reach)
-        level.watts[slots] = watts
-
-    def _switch(self, groups: Sequence[int], *, admitted: bool) -> None:
-        for group in groups if self._sums.wanted else ():
-            self._budgets.enforce(self._sums.standing.get(group, ()), not admitted)
-            self._budgets.enforce(self._sums.wanted.get(group, ()), admitted)
-
-    def _lower(self, request: PowerRequest, touched: Ints, kept: Ints | None) -> Ints:
-        """The lower bounds of the requesting slots and of the group's other members, but for those kept."""
-        if len(touched) == len(request.slots):
-            return request.lower
-        grants, spared = self._grants, self._bounds().frozen[touched]
-        spared = spared if kept is None else spared | np.isin(touched, kept)
-        lower = np.where(spared, grants.caps[touched], grants.down_to(grants.ladder.floor, touched))
-        lower[np.searchsorted(touched, request.slots)] = request.lower
-        return lower
-
-    def _blocked(
-        self, request: PowerRequest, touched: Ints, reach: MatrixSlice, lower: Ints, base: _Level
-    ) -> Rejection | None:
-        budgets, grants, over = self._budgets, self._grants, self._bounds().over
-        if over.any():
-            requesting = budgets.reach(request.slots)
-            # A CPU never gives way to a limit, so a group that caps its CPUs may be just what brings a budget back.
-            relief = (
-                np.minimum(request.upper - grants.caps[request.slots], 0) * grants.devices.layout.is_cpu[request.slots]
-            )
-            still = over & budgets.above(requesting) & budgets.over(base.used + budgets.load_of(relief, requesting))
-            if rows := np.flatnonzero(still).tolist():
-                return Rejection(f"{budgets.rows[rows[0]].name} is already over its limit", tuple(rows))
-        used = base.used + budgets.load_of(lower - base.watts[touched], reach)
-        broken = budgets.over(used) & budgets.above(reach) & ~(over & (used <= base.used))
-        if not broken.any():
-            return None
-        rows = sorted(np.flatnonzero(broken).tolist(), key=lambda row: -budgets.excess(row, used))
-        spec = self._claims.groups[request.groups[0]].spec
-        short = ", ".join(f"{budgets.rows[row].name} {format_watts(budgets.excess(row, used))}" for row in rows[:3])
-        victims = "with every victim at its floor" if spec.allow_reprovision else "and it may not reprovision"
-        need = "its full request" if spec.strict else "its floor"
-        return Rejection(f"{need} would put {short} over the limit, {victims}", tuple(rows))
-
-    def _admit_if_sure(self, request: PowerRequest, touched: Ints, reach: MatrixSlice) -> bool:
-        """Admit a request that fits whole at no group's expense. The ungrouped pay at the next fill."""
-        bounds, grants, budgets = self._bounds(), self._grants, self._budgets
-        if bounds.sure is None:
-            return False
-        whole = bounds.sure.watts[touched]
-        whole[np.searchsorted(touched, request.slots)] = request.upper
-        used = bounds.sure.used + budgets.load_of(whole - bounds.sure.watts[touched], reach)
-        if (budgets.over(used) & budgets.above(reach)).any():
-            return False
-        if not self._risen:
-            grants.set(np.where(grants.grouped, bounds.high, grants.caps))
-            victims = grants.eligible & ~self._sheltered & ~bounds.frozen
-            bounds.low = self._level(np.where(victims, grants.down_to(grants.ladder.floor), grants.caps))
-            self._risen = True
-        self._move(bounds.sure, touched, reach, whole)
-        self._commit(request, request.upper)
-        victims = grants.eligible[touched] & ~self._sheltered[touched] & ~bounds.frozen[touched]
-        low = np.where(victims, grants.down_to(grants.ladder.floor, touched), grants.caps[touched])
-        self._move(bounds.low, touched, reach, low)
-        bounds.near = None
-        return True
-
-    def _admit_with_fill(
-        self, request: PowerRequest, touched: Ints, reach: MatrixSlice, kept: Ints | None
-    ) -> Rejection | None:
-        bounds, grants = self._bounds(), self._grants
-        lower = self._lower(request, touched, kept)
-        if not self._claims.groups[request.groups[0]].spec.allow_reprovision:
-            bounds.near = bounds.near or self._level(np.where(grants.grouped, grants.caps, bounds.low.watts))
-            if rejection := self._blocked(request, touched, reach, lower, bounds.near):
-                return rejection
-            bounds.low = bounds.near
-        self._move(bounds.low, touched, reach, lower)
-        self._commit(request, request.lower)
-        self._fills_left -= 1
-        self._fill()
-        return None
-
-    def _commit(self, request: PowerRequest, caps: Ints) -> None:
+    def _grant(self, request: PowerRequest, caps: Ints) -> None:
+        """Make a request the standing one. Its victims pay at the next fill."""
         claims, grants, ladder, slots = self._claims, self._grants, self._grants.ladder, request.slots
         ladder.request[slots], ladder.floor[slots], ladder.band[slots] = request.request, request.floor, request.band
         grants.eligible[slots], grants.keep[slots], grants.requested[slots] = request.eligible, request.keep, True
@@ -270,17 +141,29 @@ class Admission:
         claims.held[request.places] = True
         if self._sheltering and claims.groups[request.groups[0]].spec.strict:
             self._sheltered[claims.slot[request.places]] = True
-        self._unfilled += request.groups
+        self._awaiting_fill += request.groups
         for group in request.groups:
-            self.rejected.pop(group, None)
+            self._power.rejections.pop(group, None)
 
     def _fill(self) -> None:
-        """Share power among those admitted since the last fill and their victims, and forget the bounds."""
-        bounds, grants = self._known, self._grants
-        if bounds and self._unfilled:
+        """Share power among those admitted since the last fill and their victims."""
+        bounds, grants = self._known_bounds, self._grants
+        if bounds and self._awaiting_fill:
             low = bounds.low
-            caps = fill(self._budgets, grants.ladder, low.watts, np.maximum(bounds.high, low.watts), low.used)
+            caps = fill(grants.budgets, grants.ladder, low.watts, np.maximum(bounds.high, low.watts), low.used)
             grants.stolen_for[caps < grants.caps] = len(grants.causes)
-            grants.causes.append([self._claims.groups[group].name for group in self._unfilled])
+            grants.causes.append([self._claims.groups[group].name for group in self._awaiting_fill])
             grants.set(caps)
-        self._known, self._unfilled = None, []
+        self._known_bounds, self._awaiting_fill = None, []
+
+    def _bounds(self) -> FillBounds:
+        if self._known_bounds is None:
+            self._known_bounds = FillBounds(self._grants, self._sheltered, with_whole=self._batching.hurried)
+        return self._known_bounds
+
+    def _use_budgets_of(self, groups: Sequence[int], *, admitted: bool) -> None:
+        """Put in force their pools and aggregates over the GPUs that they ask for, or over those that they hold."""
+        budgets, theirs = self._grants.budgets, self._power.group_budgets
+        for group in groups if theirs.wanted else ():
+            budgets.enforce(theirs.standing.get(group, ()), not admitted)
+            budgets.enforce(theirs.wanted.get(group, ()), admitted)

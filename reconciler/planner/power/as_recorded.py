@@ -3,13 +3,14 @@
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.site import Holding
 from reconciler.planner.inputs.group_records import bundle_of
-from reconciler.planner.power.sharing import PlanInputs, PowerResult, start
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.power.state import PowerState, let_go
 
 
-def power_as_recorded(inputs: PlanInputs) -> tuple[PowerResult, dict[str, GroupRecord]]:
+def power_as_recorded(inputs: PlanInputs) -> tuple[PowerState, dict[str, GroupRecord]]:
     records = present_records(inputs)
     wanted = {name: record.gpus for name, record in records.items() if record.status == "active"}
-    return start(inputs, wanted, records), records
+    return let_go(inputs, wanted, records), records
 
 
 def present_records(inputs: PlanInputs) -> dict[str, GroupRecord]:

@@ -1,4 +1,4 @@
-"""The caps while a plan is being made, and the three steps that need no request: let go, meet the limits, give back."""
+"""The caps while a plan is being made, and the two steps that only move them: meet the limits, give back."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from reconciler.model.documents.fields import MAX_PRIORITY
 from reconciler.model.layout import UNKNOWN, Ints, Mask
-from reconciler.model.site import Site
 from reconciler.planner.budgets.matrix import Budgets, Scaled
 from reconciler.planner.inputs.devices import DeviceStates
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.claims import Claims, ungrouped_policies, within_range
 from reconciler.planner.power.fill import Ladder, fill
 
@@ -24,8 +24,10 @@ class Grants:
     ladder: Ladder
     caps: Ints
     used: Scaled
+    """The load that `caps` put on each budget."""
     eligible: Mask
     keep: Ints
+    """Its group's `sharedGpuMinimum`."""
     least: Ints
     most: Ints
     """No bound of any fill leaves this range. For a fixed slot it is one value."""
@@ -87,18 +89,9 @@ def _highest(size: int, slots: Ints, values: Ints, otherwise: Ints | int, among:
     return np.where(among, highest, otherwise)
 
 
-def let_go(
-    site: Site,
-    devices: DeviceStates,
-    claims: Claims,
-    budgets: Budgets,
-    *,
-    began: Ints,
-    least: Ints,
-    paused: bool,
-    afresh: bool,
-) -> Grants:
-    """Start from the ledger's grants, each no higher than its standing request."""
+def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least: Ints) -> Grants:
+    """The ledger's grants, each no higher than its standing request and no lower than `least`."""
+    site, devices, paused = inputs.site, inputs.devices, inputs.ledger.pause is not None
     table, size, everything = devices.table, devices.layout.size, slice(None)
     policies = ungrouped_policies(site, devices)
     idle = devices.inventory.spread([p.gpu_request for p in policies], [p.cpu_request for p in policies])
@@ -119,7 +112,7 @@ def let_go(
     eligible[slots[~claims.eligible[held]]] = False
 
     start = np.where(devices.layout.is_cpu, floor, devices.minimum)
-    caps = start if afresh else np.where(table.grant == UNKNOWN, start, table.grant)
+    caps = start if inputs.options.rebalance else np.where(table.grant == UNKNOWN, start, table.grant)
     # A dead node is never raised. Where it still counts, no watts are set aside for that either.
     no_raise = devices.dead & devices.inventory.real | paused
     most = np.where(no_raise, np.maximum(devices.reading, devices.minimum), devices.maximum)
@@ -137,7 +130,7 @@ def let_go(
         keep=_highest(size, slots, claims.keep[held], 0, grouped),
         least=least,
         most=most,
-        began=began,
+        began=inputs.began.reading,
         requested=np.zeros(size, dtype=bool),
         pinned=np.zeros(size, dtype=bool),
         steered=np.zeros(size, dtype=bool),
@@ -147,6 +140,7 @@ def let_go(
 
 
 def meet_limits(grants: Grants) -> None:
+    """Lower eligible GPUs until every budget holds or none can go lower. Then lift to their floors those that fit."""
     _lift_cpus(grants)
     if grants.over().any():
         # Under a budget that will stay over, drift downward cannot be repaired: that would be a raise.
@@ -169,4 +163,5 @@ def _lift_cpus(grants: Grants) -> None:
 
 
 def give_back(grants: Grants) -> None:
+    """Raise every slot toward its standing request, as far as the budgets allow."""
     grants.set(grants.up_to(grants.ladder.request))

@@ -9,8 +9,18 @@ from reconciler.model.layout import Ints, Mask, spans
 from reconciler.model.names import fold
 from reconciler.model.site import Site
 from reconciler.model.units import exact
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.claims import Claims
 from reconciler.planner.power.grants import UNGROUPED, Grants
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    reason: str
+    budgets: tuple[int, ...] = ()
+    """The rows of the budgets that it would break, worst first."""
+    waiting: bool = False
+    """Put off rather than rejected."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +100,26 @@ def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints)
     )
 
 
-def too_few_confirm(site: Site, claims: Claims, grants: Grants, group: int) -> str | None:
+def barred_requests(inputs: PlanInputs, claims: Claims, grants: Grants, groups: list[int]) -> dict[int, Rejection]:
+    """Requests that are not tried at all, so that nobody is lowered for them."""
+    devices = inputs.devices
+    failing = set(claims.group_of[(devices.unread | devices.stuck)[claims.slot]].tolist())
+    rising: set[int] = set()
+    if inputs.ledger.pause:
+        above = (claims.request > grants.most[claims.slot]) & ~devices.fixed[claims.slot]
+        rising = set(claims.group_of[above & (asking(claims, grants) | claims.updating)].tolist())
+    barred = {}
+    for number in groups:
+        group = claims.groups[number]
+        doubtful = number in failing or group.spec.activation.at_least_nodes is not None
+        if doubtful and (why := _too_few_confirm(inputs.site, claims, grants, number)):
+            barred[number] = Rejection(why)
+        elif number in rising:
+            barred[number] = Rejection("raises are paused", waiting=True)
+    return barred
+
+
+def _too_few_confirm(site: Site, claims: Claims, grants: Grants, group: int) -> str | None:
     """Why a group falls short of its `activation`, if it does."""
     devices, slots = grants.devices, claims.slot[claims.of(group)]
     failed = np.unique(devices.layout.node_of[slots[devices.unread[slots] | devices.stuck[slots]]])

@@ -10,8 +10,9 @@ from reconciler.model.ledger import GroupRecord
 from reconciler.model.plan import Action, Verb
 from reconciler.model.units import format_watts
 from reconciler.planner.budgets.matrix import Budgets
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.claims import Claims
-from reconciler.planner.power.sharing import PlanInputs, PowerResult
+from reconciler.planner.power.state import PowerState
 
 
 class _Why(IntEnum):
@@ -62,7 +63,7 @@ def some(names: list[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def actions_for(inputs: PlanInputs, power: PowerResult, caps: Ints, records: Mapping[str, GroupRecord]) -> list[Action]:
+def actions_for(inputs: PlanInputs, power: PowerState, caps: Ints, records: Mapping[str, GroupRecord]) -> list[Action]:
     devices, claims, grants, layout = inputs.devices, power.claims, power.grants, inputs.devices.layout
     before, table = inputs.began.reading, inputs.began.before
     first = table.grant == UNKNOWN
@@ -119,7 +120,7 @@ def actions_for(inputs: PlanInputs, power: PowerResult, caps: Ints, records: Map
     return actions
 
 
-def _reason(power: PowerResult, why: _Why, binding: int, cause: int) -> tuple[Verb, str]:
+def _reason(power: PowerState, why: _Why, binding: int, cause: int) -> tuple[Verb, str]:
     verb, reason = _WORDS[why]
     if binding == UNKNOWN:
         return verb, reason

@@ -11,12 +11,13 @@ from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.plan import Plan
 from reconciler.planner.budgets.limits_in_force import holds_to_keep, upcoming
 from reconciler.planner.inputs.devices import DeviceStates
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.measured.excursions import excursion_notices
 from reconciler.planner.placement.diversity import diversity_reports
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
 from reconciler.planner.placement.result import PlacementResult
 from reconciler.planner.power.grants import Grants
-from reconciler.planner.power.sharing import PlanInputs, PowerResult
+from reconciler.planner.power.state import PowerState
 from reconciler.planner.report import diagnostics
 from reconciler.planner.report.actions import actions_for
 from reconciler.planner.report.budgets import budget_reports
@@ -27,18 +28,18 @@ from reconciler.planner.safety.reverts import recent_configs
 
 
 def describe(
-    inputs: PlanInputs, placed_groups: PlacementResult, power: PowerResult, steering: Sequence[Diagnostic] = ()
+    inputs: PlanInputs, placement: PlacementResult, power: PowerState, steering: Sequence[Diagnostic] = ()
 ) -> Plan:
     site, devices = inputs.site, inputs.devices
     caps = _caps_to_write(inputs, power.grants)
     counted = np.where(devices.fixed, devices.counted, np.maximum(caps, devices.table.unconfirmed))
-    records = group_records(inputs, placed_groups, power)
+    records = group_records(inputs, placement, power)
     budgets = budget_reports(inputs, power, counted)
     profiles = profiles_for(inputs, power)
     return Plan(
         site=site,
         now=inputs.now,
-        ledger=_next_ledger(inputs, power.grants, records, profiles.asked, placed_groups.stamp),
+        ledger=_next_ledger(inputs, power.grants, records, profiles.asked, placement.stamp),
         caps=caps,
         groups=group_reports(inputs, power, records, np.where(devices.fixed, counted, caps)),
         budgets=budgets,
@@ -46,7 +47,7 @@ def describe(
         applied=inputs.ledger.documents,
         actions=actions_for(inputs, power, caps, records),
         profile_changes=profiles.changes,
-        moves=placed_groups.moves,
+        moves=placement.moves,
         quotas=quota_reports(site, records, inputs.now),
         diversity=diversity_reports(site, records),
         upcoming=upcoming(site, inputs.ledger, inputs.now),
@@ -60,7 +61,7 @@ def describe(
             *steering,
             *profiles.diagnostics,
             *expiry_warnings(site, records, inputs.now),
-            *placed_groups.diagnostics,
+            *placement.diagnostics,
             *site.warnings,
         ],
         draw=draw_by_node(devices),

@@ -8,7 +8,8 @@ from reconciler.model.layout import Floats, Ints
 from reconciler.model.plan import BudgetKind, BudgetReport
 from reconciler.planner.budgets.group_budgets import pool_limit, pooled
 from reconciler.planner.budgets.power_graph import budget_name, graph_of
-from reconciler.planner.power.sharing import PlanInputs, PowerResult
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.power.state import PowerState
 from reconciler.planner.report.groups import by_group
 
 
@@ -16,7 +17,7 @@ def _shown(watts: Floats) -> list[float]:
     return [int(value) if value.is_integer() else value for value in watts.round(3).tolist()]
 
 
-def budget_reports(inputs: PlanInputs, power: PowerResult, caps: Ints) -> list[BudgetReport]:
+def budget_reports(inputs: PlanInputs, power: PowerState, caps: Ints) -> list[BudgetReport]:
     """`caps` is what each slot is counted at."""
     budgets, graph = power.grants.budgets, graph_of(inputs.site)
     used, meters = budgets.load_of(caps), inputs.meters
@@ -48,7 +49,7 @@ def budget_reports(inputs: PlanInputs, power: PowerResult, caps: Ints) -> list[B
     return reports + _other_pools(inputs, power, caps)
 
 
-def _other_pools(inputs: PlanInputs, power: PowerResult, caps: Ints) -> list[BudgetReport]:
+def _other_pools(inputs: PlanInputs, power: PowerState, caps: Ints) -> list[BudgetReport]:
     """The pools that no fill needed to know of."""
     claims, devices = power.claims, inputs.devices
     inside = pooled(claims, devices) & claims.held

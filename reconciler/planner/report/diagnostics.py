@@ -13,13 +13,14 @@ from reconciler.model.names import fold
 from reconciler.model.plan import BudgetReport
 from reconciler.model.units import format_time, format_watts
 from reconciler.planner.inputs.devices import DeviceStates
-from reconciler.planner.power.sharing import PlanInputs, PowerResult
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.power.state import PowerState
 from reconciler.planner.report.actions import some
 
 MOST_BUDGETS_EXPLAINED = 20
 
 
-def refusals(inputs: PlanInputs, power: PowerResult, records: Mapping[str, GroupRecord]) -> Iterator[Diagnostic]:
+def refusals(inputs: PlanInputs, power: PowerState, records: Mapping[str, GroupRecord]) -> Iterator[Diagnostic]:
     claims, origins = power.claims, inputs.site.origins
     for name, record in records.items():
         if not record.reason:
@@ -44,7 +45,7 @@ def refusals(inputs: PlanInputs, power: PowerResult, records: Mapping[str, Group
 
 
 def breaches(
-    inputs: PlanInputs, power: PowerResult, reports: Sequence[BudgetReport], *, planned: bool
+    inputs: PlanInputs, power: PowerState, reports: Sequence[BudgetReport], *, planned: bool
 ) -> Iterator[Diagnostic]:
     """`planned`: the loads are the least that a plan could reach, so say what stood in the way."""
     budgets = power.grants.budgets
@@ -69,7 +70,7 @@ def breaches(
         yield Diagnostic("error", "not-compliant", message, budgets_over=rest)
 
 
-def _obstacles(inputs: PlanInputs, power: PowerResult, under: Mask) -> Iterator[str]:
+def _obstacles(inputs: PlanInputs, power: PowerState, under: Mask) -> Iterator[str]:
     claims, grants, devices = power.claims, power.grants, inputs.devices
     mine = claims.held & (under & ~devices.fixed & ~devices.layout.is_cpu)[claims.slot]
     above = (grants.caps > devices.minimum)[claims.slot]

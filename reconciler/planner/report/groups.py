@@ -10,22 +10,23 @@ from reconciler.model.ledger import GroupRecord, GroupStatus
 from reconciler.model.plan import GroupReport
 from reconciler.planner.inputs.group_records import bundle_of
 from reconciler.planner.inputs.holdings import overlap
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.placement.result import PlacementResult
 from reconciler.planner.power.claims import Claims
-from reconciler.planner.power.sharing import PlanInputs, PowerResult
+from reconciler.planner.power.state import PowerState
 
 
-def group_records(inputs: PlanInputs, placed_groups: PlacementResult, power: PowerResult) -> dict[str, GroupRecord]:
+def group_records(inputs: PlanInputs, placement: PlacementResult, power: PowerState) -> dict[str, GroupRecord]:
     site, claims = inputs.site, power.claims
     number_of = {group.name: number for number, group in enumerate(claims.groups)}
     newest = max((record.since for record in inputs.records.values()), default=0)
     records = {}
     for name, group in site.groups.items():
-        old, number = placed_groups.records.get(name), number_of.get(name)
+        old, number = placement.records.get(name), number_of.get(name)
         running = old if old and old.status == "active" else None
         bundle, inherited = bundle_of(site, group, old), group.spec.policy_bundle is None
         status: GroupStatus
-        status, reason = placed_groups.turned_away.get(name, ("inactive", ""))
+        status, reason = placement.turned_away.get(name, ("inactive", ""))
         if number is None:
             records[name] = GroupRecord(status, {}, bundle, inherited, reason)
             continue
@@ -42,7 +43,7 @@ def group_records(inputs: PlanInputs, placed_groups: PlacementResult, power: Pow
         since = running.since if running else newest + 1 + number
         refused = not verdict.waiting if verdict else status in ("rejected", "denied")
         steering = claims.steered.get(number, "")
-        required = placed_groups.required.get(name, running.required if running else None)
+        required = placement.required.get(name, running.required if running else None)
         record = GroupRecord(
             "active", gpus, bundle, inherited, reason, since, resource, limits, stamp, steering, refused, required
         )
@@ -56,7 +57,7 @@ def by_group(claims: Claims, values: Ints | Floats, among: Mask) -> Floats:
 
 
 def group_reports(
-    inputs: PlanInputs, power: PowerResult, records: Mapping[str, GroupRecord], caps: Ints
+    inputs: PlanInputs, power: PowerState, records: Mapping[str, GroupRecord], caps: Ints
 ) -> dict[str, GroupReport]:
     """Watts are those of GPUs. `caps` is what each slot is counted at."""
     claims, devices = power.claims, inputs.devices

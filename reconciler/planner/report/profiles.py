@@ -10,8 +10,9 @@ from reconciler.model.documents.bundle import profile_mask, profile_names
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.names import fold
 from reconciler.model.plan import ProfileChange
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.claims import ungrouped_policies
-from reconciler.planner.power.sharing import PlanInputs, PowerResult
+from reconciler.planner.power.state import PowerState
 from reconciler.planner.report.actions import owners
 
 
@@ -26,7 +27,7 @@ def _mask(profiles: tuple[str, ...] | None) -> int:
     return UNKNOWN if profiles is None else profile_mask(profiles)
 
 
-def profiles_for(inputs: PlanInputs, power: PowerResult) -> ProfilePlan:
+def profiles_for(inputs: PlanInputs, power: PowerState) -> ProfilePlan:
     devices, claims, layout = inputs.devices, power.claims, inputs.devices.layout
     before, read = devices.table.profiles, (devices.supported_profiles != UNKNOWN) & ~devices.unread & ~layout.is_cpu
     if not read.any():

@@ -9,11 +9,11 @@ from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.budgets.limits_in_force import upcoming
+from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.measured.excursions import excursion_notices
 from reconciler.planner.options import CapsBeforePass, Options
 from reconciler.planner.placement.diversity import diversity_reports
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
-from reconciler.planner.plan import gather_inputs
 from reconciler.planner.power.as_recorded import power_as_recorded
 from reconciler.planner.report import diagnostics
 from reconciler.planner.report.assemble import draw_by_node

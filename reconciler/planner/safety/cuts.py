@@ -9,12 +9,13 @@ from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.site import Holding, Site
+from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.inputs.holdings import overlap
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.options import Options
-from reconciler.planner.plan import gather_inputs
 from reconciler.planner.power.as_recorded import present_records
 from reconciler.planner.power.fill import fill
-from reconciler.planner.power.sharing import PlanInputs, start
+from reconciler.planner.power.state import let_go
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ def plan_cuts(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, 
     inputs = gather_inputs(site, ledger, observed, now, Options())
     devices, records = inputs.devices, present_records(inputs)
     kept = {name: held for name, record in records.items() if (held := _kept(inputs, name, record.gpus))}
-    grants = start(inputs, kept, records, devices.table.unconfirmed).grants
+    grants = let_go(inputs, kept, records, devices.table.unconfirmed).grants
     budgets, present = grants.budgets, devices.counted
     overloaded = budgets.under(budgets.over(budgets.load_of(present)))
 

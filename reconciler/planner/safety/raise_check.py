@@ -8,8 +8,8 @@ from reconciler.model.layout import Ints, Mask
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.site import Site
+from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.options import Options
-from reconciler.planner.plan import gather_inputs
 from reconciler.planner.power.as_recorded import power_as_recorded
 from reconciler.planner.power.fill import fill
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 
 from reconciler.model.layout import UNKNOWN
-from reconciler.planner.power import admission
+from reconciler.planner.power import batching
 from tests.support.planning.power_reference import Chip, Config, Memory, Pass
 from tests.support.planning.power_sites import EVERYTHING, by_chip, playable, seeded, stories
 
@@ -240,7 +240,7 @@ def compare_with_reference(steps):
 
 
 def own_fills(slots):
-    return patch.object(admission, "SLOTS_FOR_OWN_FILLS", slots)
+    return patch.object(batching, "SLOTS_FOR_OWN_FILLS", slots)
 
 
 def without_contention(step):

@@ -83,21 +83,21 @@ class Connection:
         headers: dict[str, str],
         data: bytes | None,
         seconds: float,
-        last_word: Callable[[], None] | None = None,
+        before_sending: Callable[[], None] | None = None,
     ) -> Reply:
-        """`last_word` is called just before the request goes out, with nothing awaited between. It may raise."""
+        """`before_sending` is called just before the request goes out, with nothing awaited between. It may raise."""
         request = self._request(method, path, headers, data)
         if self.is_open:
             try:
                 self._drops = self._drops and self._new
-                return await self._exchange(request, seconds, last_word)
+                return await self._exchange(request, seconds, before_sending)
             except ConnectionLost as problem:
                 self._drops = True
                 # Some BMCs reset a connection that is used again. A write may have landed all the same.
                 if isinstance(problem, NoAnswer) or method not in ("GET", "DELETE"):
                     raise
         await self.open()
-        return await self._exchange(request, seconds, last_word)
+        return await self._exchange(request, seconds, before_sending)
 
     def close(self) -> None:
         protocol, self._protocol = self._protocol, None
@@ -112,12 +112,12 @@ class Connection:
         length = f"Content-Length: {len(data)}\r\n" if data else ""
         return f"{method} {path} HTTP/1.1\r\n{self._preamble}{fields}{length}\r\n".encode() + (data or b"")
 
-    async def _exchange(self, request: bytes, seconds: float, last_word: Callable[[], None] | None) -> Reply:
+    async def _exchange(self, request: bytes, seconds: float, before_sending: Callable[[], None] | None) -> Reply:
         protocol = self._protocol
         if protocol is None or not protocol.transport:
             raise NoConnection("the connection closed before anything was sent")
-        if last_word:
-            last_word()
+        if before_sending:
+            before_sending()
         self._used_at, self._new = 0.0, False
         timeout = asyncio.timeout(seconds)
         self.in_flight = in_flight = self._traffic.begin(timeout, seconds)

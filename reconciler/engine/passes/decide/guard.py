@@ -95,6 +95,5 @@ def _uncounted(site: Site, layout: Layout) -> Mask:
 
 
 def _with_targets_of(old: Site, new: Site) -> Site:
-    return replace(
-        old, targets={name: target for name, target in new.targets.items() if target.element in old.elements}
-    )
+    targets = {name: target for name, target in new.targets.items() if target.element in old.elements}
+    return replace(old, targets=targets)

@@ -15,7 +15,7 @@ from reconciler.model.diagnostics import Diagnostic, Severity
 from reconciler.model.plan import Plan
 from reconciler.model.units import format_time
 from reconciler.render.wording.node_ranges import steps_of
-from reconciler.render.wording.phrases import visible
+from reconciler.render.wording.phrases import count, visible
 
 # A problem that has not been seen for this many seconds is news again.
 FORGET_AFTER = 600
@@ -80,7 +80,7 @@ class WatchLog:
 
     def did(self, plan: Plan, trigger: str, *, dry_run: bool) -> None:
         commit = plan.site.revision.commit if plan.site.revision else None
-        counts = f"{len(plan.changes)} documents changed, {len(plan.actions)} actions"
+        counts = f"{count(len(plan.changes), 'document')} changed, {count(len(plan.actions), 'action')}"
         at = f" at {commit[:12]}" if commit else ""
         self.say(
             "info",

@@ -121,7 +121,7 @@ class RequestQueue:
             if (now := self.usage.turn(request)) != turn:
                 heapq.heappush(queue, (now, request))
                 continue
-            if request in self.preempted and self._restore(request) and self._satisfied(request):
+            if request in self.preempted and self._restore(request) and self.is_satisfied(request):
                 continue
             obstacles = Obstacles()
             if request in self.preempted and (request in self._frozen or not request.resource):
@@ -155,11 +155,11 @@ class RequestQueue:
         spared = {request for request in unsure if self._restore(request)}
         self._not_spared.update(unsure)
         if spared:
-            queue = [entry for entry in queue if entry[1] not in spared or not self._satisfied(entry[1])]
+            queue = [entry for entry in queue if entry[1] not in spared or not self.is_satisfied(entry[1])]
             heapq.heapify(queue)
         return queue
 
-    def _satisfied(self, request: GpuRequest) -> bool:
+    def is_satisfied(self, request: GpuRequest) -> bool:
         return request.satisfied_by(self.state.capacity, self.state.holding(request))
 
     def _restore(self, victim: GpuRequest) -> bool:
@@ -187,7 +187,7 @@ class RequestQueue:
         for changed in found:
             if changed not in self.fitter.undecided:
                 self._count(changed)
-        if self._satisfied(request):
+        if self.is_satisfied(request):
             self._allow_rearranging(request)
 
     def _reclaim_within_guarantee(self, request: GpuRequest) -> list[GpuRequest] | None:

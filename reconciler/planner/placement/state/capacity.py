@@ -1,14 +1,14 @@
 """What each node offers: its flavor, its labels, and whole GPUs or slices."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from reconciler.model.documents.group import MIG_PREFIX, WHOLE_GPU
+from reconciler.model.documents.group import WHOLE_GPU
 from reconciler.model.layout import UNKNOWN, Ints, Layout, Mask
 from reconciler.model.site import Holding, Node, Site
-from reconciler.planner.inputs.memo import by_documents
 
 QuotaType = tuple[str, str]
 """A resource and a flavor."""
@@ -19,7 +19,7 @@ class GpuCapacity:
     layout: Layout
     nodes: list[Node]
     flavors: list[str]
-    offers: list[dict[str, int]]
+    offers: list[Mapping[str, int]]
     """For each node: what each of its GPUs is offered as."""
     units: dict[str, Ints]
     """For each resource, how many each node has."""
@@ -38,7 +38,7 @@ class GpuCapacity:
         numbers, found = self.labelled(key)
         return np.equal(found, numbers.get(value, -2))
 
-    def takes(self, node: int, resource: str | None) -> dict[str, int]:
+    def takes(self, node: int, resource: str | None) -> Mapping[str, int]:
         """What one entry of a holding takes from its GPU. An explicit member (resource None) takes all there is."""
         return self.offers[node] if resource is None else {resource: 1}
 
@@ -51,10 +51,13 @@ class GpuCapacity:
         return used
 
 
-@by_documents("Topology", "DeviceModel")
 def capacity_of(site: Site) -> GpuCapacity:
-    nodes, whole = list(site.nodes.values()), {WHOLE_GPU: 1}
-    offers = [{MIG_PREFIX + name: count for name, count in node.mig.items()} if node.mig else whole for node in nodes]
+    return site.cache.get(site, _build)
+
+
+def _build(site: Site) -> GpuCapacity:
+    nodes = list(site.nodes.values())
+    offers = [node.resources_per_gpu for node in nodes]
     units = {
         resource: np.array([offer.get(resource, 0) for offer in offers], dtype=np.int64) * site.layout.gpu_counts
         for resource in sorted({WHOLE_GPU, *(resource for offer in offers for resource in offer)})

@@ -13,8 +13,8 @@ from reconciler.model.site import Group, Holding
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.group_records import bundle_of
 from reconciler.planner.inputs.holdings import difference, overlap
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.placement.state.capacity import GpuCapacity, QuotaType, capacity_of
-from reconciler.planner.power.sharing import PlanInputs
 
 
 @dataclass(eq=False)

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from reconciler.model.site import Holding
+from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.placement.state.capacity import capacity_of
 from reconciler.planner.placement.state.diversity_counter import DiversityCounter
 from reconciler.planner.placement.state.gpu_requests import GpuRequest
 from reconciler.planner.placement.state.power_headroom import BudgetsByNode, PowerHeadroom
 from reconciler.planner.power.grants import Grants
-from reconciler.planner.power.sharing import PlanInputs
 
 Arrangement = Mapping[GpuRequest, Holding]
 

@@ -1,0 +1,36 @@
+"""Join the config, the ledger and the readings into the inputs of a plan."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from reconciler.model.diagnostics import Refusal
+from reconciler.model.ledger import Ledger
+from reconciler.model.observed import Observed
+from reconciler.model.site import Site
+from reconciler.planner.budgets.limits_in_force import targets_in_force
+from reconciler.planner.inputs.devices import device_states
+from reconciler.planner.inputs.group_records import inherited_bundle_errors, records_for
+from reconciler.planner.inputs.job_groups import with_jobs
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.measured.excursions import follow_meters
+from reconciler.planner.measured.meters import plausible_readings
+from reconciler.planner.options import Options
+
+
+def gather_inputs(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options) -> PlanInputs:
+    site = with_jobs(site, ledger)
+    records = records_for(site, ledger)
+    if errors := inherited_bundle_errors(site, records):
+        raise Refusal(errors)
+    began = devices = device_states(site, ledger, observed, now, recorded=options.began is not None)
+    if options.began:
+        found = device_states(site, replace(ledger, caps=options.began.found), Observed(), now)
+        began = replace(found, before=options.began.stored.on(site.layout), draw=devices.draw)
+    meters = plausible_readings(site, devices, observed.meters)
+    inputs = PlanInputs(
+        site, ledger, now, options, devices, began, records, targets_in_force(site, ledger, now), meters
+    )
+    if (excursions := follow_meters(inputs)) == ledger.excursions:
+        return inputs
+    ledger = replace(ledger, excursions=excursions)
+    return replace(inputs, ledger=ledger, targets=targets_in_force(site, ledger, now))

@@ -1,0 +1,94 @@
+"""Place the groups, and place them again without whatever the power steps have turned down."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from reconciler.model.layout import Mask
+from reconciler.planner.inputs.holdings import overlap
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.placement.assign import PowerRefusals, assign
+from reconciler.planner.placement.result import PlacementResult
+from reconciler.planner.placement.reuse import reusable_placement, stamp_of
+from reconciler.planner.power.state import PowerState
+
+# After this many rounds a group that is turned down for power is no longer offered other nodes.
+ROUNDS_WITH_OTHER_NODES = 6
+
+
+class Placer:
+    def __init__(self, inputs: PlanInputs) -> None:
+        self._inputs, self._refusals, self._rounds = inputs, PowerRefusals(), 0
+        self._known = _without_search(inputs)
+
+    def place(self) -> PlacementResult:
+        self._rounds += 1
+        return self._known or assign(self._inputs, self._refusals)
+
+    def must_place_again(self, placement: PlacementResult, power: PowerState) -> bool:
+        """Whether a group was given GPUs and then no power. Nobody is to go, move or wait for such a group."""
+        again = False
+        for number in () if self._known else power.rejections:
+            group = power.claims.groups[number]
+            if not group.job and placement.gained_by(group.name) and group.name not in self._refusals.frozen:
+                self._note_refusal(placement, power, number)
+                again = True
+        return again
+
+    def final(self, placement: PlacementResult, power: PowerState) -> PlacementResult:
+        """With the stamp by which a later plan knows that it still stands."""
+        if self._known:
+            return placement
+        devices, refused = self._inputs.devices, {power.claims.groups[number].name for number in power.rejections}
+        holdings = {n: overlap(placement.held_by(n), g) if n in refused else g for n, g in placement.wanted.items()}
+        failing = bool((devices.unread | devices.stuck).any())
+        with_power = placement.power_mattered or failing or bool(refused or self._refusals.rejections)
+        return replace(placement, stamp=stamp_of(self._inputs, holdings, with_power=with_power))
+
+    def _note_refusal(self, placement: PlacementResult, power: PowerState, number: int) -> None:
+        layout, budgets, refusals = self._inputs.devices.layout, power.grants.budgets, self._refusals
+        rejection, name = power.rejections[number], power.claims.groups[number].name
+        may_move, other_nodes = bool(power.claims.groups[number].spec.placement), self._rounds < ROUNDS_WITH_OTHER_NODES
+        under = np.zeros(len(layout.nodes), dtype=bool)
+        under[layout.node_of[budgets.under(np.isin(np.arange(len(budgets.rows)), rejection.budgets[:1]))]] = True
+        if other_nodes and (rival := self._rival(placement, power, number, under)):
+            refusals.ceded.setdefault(name, []).append((rival, under))
+            why = f"the power under {budgets.rows[rejection.budgets[0]].name} is needed for {name}, which goes first"
+            refusals.rejections[rival] = "waiting", why
+            return
+        for other, _ in refusals.ceded.pop(name, ()):
+            if other not in refusals.banned and other not in refusals.frozen:
+                refusals.rejections.pop(other, None)
+        refusals.rejections[name] = "waiting" if may_move or rejection.waiting else "rejected", rejection.reason
+        if may_move and other_nodes and self._gained_any_of(under, placement, name):
+            refusals.banned[name] = under | refusals.banned.get(name, under)
+        else:
+            refusals.frozen.add(name)
+
+    def _rival(self, placement: PlacementResult, power: PowerState, number: int, under: Mask) -> str | None:
+        """Power goes by priority and GPUs by guarantee, so a group that was served later may have taken this one's."""
+        claims = power.claims
+        name, strict = claims.groups[number].name, claims.groups[number].spec.strict
+        if name not in placement.served:
+            return None
+
+        def took_its_power(at: int) -> bool:
+            if not claims.groups[at].spec.placement:
+                return name in placement.reclaimers  # Members keep their place in the order, but for a reclaim.
+            # A placement's floor was allowed for, though not always beside a strict request.
+            return strict or bool((claims.request[claims.of(at)] > claims.floor[claims.of(at)]).any())
+
+        ahead = {claims.groups[at].name for at in range(number) if at not in power.rejections and took_its_power(at)}
+        later = reversed(placement.served[placement.served.index(name) :])
+        return next((other for other in later if other in ahead and self._gained_any_of(under, placement, other)), None)
+
+    def _gained_any_of(self, nodes: Mask, placement: PlacementResult, name: str) -> bool:
+        return any(nodes[self._inputs.devices.layout.position[node]] for node in placement.gained_by(name))
+
+
+def _without_search(inputs: PlanInputs) -> PlacementResult | None:
+    """Where every group simply names its members, or nothing that placement depends on has changed."""
+    active = [group for group in inputs.site.groups.values() if group.spec.active]
+    if inputs.site.diversity or any(group.spec.placement or group.spec.tenant for group in active):
+        return reusable_placement(inputs)
+    return PlacementResult({group.name: group.members for group in active}, dict(inputs.records))
