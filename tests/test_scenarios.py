@@ -10,7 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from tests.support.command import COMMAND, environment
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 
 SCENARIOS = Path(__file__).parent / "scenarios"
 

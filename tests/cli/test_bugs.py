@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tests.support.command import BASE, environment, run_json, write_config
-from tests.support.watching import until
+from tests.support.sites.watched_hall import until
 
 PLANTED = """
 from reconciler.cli.main import main

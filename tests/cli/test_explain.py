@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.support.command import BASE, write_config
-from tests.support.forked import forking
+from tests.support.forks.run import forking
 
 DPM = {"dpm": {"strategy": "proportional"}}
 SLICE = {"flavor": "gh200", "resource": "nvidia.com/mig-1g.24gb", "replicas": 1, "perReplica": 1}

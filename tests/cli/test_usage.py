@@ -10,7 +10,7 @@ import pytest
 
 from reconciler.cli.main import COMMANDS
 from tests.support.command import BASE, COMMAND, environment, write_config
-from tests.support.forked import forking
+from tests.support.forks.run import forking
 
 SITE = BASE | {"Topology/hall": {"nodes": [{"names": "n1", "model": "box", "driver": "sim"}]}}
 ESCAPE = "\x1b["

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
 from tests.support.services.postgres import free_port
-from tests.support.watching import until
+from tests.support.sites.watched_hall import until
 
 
 def listener(release, config, state, routes):

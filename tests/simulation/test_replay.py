@@ -15,7 +15,7 @@ from reconciler.render.html.replay_report import replay_page
 from reconciler.simulation.bmc.trace import read_trace
 from reconciler.simulation.replay.replay import ReplaySettings, simulate
 from tests.support.command import run, run_json, write_config
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.needs import ROOT, shared_data
 from tests.support.planning.measured import METER, STEERING, bundle
 from tests.support.planning.power_sites import (

@@ -5,8 +5,8 @@ import base64
 import pytest
 
 from reconciler.simulation.bmc.options import BmcAccount
-from tests.support.fleet import group, hall, running
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
+from tests.support.sites.checked_hall import group, hall, running
 
 PROD = group("n3", priority=0)
 SECRET = "c0rrect-horse"

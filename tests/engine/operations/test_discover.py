@@ -10,7 +10,7 @@ from reconciler.engine.operations.discover.targets import AccessSettings, node_d
 from reconciler.model.diagnostics import Refusal
 from reconciler.simulation.bmc.options import BmcAccount
 from tests.support.command import run
-from tests.support.forked import forking
+from tests.support.forks.run import forking
 from tests.support.needs import shared_data
 from tests.support.services.bmcs import BOX, bmcs, tree_server
 from tests.support.services.nvml import StandIn

@@ -10,7 +10,7 @@ from reconciler.model.layout import UNKNOWN
 from reconciler.simulation.bmc.options import BmcAccount
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, environment, run_json, write_config
-from tests.support.forked import forking
+from tests.support.forks.run import forking
 from tests.support.services.bmcs import bmcs
 from tests.support.services.nvml import StandIn
 

@@ -12,7 +12,7 @@ from reconciler.model.ledger import Excursion, Job
 from reconciler.schedulers.slurm.ended_jobs import without_ended
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, write_config
-from tests.support.forked import forking
+from tests.support.forks.run import forking
 from tests.support.planning.measured import METER, STEERING, Watched, bundle
 from tests.support.services.bmcs import bmcs
 

@@ -13,7 +13,7 @@ from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Pause
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, environment, write_config
-from tests.support.forked import forking
+from tests.support.forks.run import forking
 from tests.support.services.bmcs import bmcs
 
 ONE_RESET = 2000 + 8 * 700 + 8 * 500

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.fleet import TOO_OLD, group, hall, running
+from tests.support.sites.checked_hall import TOO_OLD, group, hall, running
 
 PROD = group("n3", priority=0)
 BEFORE = {"n1": [700, 700], "n2": [700, 700], "n3": [200, 200]}

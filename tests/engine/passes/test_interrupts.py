@@ -14,8 +14,8 @@ import pytest
 from reconciler.simulation.bmc.options import BmcAccount
 from reconciler.state.open import open_store
 from tests.support.command import COMMAND, environment
-from tests.support.fleet import group, hall, running
 from tests.support.services.nvml import eventually
+from tests.support.sites.checked_hall import group, hall, running
 
 PROD = group("n3", priority=0)
 BEFORE = {"n1": [700, 700], "n2": [700, 700], "n3": [200, 200]}

@@ -5,10 +5,10 @@ from contextlib import nullcontext
 import pytest
 
 from tests.support.command import BASE, write_config
-from tests.support.fleet import TOO_OLD, group
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.services.nvml import StandIn
 from tests.support.services.sshd import Sshd
+from tests.support.sites.checked_hall import TOO_OLD, group
 
 
 class Machine:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.command import BASE, write_config
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.services.bmcs import bmcs
 from tests.support.services.nvml import StandIn
 

@@ -4,7 +4,7 @@ import json
 from contextlib import contextmanager
 
 from tests.support.command import write_config
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.needs import shared_data
 from tests.support.services.bmcs import tree_server
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.safety import HOUR, limit, rack
-from tests.support.watching import CURTAILED, USUAL, curtailment, soon
+from tests.support.sites.emergency_rack import HOUR, limit, rack
+from tests.support.sites.watched_hall import CURTAILED, USUAL, curtailment, soon
 
 
 def set_limit(site, kind, seconds):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.safety import HOUR, above, rack, shows_verdict
-from tests.support.watching import CURTAILED, batch_at, caps, curtailment, soon
+from tests.support.sites.emergency_rack import HOUR, above, rack, shows_verdict
+from tests.support.sites.watched_hall import CURTAILED, batch_at, caps, curtailment, soon
 
 
 @pytest.mark.parametrize("fault", ["down", "unavailable", "refuse"])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.safety import limit, rack, shows_verdict
-from tests.support.watching import URGENT, batch_at, caps, curtailment
+from tests.support.sites.emergency_rack import limit, rack, shows_verdict
+from tests.support.sites.watched_hall import URGENT, batch_at, caps, curtailment
 
 
 @pytest.fixture(params=["folder", "postgres"])

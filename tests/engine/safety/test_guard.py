@@ -3,9 +3,9 @@
 import os
 import shutil
 
-from tests.support.safety import rack
 from tests.support.services.repos import LARGE
-from tests.support.watching import BROKEN, CURTAILED, USUAL, batch_at, caps, curtailment
+from tests.support.sites.emergency_rack import rack
+from tests.support.sites.watched_hall import BROKEN, CURTAILED, USUAL, batch_at, caps, curtailment
 
 GUARDED = {"Site/site": {"settle": 0, "guard": {"minGpus": 4, "percent": 10}}}
 TOO_LARGE = batch_at(400)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.safety import above, rack
-from tests.support.watching import batch_at
+from tests.support.sites.emergency_rack import above, rack
+from tests.support.sites.watched_hall import batch_at
 
 SLURM = {"Site/site": {"settle": 0, "slurm": {"rules": [{"policyBundle": "mid"}]}}}
 JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n3", "SLURM_JOB_PARTITION": "batch", "SLURM_JOB_ACCOUNT": "lab"}

@@ -1,7 +1,7 @@
 """Lowering needs no writable state: the disk is full, or PostgreSQL is down."""
 
-from tests.support.safety import HOUR, limit, rack, shows_verdict
-from tests.support.watching import CURTAILED, USUAL, caps, curtailment, soon
+from tests.support.sites.emergency_rack import HOUR, limit, rack, shows_verdict
+from tests.support.sites.watched_hall import CURTAILED, USUAL, caps, curtailment, soon
 
 
 def says_it_cannot_enforce(watcher):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.needs import shared_data
 from tests.support.services.bmcs import RequestedLag, tree_server
 from tests.support.services.repos import Repo
-from tests.support.watching import watching
+from tests.support.sites.watched_hall import watching
 
 NODES = "first", "second", "third"
 IDLE = 260

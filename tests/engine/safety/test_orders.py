@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.support.safety import above, limit, rack
-from tests.support.watching import CURTAILED, batch_at
+from tests.support.sites.emergency_rack import above, limit, rack
+from tests.support.sites.watched_hall import CURTAILED, batch_at
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.safety import HOUR, LONG_SETTLE, limit, rack
 from tests.support.services.kube import write_kubeconfig
-from tests.support.watching import CURTAILED, URGENT, USUAL, batch_at, caps, curtailment, soon
+from tests.support.sites.emergency_rack import HOUR, LONG_SETTLE, limit, rack
+from tests.support.sites.watched_hall import CURTAILED, URGENT, USUAL, batch_at, caps, curtailment, soon
 
 either_command = pytest.mark.parametrize("command", ["watch", "apply"])
 SETTLING = caps(450, 450, 200)

@@ -5,8 +5,8 @@ A node's raises are sent one after another, so while that of its first GPU is he
 
 import pytest
 
-from tests.support.safety import HOUR, above, limit, rack
-from tests.support.watching import batch_at, caps, curtailment, soon
+from tests.support.sites.emergency_rack import HOUR, above, limit, rack
+from tests.support.sites.watched_hall import batch_at, caps, curtailment, soon
 
 either_command = pytest.mark.parametrize("command", ["watch", "apply"])
 

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from tests.support.safety import HOUR, LONG_SETTLE, limit, rack
-from tests.support.watching import CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps
+from tests.support.sites.emergency_rack import HOUR, LONG_SETTLE, limit, rack
+from tests.support.sites.watched_hall import CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps
 
 
 def test_a_node_that_rebooted_between_sweeps_is_capped_before_its_neighbours_are_raised(tmp_path):

@@ -5,8 +5,8 @@ import socket
 import tempfile
 from contextlib import contextmanager, suppress
 
-from tests.support.safety import HOUR, LONG_SETTLE, rack, shows_verdict, verdicts
-from tests.support.watching import URGENT, batch_at, caps, curtailment
+from tests.support.sites.emergency_rack import HOUR, LONG_SETTLE, rack, shows_verdict, verdicts
+from tests.support.sites.watched_hall import URGENT, batch_at, caps, curtailment
 
 
 def gives_reason(watcher, words):

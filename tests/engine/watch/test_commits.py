@@ -4,7 +4,7 @@ import shutil
 import socket
 
 from tests.support.services.repos import LARGE, signing_key
-from tests.support.watching import (
+from tests.support.sites.watched_hall import (
     BROKEN,
     CURTAILED,
     STOLEN,

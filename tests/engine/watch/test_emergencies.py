@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.watching import BROKEN, CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall
+from tests.support.sites.watched_hall import BROKEN, CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall
 
 HOLD = "limit", "rack", "2.7kW", "--for", "2h", "--reason", "chiller 2 tripped"
 

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.simulation.bmc.options import BmcAccount
 from tests.support.services.postgres import PASSWORD, Postgres
-from tests.support.watching import CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall, until
+from tests.support.sites.watched_hall import CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall, until
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from aiohttp import web
 
 from tests.support.command import BASE, run, write_config
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.planning.measured import STEERING, bundle
 from tests.support.planning.power_sites import element, group, node, site_of, topology
 from tests.support.services.bmcs import bmcs, tree_server
-from tests.support.watching import until, watching
+from tests.support.sites.watched_hall import until, watching
 
 MODEL = {"flavor": "h100", "gpus": {"count": 2, "min": 200, "max": 700}, "overhead": 100}
 SETTINGS = BASE | {"DeviceModel/pair": MODEL, "Site/site": {"settle": 0, "excursionHold": "1s"}}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from tests.support.watching import STOLEN, URGENT, USUAL, curtailment, hall
+from tests.support.sites.watched_hall import STOLEN, URGENT, USUAL, curtailment, hall
 
 SECRET = {"RECONCILER_WEBHOOK_SECRET": "a shared secret"}
 

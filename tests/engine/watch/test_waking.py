@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from tests.support.watching import CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall, soon
+from tests.support.sites.watched_hall import CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall, soon
 
 
 def test_it_wakes_at_the_start_and_end_of_a_target_and_at_the_end_of_a_hold(tmp_path):

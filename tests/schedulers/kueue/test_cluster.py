@@ -16,7 +16,7 @@ from tests.support import needs
 from tests.support.command import run_json, write_config
 from tests.support.planning.labs import GPU, LABS, LATER, NOW, SLICE, labs, quotas, specs
 from tests.support.services.kube import ADMIN, LIMITED, Kube
-from tests.support.watching import NEVER, soon, watching
+from tests.support.sites.watched_hall import NEVER, soon, watching
 
 VISION = "clusterqueues/vision"
 FIRST_QUOTA = "/spec/resourceGroups/0/flavors/0/resources/0"

@@ -9,10 +9,10 @@ from math import inf
 from signal import SIGCONT, SIGKILL, SIGTERM
 from urllib.parse import urlsplit
 
-from tests.support.fleet import Hall
+from tests.support.forks.process import QUICK_RETRIES, Clock, Process
 from tests.support.sequences.oracle import TIME_SCALE, Command, Config, Hold, Oracle
-from tests.support.sequences.processes import Clock, Process, parent
 from tests.support.services.bmcs import bmcs
+from tests.support.sites.checked_hall import Hall
 
 HOLD_SECONDS = 3 * 3600
 PATIENCE = 30
@@ -82,12 +82,13 @@ class ControlRoom(Hall):
         name = f"{verb}-{len(self.processes)}"
         configs = self.configs[-1:] if verb in ("apply", "status", "plan") else list(self.configs)
         self.oracle.commands[name] = command = Command(verb, configs, self.oracle.counted_loads())
-        self.processes[command] = process = Process(parent(TIME_SCALE), name, reuse=reuse)
+        self.processes[command] = process = Process(name, reuse=reuse)
         self.running.append(process)
         if self._file_size is not None:
             process.limit_file_size(self._file_size)
         self._note(f"{name} starts {more}")
-        process.begin([verb, *more, self.config, "--state", self.state, "--output", "json"], self._clock, **instants)
+        arguments = [verb, *more, self.config, "--state", self.state, "--output", "json"]
+        process.begin(arguments, self._clock, waits=QUICK_RETRIES, time_scale=TIME_SCALE, **instants)
         return process
 
     def run(self, verb, *more, **instants):

@@ -14,7 +14,7 @@ from math import inf
 from time import monotonic
 from typing import NamedTuple
 
-from tests.support.sequences.child import SENDER_HEADER
+from tests.support.forks.hooks import SENDER_HEADER
 
 TIME_SCALE = 0.25
 """How long the engine's seconds last in these commands."""

@@ -6,9 +6,9 @@ from collections import Counter
 from functools import partial
 from math import inf
 
-from tests.support.fleet import TOO_OLD, group
 from tests.support.sequences.control_room import control_room
 from tests.support.sequences.emergencies import EMERGENCIES, STATE_TROUBLES, Emergency
+from tests.support.sites.checked_hall import TOO_OLD, group
 
 PARENTS = {"n1": ["rack-a"], "n2": ["rack-a"], "n3": ["rack-b"], "n4": ["rack-b"]}
 GROUPS = ["ResourceGroup/a", "ResourceGroup/b", "ResourceGroup/c"]

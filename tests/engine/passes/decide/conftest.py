@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.command import BASE
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.services.repos import Repo
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.watching import CURTAILED, STOLEN, URGENT, USUAL, batch_at, curtailment, hall
+from tests.support.sites.watched_hall import CURTAILED, STOLEN, URGENT, USUAL, batch_at, curtailment, hall
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The hall of `watching.py`, with commands that run side by side, a clock to step, and a limit that a test can lower.
+"""The hall of `watched_hall.py`, with commands running side by side, a clock to step and a limit that can fall.
 
 The rack's 3,500 W hold 300 W of overhead and six GPUs: n1's and n2's in the group `batch`, and n3's idle at 200 W.
 """
@@ -7,17 +7,18 @@ import itertools
 import json
 import re
 import socket
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 
 from aiohttp import web
 
-from tests.support.background import Background, Clock
 from tests.support.command import BASE
+from tests.support.forks.process import Clock
+from tests.support.forks.run import Background
 from tests.support.planning.power_sites import element, node, site_of, topology
 from tests.support.services.bmcs import bmcs, tree_server
 from tests.support.services.repos import Repo
-from tests.support.watching import NEVER, NODES, PAIR, RACK, Hall, Watcher, until
+from tests.support.sites.watched_hall import NEVER, NODES, PAIR, RACK, Hall, Watcher, until
 
 HOUR = 3600
 LONG_SETTLE = {"Site/site": {"settle": "1h"}}
@@ -53,7 +54,7 @@ def rack(folder, *edits, state=None, metered=False, driver=PATIENT):
 class Rack(Hall):
     def __init__(self, folder, fleet, stack, state, driver, metered):
         super().__init__(folder, fleet, stack, state, Repo(folder), driver, {"TMPDIR": str(folder)})
-        self.clock = Clock(folder / "clock")
+        self.clock = stack.enter_context(closing(Clock(everywhere=True)))
         self.waits = {}
         """The product's constants to replace, in the commands started from now on."""
         self._metered, self._gates, self._numbers = metered, [], itertools.count(1)

@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 from tests.support.command import BASE, COMMAND, environment
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.services.bmcs import bmcs
 from tests.support.services.repos import Repo
 

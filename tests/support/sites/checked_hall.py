@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.support.command import BASE, write_config
-from tests.support.fleet_forks import forked
+from tests.support.forks.run import forked
 from tests.support.services.bmcs import bmcs
 
 NODES = ["n1", "n2", "n3"]
