@@ -1,4 +1,4 @@
-"""Lay the graph of elements out as a tree in which each appears once, tightest first."""
+"""Arrange the elements as a tree for the status page: each appears once, and the fullest come first."""
 
 from collections import defaultdict
 from typing import NamedTuple
