@@ -10,7 +10,7 @@ from typing import TypeVar
 import click
 
 from reconciler.cli.output import emit, progress
-from reconciler.engine.control import StopRequest, holder
+from reconciler.engine.control import StopRequest, lock_holder_name
 from reconciler.engine.engine import Engine, running_engine
 from reconciler.engine.state.thread import load
 from reconciler.model.diagnostics import refusal
@@ -68,7 +68,7 @@ def run_with_lock(
         async with running_engine(store, stop, site_for(loaded.ledger), loaded, progress, at) as engine:
             return await work(engine)
 
-    with store.lock(holder(command), lock_timeout):
+    with store.lock(lock_holder_name(command), lock_timeout):
         return run_until_signalled(with_engine)
 
 

@@ -1,1 +1,1 @@
-"""One pass (observe, plan, execute, record), and the loop that repeats it."""
+"""Carry plans out: one pass (observe, decide, lower, raise, record), and the loop that repeats it."""

@@ -1,4 +1,4 @@
-"""How a pass is watched, woken and stopped from outside."""
+"""Small tools that every part of the engine uses: the clock, background threads, wake-ups and stop requests."""
 
 import asyncio
 import getpass
@@ -98,6 +98,6 @@ def whoami() -> str:
     return f"{user}@{socket.gethostname()}"
 
 
-def holder(command: str) -> str:
+def lock_holder_name(command: str) -> str:
     """How this process is named to whoever is refused the lock."""
     return f"reconciler {command} (pid {os.getpid()}, {whoami()})"

@@ -1,4 +1,4 @@
-"""What the tool has to say about a config, a plan or a device."""
+"""Errors, warnings and notes about a config, a plan or a device, and the exception that carries them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Where each GPU and CPU of a site sits in an array of caps."""
+"""Give every GPU and CPU of a site a slot: its index in the arrays of caps."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What is remembered from one pass to the next."""
+"""The ledger: everything that is stored from one pass to the next."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace

@@ -1,4 +1,4 @@
-"""What the planner decided, or what a pass reached, or what the devices report: one shape for all three."""
+"""The Plan, which is the result of `plan`, `apply` and `status` alike."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,1 +1,1 @@
-"""The pure planner: no I/O, no clock, no randomness."""
+"""The planner: a pure function from config, ledger and readings to a plan. Start at plan.py."""

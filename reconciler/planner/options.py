@@ -1,4 +1,4 @@
-"""What a caller may ask of a plan beyond the usual."""
+"""The options of a plan."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -57,7 +57,7 @@ def command(
     """Set the devices' power caps to what the config says. Caps are lowered and read back before any is raised."""
     site = options.load_site(path, ref, at)
     expected = saved_plan.load(plan_file) if plan_file else None
-    pass_settings = PassSettings(
+    settings = PassSettings(
         at=at,
         adopt=adopt,
         rebalance=rebalance or bool(expected and expected.rebalance),
@@ -68,21 +68,21 @@ def command(
     with options.open_state(state, path, None if dry_run else site) as store:
         if dry_run:
             ledger = store.load()
-            check_ledger(site, ledger, replace(pass_settings, at=None, adopt=adopt or would_adopt(site, ledger)))
-            plan = run_read_only(plan_online(site, store, at or clock(), pass_settings, progress))
+            check_ledger(site, ledger, replace(settings, at=None, adopt=adopt or would_adopt(site, ledger)))
+            plan = run_read_only(plan_online(site, store, at or clock(), settings, progress))
             show_plan(plan, output)
             return exit_code(plan)
-        check_ledger(site, store.load(), pass_settings)
+        check_ledger(site, store.load(), settings)
         if not yes:
             # The lock is not held while a person thinks, so what they agreed to is checked again under it.
             require_terminal("apply")
-            plan = run_read_only(plan_online(site, store, at or clock(), pass_settings, progress))
+            plan = run_read_only(plan_online(site, store, at or clock(), settings, progress))
             _show_and_confirm(plan)
-            pass_settings = replace(
-                pass_settings, expected=saved_plan.outcome_of(plan, adopt=adopt, rebalance=pass_settings.rebalance)
+            settings = replace(
+                settings, expected=saved_plan.outcome_of(plan, adopt=adopt, rebalance=settings.rebalance)
             )
         reached = run_with_lock(
-            store, "apply", lock_timeout, lambda _: site, lambda engine: apply(engine, pass_settings), at
+            store, "apply", lock_timeout, lambda _: site, lambda engine: apply(engine, settings), at
         )
     show_plan(reached, output, done=True)
     return exit_code(reached)

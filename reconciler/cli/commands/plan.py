@@ -46,25 +46,25 @@ def command(
     """Show which caps `apply` would change, and why. Changes no device and no state."""
     now = at or clock()
     site = options.load_site(path, ref, now)
-    pass_settings = PassSettings(rebalance=rebalance, allow_large_change=allow_large_change)
+    settings = PassSettings(rebalance=rebalance, allow_large_change=allow_large_change)
     if base is not None:
-        plan = _plan_against_base(base, path, site, now, pass_settings)
+        plan = _plan_against_base(base, path, site, now, settings)
     else:
         with options.open_state(state, path) as store:
             if offline:
-                plan = plan_offline(site, store.load(), now, pass_settings)
+                plan = plan_offline(site, store.load(), now, settings)
             else:
                 from reconciler.cli.running import run_read_only
                 from reconciler.engine.operations.inspect import plan_online
 
-                plan = run_read_only(plan_online(site, store, now, pass_settings, progress))
+                plan = run_read_only(plan_online(site, store, now, settings, progress))
     if out:
         saved_plan.save(saved_plan.outcome_of(plan, adopt=ADOPTING in plan.diagnostics, rebalance=rebalance), out)
     show_plan(plan, output)
     return exit_code(plan, detailed=detailed_exitcode)
 
 
-def _plan_against_base(base: str, path: Path, site: Site, now: datetime, pass_settings: PassSettings) -> Plan:
+def _plan_against_base(base: str, path: Path, site: Site, now: datetime, settings: PassSettings) -> Plan:
     try:
         before = options.load_site(path, base, now)
         ledger = as_if_applied(before, now)
@@ -72,10 +72,10 @@ def _plan_against_base(base: str, path: Path, site: Site, now: datetime, pass_se
         if refused.diagnostics[0].code in ("unknown-revision", "git"):
             raise
         # The change may be the one that adds the config, or the one that mends it.
-        plan = plan_offline(site, Ledger(), now, pass_settings)
+        plan = plan_offline(site, Ledger(), now, settings)
         note = warning(
             "base-invalid",
             f"the base has no valid config, so this plan starts from nothing: {refused.diagnostics[0].message}",
         )
         return replace(plan, diagnostics=[note, *plan.diagnostics])
-    return plan_from_base(site, before, ledger, now, pass_settings)
+    return plan_from_base(site, before, ledger, now, settings)

@@ -10,7 +10,7 @@ import click
 from reconciler.cli import options
 from reconciler.cli.output import emit
 from reconciler.config.reading.decode import decode
-from reconciler.engine.control import holder
+from reconciler.engine.control import lock_holder_name
 from reconciler.model.diagnostics import refusal
 from reconciler.model.ledger import Ledger
 from reconciler.state.transfer import export_state, import_state
@@ -55,7 +55,7 @@ def import_(file: Path, path: Path, state: str | None, force: bool, lock_timeout
     except OSError as problem:
         raise refusal("bad-export", f"cannot read {file}: {problem.strerror}") from None
     with options.open_state(state, path) as store:
-        import_state(store, text, holder("state import"), force=force, timeout=lock_timeout)
+        import_state(store, text, lock_holder_name("state import"), force=force, timeout=lock_timeout)
     _report(output, f"Imported {file} into the state at {store.location}.", store.location, file)
     return 0
 

@@ -1,1 +1,1 @@
-"""What each command asks of the engine."""
+"""The engine's entry for each command."""

@@ -21,18 +21,18 @@ from reconciler.model.plan import Plan
 from reconciler.planner.safety.verdict import with_verdict
 
 
-async def apply(engine: Engine, pass_settings: PassSettings) -> Plan:
+async def apply(engine: Engine, settings: PassSettings) -> Plan:
     """The caller holds the lock. A Refusal means that the config was not applied."""
     journal, site = engine.journal, engine.journal.site
-    check_ledger(site, journal.base, pass_settings)
+    check_ledger(site, journal.base, settings)
     if is_later_config(site, journal.base):
-        pass_settings = replace(pass_settings, dropped_targets=journal.base.pending_targets)
+        settings = replace(settings, dropped_targets=journal.base.pending_targets)
     engine.read_since = monotonic()
     engine.reader.ask(site.nodes, label="Reading")
     try:
-        result = await run_passes(engine, pass_settings, site.nodes)
+        result = await run_passes(engine, settings, site.nodes)
     except PlanDeclined as declined:
-        notices = await _enforce_what_was_applied(engine, pass_settings, with_new_targets=declined.by_guard_alone)
+        notices = await _enforce_what_was_applied(engine, settings, with_new_targets=declined.by_guard_alone)
         raise declined.with_notices(notices) from None
     meters = {} if result.interrupted else await read_meters_once(engine)
     return with_verdict(result.plan, engine.evidence(meters))
@@ -40,7 +40,7 @@ async def apply(engine: Engine, pass_settings: PassSettings) -> Plan:
 
 async def run_passes(
     engine: Engine,
-    pass_settings: PassSettings,
+    settings: PassSettings,
     first_reads: Collection[str] = (),
     *,
     ramp: Ramp | None = None,
@@ -48,16 +48,16 @@ async def run_passes(
     enough: Callable[[Plan], bool] = lambda _: False,
 ) -> PassResult:
     """A pass, and those that it hands over to, as one. `enough`: whether to leave the slow writes to others."""
-    result = await Pass(engine, pass_settings, first_reads, ramp=ramp, at_each_turn=at_each_turn).run()
+    result = await Pass(engine, settings, first_reads, ramp=ramp, at_each_turn=at_each_turn).run()
     assert result
     while result.handed_over:
         if enough(result.plan):
             await engine.writer.abandon()
             result = replace(result, commit=engine.save())
             break
-        later = await Pass(engine, pass_settings.continued(), ramp=ramp, at_each_turn=at_each_turn).run()
+        later = await Pass(engine, settings.continued(), ramp=ramp, at_each_turn=at_each_turn).run()
         assert later
-        result = replace(later, plan=as_one(result.plan, later.plan))
+        result = replace(later, plan=merged(result.plan, later.plan))
     try:
         if result.commit:
             await result.commit
@@ -70,7 +70,7 @@ async def run_passes(
     return result
 
 
-def as_one(earlier: Plan, later: Plan) -> Plan:
+def merged(earlier: Plan, later: Plan) -> Plan:
     """The state that the later of two passes reached, with all that both did."""
     nothing_else = np.full(len(later.caps), UNKNOWN)
     return replace(
@@ -84,7 +84,7 @@ def as_one(earlier: Plan, later: Plan) -> Plan:
 
 
 async def _enforce_what_was_applied(
-    engine: Engine, pass_settings: PassSettings, *, with_new_targets: bool
+    engine: Engine, settings: PassSettings, *, with_new_targets: bool
 ) -> list[Diagnostic]:
     """After a config was declined: the guard never holds back a curtailment, and no early cut is left standing."""
     journal, base = engine.journal, engine.journal.base
@@ -93,7 +93,7 @@ async def _enforce_what_was_applied(
         return []
     journal.base = replace(base, pending_targets=targets)
     engine.use_site(load_applied(base))
-    reached = (await run_passes(engine, PassSettings(at=pass_settings.at, cluster=False))).plan
+    reached = (await run_passes(engine, PassSettings(at=settings.at, cluster=False))).plan
     failures = [found for found in reached.diagnostics if found.severity == "error"]
     enforced = f"the load targets of this config are enforced all the same: {', '.join(targets)}"
     return [*[warning("pending-target", enforced)] * bool(with_new_targets and targets), *failures]

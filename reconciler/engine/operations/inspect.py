@@ -1,4 +1,4 @@
-"""Look at the devices without touching them: the plan and the status."""
+"""Read the devices for `plan` and `status`. Nothing is written."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -26,11 +26,11 @@ async def observe(
 
 
 async def plan_online(
-    site: Site, store: Store, now: datetime, pass_settings: PassSettings, progress: ProgressDisplay = no_progress
+    site: Site, store: Store, now: datetime, settings: PassSettings, progress: ProgressDisplay = no_progress
 ) -> Plan:
     ledger = store.load()
     observed = await observe(site, store, ledger, progress)
-    return with_cluster(plan_offline(site, ledger, now, pass_settings, observed), await survey_cluster(site, now))
+    return with_cluster(plan_offline(site, ledger, now, settings, observed), await survey_cluster(site, now))
 
 
 async def status_online(site: Site, store: Store, now: datetime, progress: ProgressDisplay = no_progress) -> Plan:

@@ -13,7 +13,7 @@ from time import monotonic
 from reconciler.config.load import load_applied
 from reconciler.engine.engine import Engine
 from reconciler.engine.observe.meters import read_meters_once
-from reconciler.engine.operations.apply import as_one, run_passes
+from reconciler.engine.operations.apply import merged, run_passes
 from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.decide.conditions import conditions_now
 from reconciler.engine.passes.execute.ramp import Ramp
@@ -51,7 +51,7 @@ class OrderRunner:
         self._command, self._lock_timeout = command, lock_timeout
         self._holds_before = engine.journal.base.holds_in_force(engine.journal.now())
         self._began, self._caps_before = monotonic(), (engine.journal.site.layout, engine.journal.as_found())
-        self._pass_settings = PassSettings(trigger=command, cluster=False, needs_writable_state=False)
+        self._settings = PassSettings(trigger=command, cluster=False, needs_writable_state=False)
         self._lock, self._ramp = LockKeeper(engine, command), Ramp()
         # The lock is asked for first, so that an idle watcher does not take it and carry the order out in our place.
         self._lock.poll(wanted=self._has_ledger)
@@ -134,12 +134,12 @@ class OrderRunner:
                 self._read_nodes()
 
         try:
-            result = await run_passes(engine, self._pass_settings, ramp=self._ramp, at_each_turn=read_once_cutting)
+            result = await run_passes(engine, self._settings, ramp=self._ramp, at_each_turn=read_once_cutting)
         finally:
             released = self._lock.release()
         if result.problem:
             raise result.problem
-        self._reached = as_one(self._reached, result.plan) if self._reached else result.plan
+        self._reached = merged(self._reached, result.plan) if self._reached else result.plan
         self._reached_for = result.conditions, journal.surprises
         await released
 
@@ -202,8 +202,8 @@ class OrderRunner:
     def _report(self) -> Plan:
         journal, report = self._journal, self._reached
         if report is None or self._pass_needed:
-            present = reached.as_it_stands(reached.PassProgress(journal, self._pass_settings), journal.ledger())
-            report = as_one(report, present) if report else present
+            present = reached.as_it_stands(reached.PassProgress(journal, self._settings), journal.ledger())
+            report = merged(report, present) if report else present
         if self._others_acted and self._caps_before[0] == journal.site.layout:
             # Another process may have been carrying out a commit too, which is none of this order's doing.
             actions = reached.net_actions(report, self._caps_before[1].confirmed, report.actions)

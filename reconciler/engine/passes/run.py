@@ -57,7 +57,7 @@ class Pass:
     def __init__(
         self,
         engine: Engine,
-        pass_settings: PassSettings,
+        settings: PassSettings,
         first_reads: Collection[str] = (),
         *,
         patience: float = inf,
@@ -65,16 +65,16 @@ class Pass:
         at_each_turn: Callable[["Pass"], None] = lambda _: None,
     ) -> None:
         """The whole plan waits for `first_reads`, for `patience` seconds at most, and for nodes never read before."""
-        self._engine, self._journal, self._pass_settings = engine, engine.journal, pass_settings
+        self._engine, self._journal, self._settings = engine, engine.journal, settings
         self._ramp, self._at_each_turn = ramp, at_each_turn
         engine.take_messages(jobs=True)
         self._first_reads, self._plan_by = set(first_reads), monotonic() + patience
         self._never_read = set(self._journal.never_read())
         engine.reader.ask(self._never_read)
-        self._planning, self._lowering = PassPlanner(engine, pass_settings), Lowering(engine, with_lock=True)
+        self._planning, self._lowering = PassPlanner(engine, settings), Lowering(engine, with_lock=True)
         self._raising: Raising | None = None
         self._profiles, self._cluster = ProfileWrites(engine), ClusterWrite(engine)
-        self._state_proved = not pass_settings.needs_writable_state
+        self._state_proved = not settings.needs_writable_state
         self.others_waiting = False
         """Set this to have it hand over once it only waits for slow devices."""
         self.superseded = False
@@ -120,7 +120,7 @@ class Pass:
     def _observe(self) -> None:
         engine = self._engine
         self._at_each_turn(self)
-        engine.check_lock(patient=self._pass_settings.needs_writable_state)
+        engine.check_lock(patient=self._settings.needs_writable_state)
         engine.check_state()
         engine.take_messages(jobs=False)
         if any(is_urgent(item) and item.id in self._journal.base.taken for item in engine.unacknowledged):
@@ -157,7 +157,7 @@ class Pass:
             return False
         if self._engine.writer.busy or self._lowering.reading or self._lowering.wanted(plan.caps).any():
             return False
-        return self._profiles.advance(plan) and (not self._pass_settings.cluster or self._cluster.advance(plan))
+        return self._profiles.advance(plan) and (not self._settings.cluster or self._cluster.advance(plan))
 
     def _should_hand_over(self) -> bool:
         plan, raising = self._planning.plan, self._raising
@@ -178,18 +178,14 @@ class Pass:
             ledger = without_unfinished_requests(plan.site, ledger, self._journal.base, self._unfinished(plan))
         held_back_by = self._raising.held_back_by if self._raising else []
         self._stop_raising()
-        result = report(
-            replace(plan, ledger=ledger), reached.PassProgress(self._journal, self._pass_settings, held_back_by)
-        )
+        result = report(replace(plan, ledger=ledger), reached.PassProgress(self._journal, self._settings, held_back_by))
         result = self._cluster.added_to(replace(result, diagnostics=[*self._profiles.failures, *result.diagnostics]))
         return self._commit(result, handed_over=handed_over)
 
     def _commit(self, result: Plan, *, handed_over: bool = False, interrupted: bool = False) -> PassResult:
         engine, journal = self._engine, self._journal
         orders = engine.take_orders_to_record(result.ledger)
-        commit = engine.save(
-            result.ledger, partial(record_of, result, journal.stored, self._pass_settings.trigger, orders)
-        )
+        commit = engine.save(result.ledger, partial(record_of, result, journal.stored, self._settings.trigger, orders))
         summary = replace(self._result(result, commit), handed_over=handed_over, interrupted=interrupted)
         journal.start_from(result.ledger)
         return summary
@@ -203,12 +199,12 @@ class Pass:
         self._stop_raising()
         if problem:
             engine.writer.withdraw_raises()
-        if not problem or self._pass_settings.needs_writable_state:
+        if not problem or self._settings.needs_writable_state:
             await engine.wait_for_writes()
         if not engine.has_written:
             raise problem or Interrupted()
         reasons: list[Diagnostic] = [*(problem.diagnostics if problem else ()), INTERRUPTED]
-        result = reached.cut_short(self._planning.plan, reached.PassProgress(journal, self._pass_settings), reasons)
+        result = reached.interrupted(self._planning.plan, reached.PassProgress(journal, self._settings), reasons)
         if problem:
             return replace(self._result(result, None), interrupted=True, problem=problem)
         return self._commit(result, interrupted=True)
@@ -230,6 +226,6 @@ class Pass:
     async def _prove_state(self) -> None:
         """Make sure that the state can be written before any device is."""
         await self._engine.state.submit(lambda store: store.prove_writable())
-        if self._pass_settings.adopt:
+        if self._settings.adopt:
             await self._engine.save()
         self._state_proved = True

@@ -4,7 +4,7 @@ import asyncio
 from math import inf
 from time import monotonic
 
-from reconciler.engine.control import holder
+from reconciler.engine.control import lock_holder_name
 from reconciler.engine.engine import Engine
 from reconciler.engine.state.thread import LoadedState, StateProblem
 from reconciler.model.diagnostics import error
@@ -25,7 +25,7 @@ class LockKeeper:
     """Call `poll` often. Without the lock it loads the ledger twice a second, to see what other processes do."""
 
     def __init__(self, engine: Engine, command: str, *, read_only: bool = False) -> None:
-        self._engine, self._name, self._read_only = engine, holder(command), read_only
+        self._engine, self._name, self._read_only = engine, lock_holder_name(command), read_only
         self.held = False
         self.refused = False
         """The last try for the lock found it with another process."""

@@ -1,4 +1,4 @@
-"""What `watch` remembers of devices that keep giving trouble."""
+"""Decide when to write again to a device that failed, and notice when another tool keeps changing caps."""
 
 from collections import deque
 from collections.abc import Collection, Mapping, Set

@@ -1,4 +1,4 @@
-"""What `watch` does for the limits that no pass of its own can enforce: it has no lock, or the guard refuses them."""
+"""Enforce lower limits while no pass can: another process has the lock, or the guard refuses the config."""
 
 from collections.abc import Mapping
 from time import monotonic

@@ -177,33 +177,33 @@ class Watcher:
         engine, journal, began = self._engine, self._journal, monotonic()
         site = candidate.site if candidate else self._selector.applied(journal.base)
         if site is None:
-            raise Refusal([error("empty-ledger", "no config has been applied yet, and the one on offer cannot be")])
-        pass_settings = self._pass_settings(trigger, candidate)
+            raise Refusal([error("empty-ledger", "no config has been applied yet, and the newest one cannot be")])
+        settings = self._settings(trigger, candidate)
         if not self._dry_run:
-            check_ledger(site, journal.base, pass_settings)
+            check_ledger(site, journal.base, settings)
         engine.use_site(site)
-        running = self._new_pass(trigger, candidate, pass_settings)
+        running = self._new_pass(trigger, candidate, settings)
         if self._dry_run:
             planned = with_cluster(await running.plan_only(), await survey_cluster(site, journal.now()))
-            planned = replace(planned, diagnostics=[*[ADOPTING] * pass_settings.adopt, *planned.diagnostics])
-            self._last = LastPass.of(engine, conditions_now(journal), pass_settings.trigger)
-            self.reporter.planned(planned, pass_settings.trigger, monotonic() - began, swept=pass_settings.steering)
+            planned = replace(planned, diagnostics=[*[ADOPTING] * settings.adopt, *planned.diagnostics])
+            self._last = LastPass.of(engine, conditions_now(journal), settings.trigger)
+            self.reporter.planned(planned, settings.trigger, monotonic() - began, swept=settings.steering)
             return False
         if (result := await running.run()) is None:
             return True
-        self._passed(result, pass_settings, monotonic() - began)
+        self._passed(result, settings, monotonic() - began)
         if result.problem:
             raise result.problem
         return result.handed_over
 
-    def _pass_settings(self, trigger: Trigger, candidate: CandidateConfig | None) -> PassSettings:
+    def _settings(self, trigger: Trigger, candidate: CandidateConfig | None) -> PassSettings:
         journal, swept_since = self._journal, self._monitor.take_sweep(first=self._last is None)
         name: str = trigger
         if trigger == "unfinished" and self._last:
             name = self._last.trigger
         elif trigger == "drift" and self._ramp.behind and not self._drifted():
             name = "ramp"
-        pass_settings = PassSettings(
+        settings = PassSettings(
             trigger=name,
             adopt=self._dry_run and would_adopt(candidate.site if candidate else journal.site, journal.stored),
             measured=True,
@@ -213,9 +213,9 @@ class Watcher:
             readings_since=monotonic() if swept_since is None else swept_since,
             meters=self._monitor.meter_readings(),
         )
-        return self._selector.pass_settings_for(candidate, pass_settings, journal.base) if candidate else pass_settings
+        return self._selector.settings_for(candidate, settings, journal.base) if candidate else settings
 
-    def _new_pass(self, trigger: Trigger, candidate: CandidateConfig | None, pass_settings: PassSettings) -> Pass:
+    def _new_pass(self, trigger: Trigger, candidate: CandidateConfig | None, settings: PassSettings) -> Pass:
         engine, journal = self._engine, self._journal
         self._rivals.drifted(self._drifted())
         to_retry = self._cut_retries.take_due()
@@ -243,12 +243,7 @@ class Watcher:
 
         first_reads = journal.site.nodes if self._last is None else journal.unsure | unread
         return Pass(
-            engine,
-            pass_settings,
-            first_reads,
-            patience=SECONDS_AT_THE_START,
-            ramp=self._ramp,
-            at_each_turn=at_each_turn,
+            engine, settings, first_reads, patience=SECONDS_AT_THE_START, ramp=self._ramp, at_each_turn=at_each_turn
         )
 
     def _drifted(self) -> list[str]:
@@ -257,14 +252,12 @@ class Watcher:
         stored = self._journal.stored.caps.on(layout).confirmed
         return layout.nodes_of((found != stored) & (found != UNKNOWN) & (stored != UNKNOWN))
 
-    def _passed(self, result: PassResult, pass_settings: PassSettings, seconds: float) -> None:
+    def _passed(self, result: PassResult, settings: PassSettings, seconds: float) -> None:
         reached, self._retry_at = result.plan, -inf
         self._backoff.failed(result.stuck, self._resting, reached)
         self._cut_retries.passed(result.stuck, reached)
         if not result.problem:
-            self._last = LastPass.of(
-                self._engine, result.conditions, pass_settings.trigger, handed_over=result.handed_over
-            )
+            self._last = LastPass.of(self._engine, result.conditions, settings.trigger, handed_over=result.handed_over)
         if any(change.kind == "Topology" for change in reached.changes):
             self._monitor.sweep_soon()  # It may have mended a node's address.
         if result.commit:
@@ -272,10 +265,10 @@ class Watcher:
             result.commit.add_done_callback(self._monitor.excursions_committed())
         notices = [*self._rivals.warnings(), *self._ramp.notices(reached)]
         worth_a_line = reached.has_changes and not (
-            pass_settings.trigger == "ramp" and self._ramp.behind and _only_raises(reached)
+            settings.trigger == "ramp" and self._ramp.behind and _only_raises(reached)
         )
         self.reporter.passed(
-            result, notices, pass_settings.trigger if worth_a_line else None, seconds, swept=pass_settings.steering
+            result, notices, settings.trigger if worth_a_line else None, seconds, swept=settings.steering
         )
 
     def _committed(self, ledger: Ledger, commit: asyncio.Future[None]) -> None:

@@ -1,4 +1,4 @@
-"""What `watch` keeps an eye on whether or not a pass is running: the clock, the nodes, the meters and Slurm's jobs."""
+"""Monitor the clock, the nodes, the meters and Slurm's jobs, whether or not a pass is running."""
 
 import asyncio
 from collections.abc import Callable

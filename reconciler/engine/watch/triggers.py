@@ -1,4 +1,4 @@
-"""Whether `watch` needs a pass, and why."""
+"""Decide whether `watch` needs a pass, and name the reason."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""The one writer of caps and profiles, and the journal of what it and the reads have shown."""
+"""The one writer of caps and profiles, and the journal of every write and reading."""

@@ -101,7 +101,7 @@ class Journal:
         self.readings = {name: arrival for name, arrival in self.readings.items() if name not in changed}
         self.stuck = {chip: why for chip, why in self.stuck.items() if chip.node not in changed}
         self.unsure -= changed
-        lifetimes = np.array([lifetime(node) for node in site.nodes.values()], dtype=np.int64)
+        lifetimes = np.array([write_lifetime(node) for node in site.nodes.values()], dtype=np.int64)
         self._lifetimes = lifetimes[layout.node_of] * 1000
         self.reads_profiles = uses_profiles(site, self.base)
         return changed
@@ -373,7 +373,7 @@ class Journal:
             self.lowered_at, self.lowered_moment = lowered_at, max(self.lowered_moment, monotonic() - ago)
 
 
-def lifetime(node: Node) -> int:
+def write_lifetime(node: Node) -> int:
     return max(WRITE_LIFETIME, int(node.driver.longest_write) + 55) if node.real else 0
 
 

@@ -91,9 +91,7 @@ _TEXT = {"type": ["string", "number"]}
 
 Watts = Annotated[float, _parsed(units.parse_watts), _POWER]
 Limit = Annotated[
-    float,
-    _parsed(_above_zero(units.parse_watts, "expected a limit above zero; to lift a limit, delete it")),
-    _POWER,
+    float, _parsed(_above_zero(units.parse_watts, "expected a limit above zero; to lift a limit, delete it")), _POWER
 ]
 Cap = Annotated[int, _parsed(_cap), _POWER]
 CapOrPercent = Annotated[

@@ -1,4 +1,4 @@
-"""What `doctor` finds out about a node or a meter."""
+"""One result of `doctor`, for a node or a meter."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple

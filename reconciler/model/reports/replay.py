@@ -1,4 +1,4 @@
-"""What a config does over a span of time, as `simulate` replayed it."""
+"""The result of `simulate`: each budget's and group's values over a span of time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

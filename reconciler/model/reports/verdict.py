@@ -1,4 +1,4 @@
-"""Whether the site is within its limits, as far as that has been seen and not merely planned."""
+"""The verdict: whether the site has been seen to be within its limits."""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""The budgets that bundles and groups bring: aggregate policies and shared-GPU pools."""
+"""Build the budgets that come from bundles and groups: aggregate policies and shared-GPU pools."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -40,7 +40,7 @@ class SumBudget(NamedTuple):
 
 
 class MatrixSlice(NamedTuple):
-    """The entries of some slots, which are in order."""
+    """The part of the matrix for some slots, in order. An entry is one cell's weight in one budget."""
 
     firsts: Ints
     """Where, among the slots, each of their cells starts."""
@@ -69,58 +69,56 @@ class Budgets:
     _weights: Scaled
     _everything: MatrixSlice | None = None
 
-    def reach(self, slots: Ints | None = None) -> MatrixSlice:
+    def entries_for(self, slots: Ints | None = None) -> MatrixSlice:
         if slots is None:
-            self._everything = self._everything or self.reach(np.arange(len(self._cell_of)))
+            self._everything = self._everything or self.entries_for(np.arange(len(self._cell_of)))
             return self._everything
         cell_of = self._cell_of[slots]
         first = np.ones(len(slots), dtype=bool)
         np.not_equal(cell_of[1:], cell_of[:-1], out=first[1:])
         cells = cell_of[first]
         counts = self._starts[cells + 1] - self._starts[cells]
-        entries = spans(self._starts[cells], counts)
+        found = spans(self._starts[cells], counts)
         owners = np.repeat(np.arange(len(cells)), counts)
-        return MatrixSlice(
-            np.flatnonzero(first), np.cumsum(first) - 1, owners, self._rows[entries], self._weights[entries]
-        )
+        return MatrixSlice(np.flatnonzero(first), np.cumsum(first) - 1, owners, self._rows[found], self._weights[found])
 
-    def load_of(self, watts: Ints | Floats, reach: MatrixSlice | None = None) -> Scaled:
+    def load_of(self, watts: Ints | Floats, entries: MatrixSlice | None = None) -> Scaled:
         """What these watts, one for each slot, add to each budget."""
-        reach = reach or self.reach()
+        entries = entries or self.entries_for()
         total = np.zeros(len(self.rows), dtype=np.result_type(self.room.dtype, watts.dtype))
         if len(watts):
-            np.add.at(total, reach.rows, reach.weights * np.add.reduceat(watts, reach.firsts)[reach.owners])
+            np.add.at(total, entries.rows, entries.weights * np.add.reduceat(watts, entries.firsts)[entries.owners])
         return total
 
     def over(self, used: Scaled) -> Mask:
         return np.greater(used, self.ceiling).astype(bool)
 
-    def under(self, budgets: Mask, reach: MatrixSlice | None = None) -> Mask:
+    def under(self, budgets: Mask, entries: MatrixSlice | None = None) -> Mask:
         """The slots that count in any of these budgets."""
-        reach = reach or self.reach()
-        cells = np.zeros(len(reach.firsts), dtype=bool)
-        cells[reach.owners[budgets[reach.rows]]] = True
-        return cells[reach.cell_of]
+        entries = entries or self.entries_for()
+        cells = np.zeros(len(entries.firsts), dtype=bool)
+        cells[entries.owners[budgets[entries.rows]]] = True
+        return cells[entries.cell_of]
 
-    def above(self, reach: MatrixSlice) -> Mask:
+    def above(self, entries: MatrixSlice) -> Mask:
         """The budgets that any of these slots count in."""
         budgets = np.zeros(len(self.rows), dtype=bool)
-        budgets[reach.rows] = True
+        budgets[entries.rows] = True
         return budgets
 
-    def headroom(self, used: Scaled, reach: MatrixSlice) -> Scaled:
+    def headroom(self, used: Scaled, entries: MatrixSlice) -> Scaled:
         """For each slot, how many watts it alone could rise."""
-        least = np.full(len(reach.firsts), self._unreachable, dtype=self.room.dtype)
-        np.minimum.at(least, reach.owners, (self.ceiling - used)[reach.rows] // reach.weights)
-        return least[reach.cell_of]
+        least = np.full(len(entries.firsts), self._unreachable, dtype=self.room.dtype)
+        np.minimum.at(least, entries.owners, (self.ceiling - used)[entries.rows] // entries.weights)
+        return least[entries.cell_of]
 
-    def tightest(self, used: Scaled, reach: MatrixSlice) -> Ints:
+    def tightest(self, used: Scaled, entries: MatrixSlice) -> Ints:
         """For each slot, the budget that leaves it the least headroom, or -1 where it is under none."""
-        spare = (self.ceiling - used)[reach.rows] // reach.weights
-        binding = np.equal(spare, self.headroom(used, reach)[reach.firsts][reach.owners]).astype(bool)
-        first = np.full(len(reach.firsts), len(self.rows))
-        np.minimum.at(first, reach.owners[binding], reach.rows[binding])
-        return np.where(first < len(self.rows), first, -1)[reach.cell_of]
+        spare = (self.ceiling - used)[entries.rows] // entries.weights
+        binding = np.equal(spare, self.headroom(used, entries)[entries.firsts][entries.owners]).astype(bool)
+        first = np.full(len(entries.firsts), len(self.rows))
+        np.minimum.at(first, entries.owners[binding], entries.rows[binding])
+        return np.where(first < len(self.rows), first, -1)[entries.cell_of]
 
     def enforce(self, rows: Sequence[int], in_force: bool) -> None:
         for row in rows:
@@ -197,7 +195,7 @@ def budgets_for(
 
 def _count_extra(budgets: Budgets, layout: Layout, extra: Ints) -> None:
     nodes = np.flatnonzero(extra * np.diff(layout.starts))
-    added = budgets.load_of(extra[nodes], budgets.reach(layout.starts[nodes]))
+    added = budgets.load_of(extra[nodes], budgets.entries_for(layout.starts[nodes]))
     for row in np.flatnonzero(added).tolist():
         if (budget := budgets.sum_at(row)) is None or budget.kind != "pool":
             old, watts = budgets.rows[row], int(added[row])

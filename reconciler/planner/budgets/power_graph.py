@@ -1,4 +1,4 @@
-"""Work out, exactly, how much of each node's load every element carries, in the normal case and in each loss case."""
+"""Work out exactly how much of each node's load each element carries, normally and with one element lost."""
 
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, MutableMapping, Set

@@ -102,7 +102,7 @@ class Explainer:
 
     def _above(self, slots: Ints) -> tuple[BudgetReport, ...]:
         budgets = self.power.grants.budgets
-        names = {budgets.rows[row].name for row in np.unique(budgets.reach(slots).rows).tolist()}
+        names = {budgets.rows[row].name for row in np.unique(budgets.entries_for(slots).rows).tolist()}
         return _tightest_first([budget for budget in self.plan.budgets if budget.name in names])
 
     def _standings(self, slots: Mask) -> tuple[GroupShare, ...]:
@@ -127,7 +127,7 @@ class Explainer:
         throttled = (grants.caps < grants.ladder.request)[slots] & ~devices.fixed[slots]
         if self.inputs.ledger.pause or devices.dead.any():
             throttled &= (grants.caps < grants.most)[slots]
-        binding = np.where(throttled, grants.budgets.tightest(grants.used, grants.budgets.reach(slots)), UNKNOWN)
+        binding = np.where(throttled, grants.budgets.tightest(grants.used, grants.budgets.entries_for(slots)), UNKNOWN)
         groups = self.power.claims.groups
         on_node: dict[tuple[int, tuple[object, ...]], list[int]] = defaultdict(list)
         columns = (layout.is_cpu, self.owner, devices.reading, grants.caps, grants.ladder.request, grants.ladder.floor)

@@ -1,4 +1,4 @@
-"""What follows a lowering: firmware may show the old cap for a while, and the GPU may go on drawing above the new."""
+"""Interpret readings just after a lowering, when firmware may still show the old cap and the draw may still be high."""
 
 from collections.abc import Mapping
 from dataclasses import replace

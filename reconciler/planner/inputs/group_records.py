@@ -1,4 +1,4 @@
-"""Carry the ledger's group records over to today's groups: renames, and the bundle that each runs under."""
+"""Match the ledger's records to today's groups, following renames, and find each group's bundle."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Compare holdings, in which an index stands once for each slice."""
+"""Intersect and subtract sets of GPUs. In a holding, a GPU's index appears once for each slice of it."""
 
 from collections import Counter
 

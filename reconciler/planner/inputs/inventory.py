@@ -1,4 +1,4 @@
-"""What the config says of each node, as arrays."""
+"""The config's facts about each GPU and CPU, such as its range and its driver, as arrays."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Slurm jobs in the ledger run as groups like any other."""
+"""Turn the Slurm jobs in the ledger into groups, so that the planner treats them like any other."""
 
 from dataclasses import replace
 

@@ -101,7 +101,7 @@ def _awaits_another(inputs: PlanInputs, grants: Grants, element: str, excess: fl
     }
     if not recent:
         return False
-    shared = budgets.above(budgets.reach(np.flatnonzero(_under(grants, row_of[element]))))
+    shared = budgets.above(budgets.entries_for(np.flatnonzero(_under(grants, row_of[element]))))
     return sum(taken for row, taken in recent.items() if shared[row]) >= excess / 2
 
 

@@ -1,4 +1,4 @@
-"""Which meter readings can be believed."""
+"""Discard meter readings that are too high or too low to be true."""
 
 from collections.abc import Mapping
 

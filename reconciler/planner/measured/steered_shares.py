@@ -49,7 +49,7 @@ def with_fair_shares(inputs: PlanInputs, power: PowerState, share_power: SharePo
     caps = fair.grants.caps.copy()
     for slots in steered:
         total, before = int(caps[slots].sum()), table.grant[slots]
-        floor = np.minimum(np.maximum(ladder.floor[slots], grants.keep[slots]), before)
+        floor = np.minimum(np.maximum(ladder.floor[slots], grants.shared_minimum[slots]), before)
         if total >= before.sum():
             caps[slots] = _between(before, ladder.request[slots], total, ladder.step)
         elif total >= floor.sum():

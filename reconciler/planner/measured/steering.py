@@ -76,7 +76,8 @@ def _wired_alike(wiring: Ints) -> Iterator[Mask]:
 def _broken_by(grants: Grants, slots: Ints, caps: Ints) -> str | None:
     budgets = grants.budgets
     broken = (
-        budgets.over(grants.used + budgets.load_of(caps - grants.caps[slots], budgets.reach(slots))) & ~grants.over()
+        budgets.over(grants.used + budgets.load_of(caps - grants.caps[slots], budgets.entries_for(slots)))
+        & ~grants.over()
     )
     return budgets.rows[int(broken.argmax())].name if broken.any() else None
 
@@ -84,7 +85,7 @@ def _broken_by(grants: Grants, slots: Ints, caps: Ints) -> str | None:
 def _proposal(grants: Grants, slots: Ints) -> Ints:
     caps, most, step = grants.caps[slots], grants.devices.maximum[slots], grants.ladder.step
     least, pressed = grants.down_to(grants.ladder.floor, slots), _pressed(grants, slots)
-    least = np.maximum(least, np.minimum(grants.keep[slots], caps))
+    least = np.maximum(least, np.minimum(grants.shared_minimum[slots], caps))
     draw, total, deadband = grants.devices.draw[slots], int(caps.sum()), _in_steps(DEADBAND * most.astype(float), step)
     need = np.where(pressed, most, np.clip(_in_steps(draw + CUSHION * most, step), least, caps))
     # How much a pressed GPU would use is unknown, so those that cannot all be satisfied are brought level.

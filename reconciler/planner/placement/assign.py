@@ -1,4 +1,4 @@
-"""Work out which GPUs each group is to hold."""
+"""One round of placement: keep what is running, serve the requests, and say who has to wait."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -130,8 +130,8 @@ def _records_after(
 
 
 def _required(capacity: GpuCapacity, request: GpuRequest, holding: Holding) -> Holding | None:
-    optional = request.resource and request.replicas(capacity, holding) > request.least
-    return request.first(capacity, holding, request.least) if optional else None
+    optional = request.resource and request.replicas(capacity, holding) > request.min_replicas
+    return request.first_replicas(capacity, holding, request.min_replicas) if optional else None
 
 
 def _denial(request: GpuRequest, guarantees: Guarantees) -> str | None:
@@ -148,9 +148,11 @@ def _running(
     running = {}
     taken: dict[tuple[str, int, str], int] = {}
     for request in sorted(requests.values(), key=lambda request: (request.since, request.name)):
-        holding = request.had
+        holding = request.still_held
         if request.resource:
-            holding = request.first(capacity, holding, request.most if site.diversity else request.least)
+            holding = request.first_replicas(
+                capacity, holding, request.max_replicas if site.diversity else request.min_replicas
+            )
         if (
             request.tenant
             and capacity.use(holding, request.resource).keys() - guarantees.get(request.tenant, {}).keys()

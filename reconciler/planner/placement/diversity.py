@@ -1,4 +1,4 @@
-"""Diversity rules, counted plainly from what each group holds. Every placement is checked against this."""
+"""Count the violations of diversity rules in the simplest way. Every placement is checked against this."""
 
 from collections import defaultdict
 from collections.abc import Mapping

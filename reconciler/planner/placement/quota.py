@@ -1,4 +1,4 @@
-"""What each tenant is guaranteed and uses, and which expiries would stop something."""
+"""Work out each tenant's guarantee and usage, and warn of expiries that would stop running groups."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The outcome of placement."""
+"""The result of placement: which GPUs each group is to hold, and why the others get none."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Know when nothing that placement depends on has changed, so that it need not be worked out again."""
+"""Reuse the ledger's placement while nothing that it depends on has changed."""
 
 import re
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ def stamp_of(inputs: PlanInputs, holdings: Mapping[str, Holding], *, with_power:
 
 
 def reusable_placement(inputs: PlanInputs) -> PlacementResult | None:
-    """The seating that the ledger already has, if it still stands."""
+    """The placement that the ledger already has, if it still stands."""
     stamp, records, groups = inputs.ledger.placement_stamp, inputs.records, inputs.site.groups
     holdings = {name: record.gpus for name, record in records.items()}
     if inputs.options.rebalance or stamp != stamp_of(inputs, holdings, with_power=stamp.startswith("power")):

@@ -13,17 +13,17 @@ from reconciler.planner.placement.serving.request_queue import RequestQueue
 from reconciler.planner.placement.state.gpu_requests import GpuRequest
 
 
-def why_waiting(request_queue: RequestQueue, request: GpuRequest, obstacles: Obstacles) -> str:
-    state, parts = request_queue.state, []
-    if request in request_queue.preempted:
-        parts.append(f"preempted for {request_queue.preempted[request][0].name}")
+def why_waiting(queue: RequestQueue, request: GpuRequest, obstacles: Obstacles) -> str:
+    state, parts = queue.state, []
+    if request in queue.preempted:
+        parts.append(f"preempted for {queue.preempted[request][0].name}")
     if request.resource is None:
         if others := state.blockers_of(request, request.group.members):
             nodes = {node for other in others for node in state.holding(other)} & request.group.members.keys()
             parts.append(f"its members on {fold(nodes)} are held by {', '.join(other.name for other in others)}")
     else:
         missing, room = (
-            request.least - request.replicas(state.capacity, state.holding(request)),
+            request.min_replicas - request.replicas(state.capacity, state.holding(request)),
             greedy.replicas_that_fit(state, request),
         )
         placement = request.group.spec.placement
@@ -35,7 +35,7 @@ def why_waiting(request_queue: RequestQueue, request: GpuRequest, obstacles: Obs
     if obstacles.budgets:
         names = [state.wiring.budgets.rows[row].name for row in obstacles.budgets]
         parts.append(f"the free GPUs are under {', '.join(names[:3])}, which cannot power them")
-    if request.tenant and not request_queue.usage.within_guarantee(request):
+    if request.tenant and not queue.usage.within_guarantee(request):
         parts.append(f"it would take {request.tenant} beyond its guarantee, so it cannot reclaim")
     return "; ".join(parts) or "its GPUs are needed to mend a diversity constraint"
 
@@ -50,16 +50,16 @@ def _shortage(placement: Placement, missing: int, room: int) -> str:
 
 
 def moves_of(
-    request_queue: RequestQueue,
+    queue: RequestQueue,
     requests: Mapping[str, GpuRequest],
     records: Mapping[str, GroupRecord],
     denied: Mapping[str, str],
 ) -> Iterator[Move]:
     for name, request in requests.items():
         before = records[name].gpus if name in records else {}
-        after = dict(sorted(request_queue.state.holding(request).items()))
-        if request in request_queue.preempted:
-            winner = request_queue.preempted[request][0]
+        after = dict(sorted(queue.state.holding(request).items()))
+        if request in queue.preempted:
+            winner = queue.preempted[request][0]
             whose = f"{request.tenant} is above its guarantee" if request.tenant else "it has no tenant"
             yield Move(
                 "preempt",
@@ -74,7 +74,7 @@ def moves_of(
         elif request.resource and after != before:
             gained, lost = difference(after, before), difference(before, after)
             if not lost:
-                optional = request.replicas(request_queue.state.capacity, after) > request.least
+                optional = request.replicas(queue.state.capacity, after) > request.min_replicas
                 yield Move(
                     "place",
                     name,
@@ -82,14 +82,14 @@ def moves_of(
                     {},
                     "a diversity rule gains by it" if optional else "its placement asks for it",
                 )
-            elif difference(lost, request.had) or (
-                not gained and request.replicas(request_queue.state.capacity, request.had) > request.most
+            elif difference(lost, request.still_held) or (
+                not gained and request.replicas(queue.state.capacity, request.still_held) > request.max_replicas
             ):
                 yield Move("move", name, gained, lost, "its placement, or its nodes, changed")
             else:
                 moved = (
                     "for a diversity rule, or to make room"
-                    if request_queue.state.diversity_counters
+                    if queue.state.diversity_counters
                     else "to make room for another"
                 )
                 why = moved if gained else "an optional replica is no longer of use"

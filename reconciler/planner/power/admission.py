@@ -16,7 +16,7 @@ from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.batching import Batching
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.fill_bounds import FillBounds, Proposal
-from reconciler.planner.power.requests import PowerRequest, Rejection, asking, barred_requests, requesters
+from reconciler.planner.power.requests import PowerRequest, Rejection, barred_requests, new_or_raised, requesters
 from reconciler.planner.power.shared_gpu_updates import limits_of, update_for
 from reconciler.planner.power.state import PowerState
 
@@ -117,7 +117,7 @@ class Admission:
         ladder.request[slots], ladder.floor[slots] = update.slot_requests, update.slot_floors
         grants.budgets.enforce(self._power.group_budgets.standing.get(group, ()), False)
 
-        if asking(claims, grants, mine).any() and (rejection := self._try([group], own_fill=True, pinned=slots)):
+        if new_or_raised(claims, grants, mine).any() and (rejection := self._try([group], own_fill=True, pinned=slots)):
             claims.request[mine], claims.updating[mine] = written, updating
             grants.set_some(slots, standing[0])
             ladder.request[slots], ladder.floor[slots] = standing[1:]
@@ -135,7 +135,11 @@ class Admission:
         """Make a request the standing one. Its victims pay at the next fill."""
         claims, grants, ladder, slots = self._claims, self._grants, self._grants.ladder, request.slots
         ladder.request[slots], ladder.floor[slots], ladder.band[slots] = request.request, request.floor, request.band
-        grants.eligible[slots], grants.keep[slots], grants.requested[slots] = request.eligible, request.keep, True
+        grants.eligible[slots], grants.shared_minimum[slots], grants.requested[slots] = (
+            request.eligible,
+            request.shared_minimum,
+            True,
+        )
         grants.set_some(slots, caps)
         self._bounds().high[slots] = request.upper
         claims.held[request.places] = True

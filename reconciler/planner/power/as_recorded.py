@@ -1,4 +1,4 @@
-"""The groups as the ledger has them, whatever the config now asks."""
+"""Build the power state from the groups as the ledger has them, without admitting any new request."""
 
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.site import Holding

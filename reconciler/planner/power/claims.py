@@ -1,4 +1,4 @@
-"""What each group asks of each GPU and CPU that it holds or wants, as arrays."""
+"""A claim is what one group asks of one GPU or CPU. Build all of them, as arrays."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Claims:
     """What it brings to its group's pool."""
     band: Ints
     eligible: Mask
-    keep: Ints
+    shared_minimum: Ints
     """`sharedGpuMinimum`."""
     held: Mask
     shared: Mask
@@ -140,7 +140,7 @@ def claims_for(
     gpu, gpu_floor, cpu, cpu_floor, total, dpm, aggregate = (c[policy_of] for c in _columns(columns, 7))
     specs = [group.spec for group in groups]
     columns_of_groups = [(s.priority, s.workload, (s.shared_gpu_enable and s.shared_gpu_minimum) or 0) for s in specs]
-    band, workload, keep = (column[group_of] for column in _columns(columns_of_groups, 3))
+    band, workload, shared_minimum = (column[group_of] for column in _columns(columns_of_groups, 3))
     target = np.where(is_cpu, cpu, gpu)
     claims = Claims(
         groups=groups,
@@ -157,7 +157,7 @@ def claims_for(
         share=total / np.maximum(layout.gpu_counts[node_of], 1) * ~is_cpu,
         band=band,
         eligible=(dpm & (workload | aggregate)).astype(bool),
-        keep=keep * ~is_cpu,
+        shared_minimum=shared_minimum * ~is_cpu,
         held=is_held,
         shared=np.bincount(slot)[slot] > 1,
         listed=np.zeros(claimed, dtype=bool),

@@ -29,7 +29,7 @@ class Ladder:
 
 
 def fill(budgets: Budgets, ladder: Ladder, lower: Ints, upper: Ints, used: Scaled | None = None) -> Ints:
-    """Each slot's cap, between its bounds. `used` is what `lower` weighs, where the caller has that already."""
+    """Each slot's cap, between its bounds. `used` is the load of `lower`, where the caller has that already."""
     caps = lower.copy()
     if not (upper > lower).any():
         return caps
@@ -55,19 +55,19 @@ class _Rung:
         if not len(slots):
             return
         budgets, step = self.budgets, self.ladder.step
-        caps, reach = self.caps[slots], budgets.reach(slots)
+        caps, matrix = self.caps[slots], budgets.entries_for(slots)
         next_step = np.minimum(caps // step * step + step, goal) - caps
-        moving = (next_step > 0) & (next_step <= budgets.headroom(self.used, reach))
+        moving = (next_step > 0) & (next_step <= budgets.headroom(self.used, matrix))
         rise = (goal - caps) * moving
-        whole = budgets.load_of(rise, reach)
-        contested = moving & budgets.under(budgets.over(self.used + whole), reach)
+        whole = budgets.load_of(rise, matrix)
+        contested = moving & budgets.under(budgets.over(self.used + whole), matrix)
         if not contested.any():
             self.caps[slots] += rise
             self.used += whole
             return
         if (free := rise * ~contested).any():
             self.caps[slots] += free
-            self.used += budgets.load_of(free, reach)
+            self.used += budgets.load_of(free, matrix)
 
         slots, goal, caps = slots[contested], goal[contested], caps[contested]
         if int((goal - caps).sum()) // step + len(slots) <= _FEW_STEPS:
@@ -95,15 +95,15 @@ class _Rung:
 
     def _walk(self, slots: Ints, goal: Ints) -> None:
         step, before = self.ladder.step, self.caps[slots]
-        reach = self.budgets.reach(slots)
+        matrix = self.budgets.entries_for(slots)
         columns = (self.ladder.band[slots], self.bottom[slots], self.height[slots], before, goal)
         steps = sorted(
             (band, (start - bottom) * _ONE // height, place, start, min(start // step * step + step, end))
             for place, (band, bottom, height, cap, end) in enumerate(zip(*(c.tolist() for c in columns), strict=True))
             for start in (cap, *range(cap // step * step + step, end, step))
         )
-        entries, spare = self._contested_entries(reach, goal - before)
-        caps, cell_of = before.tolist(), reach.cell_of.tolist()
+        entries, spare = self._contested_entries(matrix, goal - before)
+        caps, cell_of = before.tolist(), matrix.cell_of.tolist()
         for _, _, place, start, end in steps:
             weights = entries[cell_of[place]]
             if caps[place] == start and all((end - start) * weight <= spare[row] for row, weight in weights):
@@ -111,15 +111,15 @@ class _Rung:
                 for row, weight in weights:
                     spare[row] -= (end - start) * weight
         self.caps[slots] = caps
-        self.used += self.budgets.load_of(self.caps[slots] - before, reach)
+        self.used += self.budgets.load_of(self.caps[slots] - before, matrix)
 
-    def _contested_entries(self, reach: MatrixSlice, rise: Ints) -> tuple[list[list[tuple[int, int]]], dict[int, int]]:
+    def _contested_entries(self, matrix: MatrixSlice, rise: Ints) -> tuple[list[list[tuple[int, int]]], dict[int, int]]:
         """For each cell, its weights in the budgets that could stop it; and what those budgets have spare."""
-        keep = self.budgets.over(self.used + self.budgets.load_of(rise, reach))[reach.rows]
-        rows = reach.rows[keep]
-        entries: list[list[tuple[int, int]]] = [[] for _ in reach.firsts]
+        keep = self.budgets.over(self.used + self.budgets.load_of(rise, matrix))[matrix.rows]
+        rows = matrix.rows[keep]
+        entries: list[list[tuple[int, int]]] = [[] for _ in matrix.firsts]
         for owner, row, weight in zip(
-            reach.owners[keep].tolist(), rows.tolist(), reach.weights[keep].tolist(), strict=True
+            matrix.owners[keep].tolist(), rows.tolist(), matrix.weights[keep].tolist(), strict=True
         ):
             entries[owner].append((row, weight))
         return entries, dict(zip(rows.tolist(), (self.budgets.ceiling[rows] - self.used[rows]).tolist(), strict=True))

@@ -57,12 +57,12 @@ class FillBounds:
         """A group's other members are its first victims, unless they are pinned or all are to be kept."""
         grants, request = self._grants, request_of(claims, self._grants, groups, self.low.watts)
         if not len(request.others):
-            return Proposal(request, request.slots, self._budgets.reach(request.slots), request.lower)
+            return Proposal(request, request.slots, self._budgets.entries_for(request.slots), request.lower)
         slots = np.union1d(request.slots, request.others)
         kept = self._under_overload[slots] | keep_all | (pinned is not None and np.isin(slots, pinned))
         lower = np.where(kept, grants.caps[slots], grants.down_to(grants.ladder.floor, slots))
         lower[np.searchsorted(slots, request.slots)] = request.lower
-        return Proposal(request, slots, self._budgets.reach(slots), lower)
+        return Proposal(request, slots, self._budgets.entries_for(slots), lower)
 
     def rejection_of(self, proposal: Proposal, spec: ResourceGroupSpec, others: Level) -> Rejection | None:
         """Why it does not fit with every other slot at that level, if it does not."""
@@ -114,6 +114,6 @@ class FillBounds:
         budgets, grants, slots = self._budgets, self._grants, request.slots
         # A CPU never gives way to a limit, so a group that caps its CPUs may be just what brings a budget back.
         relief = np.minimum(request.upper - grants.caps[slots], 0) * grants.devices.layout.is_cpu[slots]
-        entries = budgets.reach(slots)
+        entries = budgets.entries_for(slots)
         over = self._over & budgets.above(entries) & budgets.over(others.used + budgets.load_of(relief, entries))
         return np.flatnonzero(over).tolist()

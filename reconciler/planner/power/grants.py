@@ -26,7 +26,7 @@ class Grants:
     used: Scaled
     """The load that `caps` put on each budget."""
     eligible: Mask
-    keep: Ints
+    shared_minimum: Ints
     """Its group's `sharedGpuMinimum`."""
     least: Ints
     most: Ints
@@ -56,7 +56,7 @@ class Grants:
             self.caps, self.used = caps, self.budgets.load_of(caps)
 
     def set_some(self, slots: Ints, caps: Ints) -> None:
-        self.used = self.used + self.budgets.load_of(caps - self.caps[slots], self.budgets.reach(slots))
+        self.used = self.used + self.budgets.load_of(caps - self.caps[slots], self.budgets.entries_for(slots))
         self.caps[slots] = caps
 
     def over(self) -> Mask:
@@ -64,7 +64,7 @@ class Grants:
 
     def down_to(self, level: Ints, slots: Ints | slice = slice(None)) -> Ints:
         """How low each slot may be taken toward a level: never under `sharedGpuMinimum`, and never upward."""
-        bound = np.maximum(level[slots], np.minimum(self.keep[slots], self.ladder.request[slots]))
+        bound = np.maximum(level[slots], np.minimum(self.shared_minimum[slots], self.ladder.request[slots]))
         return self.bounded(np.minimum(bound, self.caps[slots]), slots)
 
     def as_victims(self, victims: Mask) -> Ints:
@@ -127,7 +127,7 @@ def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least:
         caps=caps,
         used=budgets.load_of(caps),
         eligible=eligible,
-        keep=_highest(size, slots, claims.keep[held], 0, grouped),
+        shared_minimum=_highest(size, slots, claims.shared_minimum[held], 0, grouped),
         least=least,
         most=most,
         began=inputs.began.reading,

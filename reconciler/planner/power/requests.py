@@ -1,4 +1,4 @@
-"""What groups are asking for beyond what they were admitted with, and what stops a request before power does."""
+"""Find what groups ask for beyond what was admitted, and the requests that a pause or a failed node bars."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,14 +36,14 @@ class PowerRequest:
     floor: Ints
     band: Ints
     eligible: Mask
-    keep: Ints
+    shared_minimum: Ints
     lower: Ints
     upper: Ints
     others: Ints
     """The groups' other members."""
 
 
-def asking(claims: Claims, grants: Grants, places: Ints | slice = slice(None)) -> Mask:
+def new_or_raised(claims: Claims, grants: Grants, places: Ints | slice = slice(None)) -> Mask:
     """Claims that are new, or whose target or floor is above the standing one. A fixed slot asks once it is not."""
     slots, request = claims.slot[places], claims.request[places]
     raised = (request > grants.ladder.request[slots]) | (
@@ -56,14 +56,14 @@ def asking(claims: Claims, grants: Grants, places: Ints | slice = slice(None)) -
 
 def requesters(claims: Claims, grants: Grants) -> list[int]:
     """By priority and then name."""
-    return sorted({*np.unique(claims.group_of[asking(claims, grants)]).tolist(), *claims.updates})
+    return sorted({*np.unique(claims.group_of[new_or_raised(claims, grants)]).tolist(), *claims.updates})
 
 
 def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints) -> PowerRequest:
     """`low` is how far each slot could be lowered as a victim, which still binds one that another group shares."""
     numbers = np.array(groups, dtype=np.int64)
     places = spans(claims.starts[numbers], claims.starts[numbers + 1] - claims.starts[numbers])
-    wanted = asking(claims, grants, places)
+    wanted = new_or_raised(claims, grants, places)
     asked = places[wanted]
     slots, slot_of = np.unique(claims.slot[asked], return_inverse=True)
     ladder, devices = grants.ladder, grants.devices
@@ -76,11 +76,11 @@ def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints)
 
     request = highest(claims.request[asked], ladder.request[slots])
     floor = highest(np.minimum(claims.floor[asked], claims.request[asked]), ladder.floor[slots])
-    keep = highest(claims.keep[asked], grants.keep[slots])
+    shared_minimum = highest(claims.shared_minimum[asked], grants.shared_minimum[slots])
     strict = np.array([claims.groups[group].spec.strict for group in groups])
     strict = np.repeat(strict, claims.starts[numbers + 1] - claims.starts[numbers])[wanted]
     lower = highest(np.where(strict, claims.request[asked], 0), np.zeros_like(slots))
-    lower = np.maximum(lower, np.maximum(floor, np.minimum(keep, request)))
+    lower = np.maximum(lower, np.maximum(floor, np.minimum(shared_minimum, request)))
     joined = grouped & (highest(~claims.held[asked] * 1, np.zeros_like(slots)) > 0)
     lower = np.where(joined, np.maximum(lower, low[slots]), lower)
     # What cannot be written now gets no more than it had, and asks again when it can.
@@ -93,7 +93,7 @@ def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints)
         floor=np.where(failed, np.minimum(floor, ladder.floor[slots]), floor),
         band=-highest(-claims.band[asked], -ladder.band[slots], -UNGROUPED),
         eligible=highest(~claims.eligible[asked] * 1, ~grants.eligible[slots] * 1) == 0,
-        keep=keep,
+        shared_minimum=shared_minimum,
         lower=grants.bounded(lower, slots),
         upper=grants.bounded(request, slots),
         others=np.setdiff1d(claims.slot[places[~wanted]], slots) if not wanted.all() else slots[:0],
@@ -107,7 +107,7 @@ def barred_requests(inputs: PlanInputs, claims: Claims, grants: Grants, groups: 
     rising: set[int] = set()
     if inputs.ledger.pause:
         above = (claims.request > grants.most[claims.slot]) & ~devices.fixed[claims.slot]
-        rising = set(claims.group_of[above & (asking(claims, grants) | claims.updating)].tolist())
+        rising = set(claims.group_of[above & (new_or_raised(claims, grants) | claims.updating)].tolist())
     barred = {}
     for number in groups:
         group = claims.groups[number]

@@ -51,8 +51,8 @@ def update_for(claims: Claims, grants: Grants, group: int) -> SharedGpuUpdate | 
     slots, asked = slots[moved], requests[moved]
     caps = grants.bounded(np.where(claims.listed[mine][moved], asked, np.minimum(asked, grants.caps[slots])), slots)
 
-    reach = budgets.reach(slots)
-    added = budgets.load_of(caps - grants.caps[slots], reach)
+    entries = budgets.entries_for(slots)
+    added = budgets.load_of(caps - grants.caps[slots], entries)
     for row in np.flatnonzero(budgets.over(grants.used + added) & (added > 0)).tolist():
         budget = budgets.sum_at(row)
         if budget is None or budget.kind != "pool":

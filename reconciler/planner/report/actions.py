@@ -1,4 +1,4 @@
-"""Name each net change of cap: its verb, whose it is, and why."""
+"""Turn each change of cap into an action, with its verb, its group and its reason."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -59,7 +59,7 @@ def limit_words(budgets: Budgets, row: int) -> str:
     return f"{limited} by {target.description}" if target else limited
 
 
-def some(names: list[str], most: int = 3) -> str:
+def first_few(names: list[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
@@ -97,7 +97,7 @@ def actions_for(inputs: PlanInputs, power: PowerState, caps: Ints, records: Mapp
     binding = np.full(len(slots), UNKNOWN)
     throttled: Mask = (caps < request)[slots] & ~np.isin(why, (_Why.DRIFT, _Why.CATCHING_UP, _Why.STEERED))
     if inputs.ledger.pause is None or stolen.any():
-        binding[throttled] = grants.budgets.tightest(grants.used, grants.budgets.reach(slots[throttled]))
+        binding[throttled] = grants.budgets.tightest(grants.used, grants.budgets.entries_for(slots[throttled]))
     cause = np.where(stolen, grants.stolen_for[slots], UNKNOWN)
     group = np.where(left, former, owner)[slots]
 
@@ -126,7 +126,10 @@ def _reason(power: PowerState, why: _Why, binding: int, cause: int) -> tuple[Ver
         return verb, reason
     limited = limit_words(power.grants.budgets, binding)
     if why is _Why.STOLEN:
-        return verb, limited if cause == UNKNOWN else f"makes room for {some(power.grants.causes[cause])}: {limited}"
+        return (
+            verb,
+            limited if cause == UNKNOWN else f"makes room for {first_few(power.grants.causes[cause])}: {limited}",
+        )
     if why is _Why.RETURNED:
         reason = "some power is free"
     return verb, f"{reason}; below its request because {limited}"

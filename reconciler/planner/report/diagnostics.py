@@ -1,4 +1,4 @@
-"""What a plan has to say in words: refusals, budgets that stay over, holds, and nodes that are gone."""
+"""Word a plan's errors and warnings: rejected groups, budgets that stay over, holds and removed nodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from reconciler.model.units import format_time, format_watts
 from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.state import PowerState
-from reconciler.planner.report.actions import some
+from reconciler.planner.report.actions import first_few
 
 MOST_BUDGETS_EXPLAINED = 20
 
@@ -66,7 +66,7 @@ def breaches(
             message += f". Cannot be reduced: {'; '.join(_obstacles(inputs, power, under))}"
         yield Diagnostic("error", "not-compliant", message, subject=report.name, budgets_over=(report.name,))
     if rest := tuple(report.name for report in broken[MOST_BUDGETS_EXPLAINED:]):
-        message = f"{len(rest)} more budgets are not compliant: {some(list(rest), 50)}"
+        message = f"{len(rest)} more budgets are not compliant: {first_few(list(rest), 50)}"
         yield Diagnostic("error", "not-compliant", message, budgets_over=rest)
 
 
@@ -78,11 +78,15 @@ def _obstacles(inputs: PlanInputs, power: PowerState, under: Mask) -> Iterator[s
     cases = {
         "no dpm strategy in its policy": mine & above & ~dpm,
         "workload: false, with no aggregate policy": mine & above & dpm & ~claims.eligible,
-        "held by its sharedGpuMinimum": mine & above & claims.eligible & (claims.keep > devices.minimum[claims.slot]),
+        "held by its sharedGpuMinimum": mine
+        & above
+        & claims.eligible
+        & (claims.shared_minimum > devices.minimum[claims.slot]),
     }
     for why, places in cases.items():
         if places.any():
-            yield f"{some([claims.groups[n].name for n in np.unique(claims.group_of[places]).tolist()], 12)} ({why})"
+            names = [claims.groups[number].name for number in np.unique(claims.group_of[places]).tolist()]
+            yield f"{first_few(names, 12)} ({why})"
     layout = devices.layout
     for why, slots in {
         "cannot be read": devices.unread,
@@ -96,7 +100,7 @@ def _obstacles(inputs: PlanInputs, power: PowerState, under: Mask) -> Iterator[s
         if (slots & under).any():
             yield f"{fold(layout.nodes_of(slots & under))} ({why})"
     lowest = [claims.groups[number].name for number in np.unique(claims.group_of[mine & ~above]).tolist()]
-    yield f"{some(lowest, 12) + ' and ' if lowest else ''}all else (at hardware minimum)"
+    yield f"{first_few(lowest, 12) + ' and ' if lowest else ''}all else (at hardware minimum)"
 
 
 def notices(inputs: PlanInputs) -> Iterator[Diagnostic]:

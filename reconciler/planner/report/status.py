@@ -1,4 +1,4 @@
-"""What the devices report now, in the shape of a plan that does nothing."""
+"""Report the devices as they are now. The result is a Plan with no actions."""
 
 from dataclasses import replace
 from datetime import datetime

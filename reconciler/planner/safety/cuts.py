@@ -1,4 +1,4 @@
-"""The first two steps of a plan alone, on the present placements: only lowerings, and no search to wait for."""
+"""Plan only the lowerings (let go, meet the limits) on the present placements, so that no cut waits for the solver."""
 
 from dataclasses import dataclass
 from datetime import datetime

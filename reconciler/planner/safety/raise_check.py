@@ -36,7 +36,7 @@ class RaiseCheck:
         budgets, counted = self._grants.budgets, self._devices.counted
         worst = counted + self.rise_if_reset
         worst[rising] = np.maximum(worst[rising], caps[rising])
-        at_risk = budgets.above(budgets.reach(rising)) & budgets.over(budgets.load_of(worst)) & self._physical
+        at_risk = budgets.above(budgets.entries_for(rising)) & budgets.over(budgets.load_of(worst)) & self._physical
         return budgets.under(at_risk) & (self.rise_if_reset > 0)
 
     def caps_that_fit(self, rising: Ints, caps: Ints, silent: Mask) -> Ints:
@@ -46,7 +46,7 @@ class RaiseCheck:
         upper = lower.copy()
         upper[rising] = np.maximum(lower[rising], caps[rising])
         # The plan has seen to every other budget.
-        others = np.flatnonzero(~(budgets.above(budgets.reach(np.flatnonzero(silent))) & self._physical))
+        others = np.flatnonzero(~(budgets.above(budgets.entries_for(np.flatnonzero(silent))) & self._physical))
         ceiling = budgets.ceiling.copy()
         budgets.enforce(others.tolist(), False)
         reached = fill(budgets, self._grants.ladder, lower, upper)

@@ -1,4 +1,4 @@
-"""The YAML for what was found, such that adopting it leaves every cap where it is."""
+"""Write the YAML for the nodes that were found, such that adopting it changes no cap."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

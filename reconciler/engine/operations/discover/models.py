@@ -1,4 +1,4 @@
-"""What a node holds, by its own account, and the DeviceModel that says so."""
+"""Derive a DeviceModel from the GPUs and CPUs that a node reports."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The checks that only read."""
+"""Run the checks of `doctor` that only read: access, model, limits, persistence and meters."""
 
 import asyncio
 from collections.abc import Iterator, Mapping

@@ -15,7 +15,7 @@ import numpy as np
 from reconciler.drivers.protocol import Driver
 from reconciler.engine.control import clock
 from reconciler.engine.engine import Engine
-from reconciler.engine.write.journal import WRITE_LIFETIME, lifetime
+from reconciler.engine.write.journal import WRITE_LIFETIME, write_lifetime
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger
@@ -152,5 +152,5 @@ async def _record(engine: Engine, ledger: Ledger, proofs: list[_WriteTest], *, e
     for proof in proofs:
         if proof.slot is not None and (proof.in_doubt or not ended):
             unconfirmed[proof.slot] = proof.cap
-            lands_by[proof.slot] = milliseconds(clock()) + lifetime(proof.node) * 1000
+            lands_by[proof.slot] = milliseconds(clock()) + write_lifetime(proof.node) * 1000
     await engine.save(replace(ledger, caps=replace(ledger.caps, unconfirmed=unconfirmed, lands_by=lands_by)))

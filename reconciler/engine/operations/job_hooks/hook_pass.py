@@ -1,4 +1,4 @@
-"""The pass that a hook runs. It serves every job in the inbox, and reads only the nodes that this takes."""
+"""Run a pass for a hook. It serves every job in the inbox, and reads only those jobs' nodes."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -21,7 +21,7 @@ from reconciler.state.protocol import Store
 _SHARE_FOR_A_READ = 0.45
 
 
-async def serve(
+async def run_hook_pass(
     store: Store, site: Site, trigger: str, served: Callable[[Ledger], bool], deadline: Deadline, stop: StopRequest
 ) -> PassResult:
     """The caller holds the lock. `served` says whether a ledger has the answer that this hook is waiting for."""
@@ -35,8 +35,8 @@ async def serve(
         async with asyncio.timeout(deadline.to_abandon), running_engine(store, stop, site, load(store)) as engine:
             engine.read_since, engine.reader.patience = monotonic(), deadline.seconds * _SHARE_FOR_A_READ
             engine.reader.ask(concerned := _concerned(site, engine.journal.base))
-            pass_settings = PassSettings(trigger=trigger, cluster=False)
-            return await run_passes(engine, pass_settings, concerned, enough=lambda reached: served(reached.ledger))
+            settings = PassSettings(trigger=trigger, cluster=False)
+            return await run_passes(engine, settings, concerned, enough=lambda reached: served(reached.ledger))
     except TimeoutError:
         raise refusal("interrupted", "a write got no answer; the next pass finds out and goes on") from None
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 from uuid import uuid4
 
-from reconciler.engine.control import StopRequest, holder
+from reconciler.engine.control import StopRequest, lock_holder_name
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, refusal, warning
 from reconciler.model.documents.settings import SlurmSettings
 from reconciler.model.inbox import EndJob, StartJob
@@ -118,7 +118,7 @@ class Hook:
         wait = _FIRST_WAIT
         while True:
             try:
-                with self.store.lock(holder(f"slurm {self.kind}"), min(wait, self.deadline.to_stop)):
+                with self.store.lock(lock_holder_name(f"slurm {self.kind}"), min(wait, self.deadline.to_stop)):
                     return [] if served(self.store.load()) else self._pass(served)
             except Locked:
                 if served(self.store.load()):
@@ -129,10 +129,10 @@ class Hook:
 
     def _pass(self, served: Callable[[Ledger], bool]) -> list[Diagnostic]:
         """The planner is imported here, by the one hook of many that needs it."""
-        from reconciler.engine.operations.job_hooks.hook_pass import serve
+        from reconciler.engine.operations.job_hooks.hook_pass import run_hook_pass
 
         site = self._site(self.store.load())
-        result = self.run(partial(serve, self.store, site, f"slurm {self.kind}", served, self.deadline))
+        result = self.run(partial(run_hook_pass, self.store, site, f"slurm {self.kind}", served, self.deadline))
         errors = [found for found in result.plan.diagnostics if found.severity == "error" and not found.subject]
         if result.interrupted:
             raise Refusal(errors)

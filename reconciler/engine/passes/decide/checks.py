@@ -1,4 +1,4 @@
-"""The half of a pass that changes nothing: check that it may run, and plan."""
+"""The settings of a pass, and the checks that may refuse it: an empty ledger, the guard, an older or stale plan."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,7 @@ class PassSettings:
         return Options(rebalance=self.rebalance, measured=self.measured, follow_meters=False, steering=self.steering)
 
     def continued(self) -> "PassSettings":
-        """For the pass that takes over from one with this intent, whose config has been accepted."""
+        """For the pass that takes over from one with these settings, whose config has been accepted."""
         return replace(self, adopt=False, rebalance=False, expected=None, dropped_targets=None, steering=False)
 
 
@@ -67,20 +67,20 @@ class PlanDeclined(Refusal):
         return self
 
 
-def check_ledger(site: Site, ledger: Ledger, pass_settings: PassSettings) -> None:
+def check_ledger(site: Site, ledger: Ledger, settings: PassSettings) -> None:
     """Refuse, before any device is contacted, a pass that would write."""
     # An adoption that was cut short has left grants but no documents, and may be run again.
-    if pass_settings.adopt and ledger.documents:
+    if settings.adopt and ledger.documents:
         raise refusal("not-empty", "--adopt starts a ledger, and this one is not empty; apply without it")
-    if ledger.empty and site.has_real_drivers and not pass_settings.adopt:
+    if ledger.empty and site.has_real_drivers and not settings.adopt:
         raise refusal(
             "empty-ledger",
             "this site has real drivers and the ledger is empty. Check --state; on day one, or if the state is lost, "
             "run `reconciler apply --adopt` to start a ledger from the present caps",
         )
-    if pass_settings.at and any(node.real and not node.offline for node in site.nodes.values()):
+    if settings.at and any(node.real and not node.offline for node in site.nodes.values()):
         raise refusal("usage", "apply takes --at only where no real device could be written; use `plan --at`")
-    if pass_settings.at and site.settings.kueue and site.settings.kueue.context:
+    if settings.at and site.settings.kueue and site.settings.kueue.context:
         raise refusal("usage", "apply takes --at only where no real cluster could be written; use `plan --at`")
 
 
@@ -98,7 +98,7 @@ def decide(
     ledger: Ledger,
     observed: Observed,
     now: datetime,
-    pass_settings: PassSettings,
+    settings: PassSettings,
     options: Options,
     applied: Ledger,
 ) -> Plan:
@@ -108,23 +108,18 @@ def decide(
     def grants_under(other: Site) -> CapTable:
         same = (name for name in observed.nodes if other.nodes.get(name) == site.nodes[name])
         known = {name: observed.nodes[name] for name in same if other.models == site.models and not options.began}
-        return plan(other, applied, Observed(known), now, pass_settings.options).ledger.caps
+        return plan(other, applied, Observed(known), now, settings.options).ledger.caps
 
     too_large = (
-        None
-        if pass_settings.allow_large_change
-        else large_change(applied, site, now, planned.ledger.caps, grants_under)
+        None if settings.allow_large_change else large_change(applied, site, now, planned.ledger.caps, grants_under)
     )
-    others = [
-        older_revision(site, ledger, pass_settings),
-        pass_settings.expected and staleness(pass_settings.expected, planned),
-    ]
+    others = [older_revision(site, ledger, settings), settings.expected and staleness(settings.expected, planned)]
     if reasons := [reason for reason in (others[0], too_large, others[1]) if reason]:
         raise PlanDeclined(planned, reasons, by_guard_alone=not any(others))
     return planned
 
 
-def may_cut_early(site: Site, ledger: Ledger, applied: Ledger, now: datetime, pass_settings: PassSettings) -> bool:
+def may_cut_early(site: Site, ledger: Ledger, applied: Ledger, now: datetime, settings: PassSettings) -> bool:
     """Whether the cuts of a config pass the checks that can be made before its whole plan is known."""
 
     def grants_under(config: Site, start: Ledger = applied) -> CapTable:
@@ -132,19 +127,14 @@ def may_cut_early(site: Site, ledger: Ledger, applied: Ledger, now: datetime, pa
         cut = plan_cuts(config, start, Observed(), now, only_for_budgets=False).caps
         return replace(caps, grant=np.where((cut != UNKNOWN) & (cut < caps.confirmed), cut, caps.grant))
 
-    if pass_settings.expected:
+    if settings.expected:
         return False
-    unguarded = pass_settings.allow_large_change or not is_guarded(applied, site)
+    unguarded = settings.allow_large_change or not is_guarded(applied, site)
     return unguarded or not large_change(applied, site, now, grants_under(site, ledger), grants_under)
 
 
-def older_revision(site: Site, ledger: Ledger, pass_settings: PassSettings) -> Diagnostic | None:
-    if (
-        site.revision
-        and ledger.revision
-        and pass_settings.is_older
-        and pass_settings.is_older(site.revision, ledger.revision)
-    ):
+def older_revision(site: Site, ledger: Ledger, settings: PassSettings) -> Diagnostic | None:
+    if site.revision and ledger.revision and settings.is_older and settings.is_older(site.revision, ledger.revision):
         message = (
             f"revision {site.revision.commit[:12]} is older than {ledger.revision.commit[:12]}, which was applied "
             "last; to go back on purpose, revert the commit or pass --allow-older"

@@ -1,4 +1,4 @@
-"""What a plan was made for, in a form that is cheap to compare with the present."""
+"""Summarise the limits and orders in force, so that a pass can tell cheaply when its plan is out of date."""
 
 from collections.abc import Mapping
 from datetime import datetime

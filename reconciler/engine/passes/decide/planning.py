@@ -34,7 +34,7 @@ from reconciler.planner.safety.cuts import plan_cuts
 
 # Most plans are ready sooner, and then no GPU is written twice.
 SECONDS_BEFORE_CUTTING_ALONE = 0.25
-# Writes that fail tend to fail together, so the others of their wave are given this long before planning again.
+# Writes that fail tend to fail together, so the others of their batch are given this long before planning again.
 SECONDS_FOR_MORE_FAILURES = 0.5
 MOST_REPAIRS_OF_A_NODE = 3
 
@@ -55,8 +55,8 @@ class _PlanUnderWay(NamedTuple):
 
 
 class PassPlanner:
-    def __init__(self, engine: Engine, pass_settings: PassSettings) -> None:
-        self._engine, self._journal, self._pass_settings = engine, engine.journal, pass_settings
+    def __init__(self, engine: Engine, settings: PassSettings) -> None:
+        self._engine, self._journal, self._settings = engine, engine.journal, settings
         self.plan: Plan | None = None
         """The newest that was accepted."""
         self.valid = False
@@ -139,17 +139,17 @@ class PassPlanner:
                 self._journal.stuck |= dict.fromkeys(chips, "its caps keep rising again")
 
     def _start(self) -> None:
-        journal, pass_settings = self._journal, self._pass_settings
-        if pass_settings.adopt and not self._adopted:
+        journal, settings = self._journal, self._settings
+        if settings.adopt and not self._adopted:
             journal.base, self._adopted = adopt(journal.site, journal.ledger(), Observed(), journal.now()), True
             self._stored_caps = journal.base.caps
         site, ledger, observed, now = journal.site, self._ledger(), self._observed(), journal.now()
-        options = replace(pass_settings.options, began=CapsBeforePass(self._stored_caps, journal.as_found()))
+        options = replace(settings.options, began=CapsBeforePass(self._stored_caps, journal.as_found()))
         if self.plan:
             work = in_background(lambda: plan(site, ledger, observed, now, options))
         else:
             applied = journal.onto(journal.base)
-            work = in_background(lambda: decide(site, ledger, observed, now, pass_settings, options, applied))
+            work = in_background(lambda: decide(site, ledger, observed, now, settings, options, applied))
         work.add_done_callback(lambda _: self._engine.wakeup.set())
         self._attempt = _PlanUnderWay(work, self._basis, journal.base, journal.raising, journal.writes)
 
@@ -166,18 +166,16 @@ class PassPlanner:
     def _ledger(self) -> Ledger:
         ledger = self._journal.ledger()
         return (
-            replace(ledger, pending_targets={})
-            if ledger.pending_targets is self._pass_settings.dropped_targets
-            else ledger
+            replace(ledger, pending_targets={}) if ledger.pending_targets is self._settings.dropped_targets else ledger
         )
 
     def _observed(self) -> Observed:
-        observed = self._journal.observed(self._pass_settings.readings_since, self._basis.late)
-        return replace(observed, meters=self._pass_settings.meters)
+        observed = self._journal.observed(self._settings.readings_since, self._basis.late)
+        return replace(observed, meters=self._settings.meters)
 
     def _cuts_alone(self) -> Ints | None:
         journal, site, now = self._journal, self._journal.site, self._journal.now()
-        if not (site.has_real_drivers or self._pass_settings.measured) or not (self.plan or journal.base.documents):
+        if not (site.has_real_drivers or self._settings.measured) or not (self.plan or journal.base.documents):
             return None
         observed = Observed(stuck=dict(journal.stuck), late=self._basis.late)
         if self.plan:
@@ -187,7 +185,7 @@ class PassPlanner:
         if self._config_may_cut:
             return plan_cuts(site, self._ledger(), observed, now, only_for_budgets=False).caps
         applied, ledger = self._applied_site, journal.onto(journal.base)
-        if not self._pass_settings.expected and not self._is_older:
+        if not self._settings.expected and not self._is_older:
             ledger = replace(ledger, pending_targets={**ledger.pending_targets, **new_load_targets(ledger, site, now)})
         caps = plan_cuts(applied, ledger, observed, now, only_for_budgets=True).caps
         return np.append(caps, UNKNOWN)[site.layout.slots_in(applied.layout)]
@@ -198,12 +196,12 @@ class PassPlanner:
         journal = self._journal
         applied = journal.onto(journal.base)
         return not self._is_older and may_cut_early(
-            journal.site, self._ledger(), applied, journal.now(), self._pass_settings
+            journal.site, self._ledger(), applied, journal.now(), self._settings
         )
 
     @cached_property
     def _is_older(self) -> bool:
-        return older_revision(self._journal.site, self._journal.base, self._pass_settings) is not None
+        return older_revision(self._journal.site, self._journal.base, self._settings) is not None
 
     @cached_property
     def _applied_site(self) -> Site:

@@ -1,4 +1,4 @@
-"""Plans that contact nothing: by the ledger's word, or against a base revision."""
+"""Make plans that contact no device: `plan --offline` and `plan --base`."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -18,20 +18,18 @@ def would_adopt(site: Site, ledger: Ledger) -> bool:
 
 
 def plan_offline(
-    site: Site, ledger: Ledger, now: datetime, pass_settings: PassSettings, observed: Observed | None = None
+    site: Site, ledger: Ledger, now: datetime, settings: PassSettings, observed: Observed | None = None
 ) -> Plan:
     """Contacts nothing. Where nothing was observed, the ledger's word is taken."""
     adopting = would_adopt(site, ledger)
-    planned = _decide(
-        site, ledger, observed or Observed(), now, replace(pass_settings, adopt=pass_settings.adopt or adopting)
-    )
+    planned = _decide(site, ledger, observed or Observed(), now, replace(settings, adopt=settings.adopt or adopting))
     return replace(planned, diagnostics=[ADOPTING, *planned.diagnostics]) if adopting else planned
 
 
-def _decide(site: Site, ledger: Ledger, observed: Observed, now: datetime, pass_settings: PassSettings) -> Plan:
-    start = adopt(site, ledger, observed, now) if pass_settings.adopt else ledger
+def _decide(site: Site, ledger: Ledger, observed: Observed, now: datetime, settings: PassSettings) -> Plan:
+    start = adopt(site, ledger, observed, now) if settings.adopt else ledger
     start = replace(start, pending_targets={}) if start.pending_targets and is_later_config(site, ledger) else start
-    return decide(site, start, observed, now, pass_settings, pass_settings.options, ledger)
+    return decide(site, start, observed, now, settings, settings.options, ledger)
 
 
 def as_if_applied(site: Site, now: datetime) -> Ledger:
@@ -47,11 +45,11 @@ def as_if_applied(site: Site, now: datetime) -> Ledger:
     return replace(applied.ledger, caps=table, hardware=hardware, revision=None)
 
 
-def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, pass_settings: PassSettings) -> Plan:
+def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, settings: PassSettings) -> Plan:
     """The plan from the base's ledger. What is already wrong there is only a warning here."""
     known = plan(base, ledger, Observed(), now)
     try:
-        return _forgive(_decide(site, ledger, Observed(), now, pass_settings), known)
+        return _forgive(_decide(site, ledger, Observed(), now, settings), known)
     except PlanDeclined as declined:
         declined.plan = _forgive(declined.plan, known)
         raise

@@ -1,4 +1,4 @@
-"""A plan's outcome, kept so that `apply` can refuse to reach any other."""
+"""Save a plan's outcome for `plan --out`, and check for `apply --plan` that a fresh plan reaches the same."""
 
 from collections.abc import Iterator
 from hashlib import blake2b

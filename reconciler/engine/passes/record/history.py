@@ -1,4 +1,4 @@
-"""What a pass leaves in the history."""
+"""Write the history's record of a pass."""
 
 from datetime import timedelta
 

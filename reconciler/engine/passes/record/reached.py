@@ -1,4 +1,4 @@
-"""Report what a pass did, where that is not all that it planned."""
+"""Report the state that a pass really reached, which a failed write or a stop can make differ from its plan."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ _CHANGED_BY_MESSAGES = ("holds", "pause", "excursions", "pending_targets", "take
 
 class PassProgress(NamedTuple):
     journal: Journal
-    pass_settings: PassSettings
+    settings: PassSettings
     held_back_by: Sequence[str] = ()
     """The silent nodes that kept raises from being made."""
 
@@ -58,16 +58,10 @@ def finished(plan: Plan, progress: PassProgress) -> Plan:
 def handed_over(plan: Plan, progress: PassProgress) -> Plan:
     """The last plan of a pass that leaves its slow writes to the next."""
     present = as_it_stands(progress, plan.ledger, plan.actions)
-    return replace(
-        present,
-        changes=plan.changes,
-        applied=plan.applied,
-        moves=plan.moves,
-        diagnostics=plan.diagnostics,
-    )
+    return replace(present, changes=plan.changes, applied=plan.applied, moves=plan.moves, diagnostics=plan.diagnostics)
 
 
-def cut_short(plan: Plan | None, progress: PassProgress, reasons: list[Diagnostic]) -> Plan:
+def interrupted(plan: Plan | None, progress: PassProgress, reasons: list[Diagnostic]) -> Plan:
     """The hardware as a pass left it that was stopped. Nothing was admitted, and the next pass goes on from here."""
     journal = progress.journal
     present = as_it_stands(progress, journal.ledger(), plan.actions if plan else ())
@@ -76,8 +70,8 @@ def cut_short(plan: Plan | None, progress: PassProgress, reasons: list[Diagnosti
 
 def as_it_stands(progress: PassProgress, ledger: Ledger, planned: Iterable[Action] = ()) -> Plan:
     """The devices as the journal has them, with every change since the last pass that was recorded."""
-    journal, pass_settings, _ = progress
-    observed = replace(journal.observed(pass_settings.readings_since), meters=pass_settings.meters)
+    journal, settings, _ = progress
+    observed = replace(journal.observed(settings.readings_since), meters=settings.meters)
     began = CapsBeforePass(journal.base.caps, journal.as_found())
     present = status(journal.site, journal.onto(ledger), observed, journal.now(), began)
     actions = net_actions(present, journal.found.confirmed, planned)

@@ -1,4 +1,4 @@
-"""A pass that hands over with raises still in flight admits only the requests that it has seen through."""
+"""Leave out of the ledger the requests whose raises are still in flight when a pass hands over to the next."""
 
 from dataclasses import replace
 

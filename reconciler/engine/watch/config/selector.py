@@ -1,4 +1,4 @@
-"""Which config to enforce: the source's newest if it may be applied, else the one stored with the ledger."""
+"""Select the config to enforce: the source's newest if it may be applied, else the one stored with the ledger."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -34,7 +34,7 @@ def _applied(ledger: Ledger) -> _Applied:
 
 
 class CandidateConfig(NamedTuple):
-    """A config that is on offer and is not the one applied, with what git says of it."""
+    """The source's newest config, where that is not the one applied, with what git says of it."""
 
     site: Site
     has_trailer: bool
@@ -118,7 +118,7 @@ class ConfigSelector:
         return any(q.answer is None and monotonic() - q.first_asked_at < SECONDS_FOR_THE_TRAILER for q in questions)
 
     def saw(self, ledger: Ledger, *, ours: bool = False) -> None:
-        """Where another process has applied something, an offer from before that may be behind it, and must wait."""
+        """Where another process has applied something, a config that was read before that may be older."""
         if not ours and self._known is not None and self._known != _applied(ledger):
             self._others_applied_at = monotonic()
         self._known = _applied(ledger)
@@ -126,7 +126,7 @@ class ConfigSelector:
             self.saw_pending_targets(ledger.pending_targets, ours=False)
 
     def saw_pending_targets(self, targets: Mapping[str, PendingTarget], *, ours: bool) -> None:
-        """Those of another process may be from a newer config than the one on offer here."""
+        """Those of another process may be from a newer config than the newest seen here."""
         if not ours and targets and self._known_targets is not None and self._known_targets != targets:
             self._others_set_targets_at = monotonic()
         self._known_targets = targets
@@ -153,13 +153,11 @@ class ConfigSelector:
     ) -> None:
         self._declined = _DeclinedConfig(candidate, _applied(ledger), reasons, by_guard)
 
-    def pass_settings_for(
-        self, candidate: CandidateConfig, pass_settings: PassSettings, ledger: Ledger
-    ) -> PassSettings:
+    def settings_for(self, candidate: CandidateConfig, settings: PassSettings, ledger: Ledger) -> PassSettings:
         self.saw_pending_targets(ledger.pending_targets, ours=False)
         revision, is_newest = candidate.site.revision, self.newest.seen_at >= self._others_set_targets_at
         return replace(
-            pass_settings,
+            settings,
             trigger="commit" if revision and not revision.dirty else "edit",
             cluster=True,
             is_older=lambda *_: candidate.is_older,

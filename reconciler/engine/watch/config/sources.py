@@ -1,4 +1,4 @@
-"""Follow a folder or a remote branch, and offer each config that appears there."""
+"""Follow a folder or a remote branch, and report each config that appears there."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""What `watch` says on standard error: what was done, and each problem once."""
+"""Write the log of `watch` to standard error: what was done, and each problem once."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What `watch` shows in its log, to the listener and by webhook: the state of the site, and its own health."""
+"""Hold the latest status and health of `watch` for the listener, and log and announce what changes in it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

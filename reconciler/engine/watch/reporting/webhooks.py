@@ -1,4 +1,4 @@
-"""Tell a receiver what each pass did, whichever process ran it, and what `watch` has seen between passes."""
+"""Send webhooks for each pass, whichever process ran it, and for what `watch` sees between passes."""
 
 import asyncio
 import hmac

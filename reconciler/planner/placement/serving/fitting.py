@@ -1,7 +1,8 @@
-"""Find room for one request: plainly if that will do, else by rearranging whoever may change."""
+"""Place one request greedily; if that fails, ask the solver to move the movable groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 import numpy as np
 
@@ -20,64 +21,66 @@ class RequestFitter:
     rearrangeable: dict[GpuRequest, None] = field(default_factory=dict)
     """Groups that have their required replicas, and some that may yet change: new, movable or optional ones."""
     undecided: dict[GpuRequest, None] = field(default_factory=dict)
-    """Requests not yet served that could mend a constraint. The board may hold them meanwhile, for that."""
+    """Requests not yet served that could mend a constraint. They may be placed meanwhile, for that."""
     _packed: bool = False
     """A constraint has turned a request away, so room under it now counts for more than the goals."""
 
     def fit(
         self, request: GpuRequest, obstacles: Obstacles, *, exactly: Holding | None = None, anyhow: bool = False
     ) -> Arrangement | None:
-        """The changes that would give a group what it requires, or these very GPUs. The board is left as it is.
+        """The changes that would give a group what it requires, or these very GPUs. Nothing is changed yet.
 
         `anyhow` allows a constraint to be less mended than it could be, though never worse than it was.
         """
-        state = self.state
-        exactly = request.group.members if request.resource is None and exactly is None else exactly
-        broken = state.broken()
-        displaced = state.blockers_of(request, exactly) if exactly is not None else []
-        if any(other not in self.rearrangeable and other not in self.undecided for other in displaced):
-            return None
-        plain = not any(other in self.search.running or not other.resource for other in displaced)
-        if plain:
-            start: dict[GpuRequest, Holding] = {other: {} for other in displaced} | {
-                request: dict(state.holding(request)) if exactly is None else exactly
-            }
-            with state.trying(start):
-                placed = all(
-                    greedy.place(state, other, obstacles, packed=self._packed)
-                    for other in (displaced if exactly is not None else start)
-                )
-                obstacles.rules |= dict.fromkeys(state.worsened())
-                if placed and not state.worsened() and (anyhow or state.broken() <= broken):
-                    return {other: dict(state.holding(other)) for other in start}
-
-        others = [other for other in (*self.rearrangeable, *self.undecided) if other is not request]
-        undecided = self.undecided.keys() - {request}
+        state, broken = self.state, self.state.broken()
+        most_broken: float = inf if anyhow else broken
         aim: SearchGoal = "fit anyhow" if anyhow else "fit"
-        if exactly is not None:
-            if not others or (
-                plain and displaced and not self._may_go_elsewhere(displaced, others, {request: exactly}, obstacles)
-            ):
-                return None
-            return self.search.rearrange(others, undecided, aim, {request: exactly})
+        if request.resource is None or exactly is not None:
+            gpus = request.group.members if exactly is None else exactly
+            return self._fit_exactly(request, gpus, obstacles, most_broken, aim)
+        if found := self._greedily({request: dict(state.holding(request))}, [request], obstacles, most_broken):
+            return found
+        others = self._others(request)
         if not self._worth_solving(request, others, obstacles):
             return None
         if obstacles.rules and not self._packed and (found := self._repack(request, broken)):
             return found
-        return self.search.rearrange([*others, request], undecided, aim)
+        return self.search.rearrange([*others, request], self.undecided.keys() - {request}, aim)
+
+    def _fit_exactly(
+        self, request: GpuRequest, gpus: Holding, obstacles: Obstacles, most_broken: float, aim: SearchGoal
+    ) -> Arrangement | None:
+        """Whoever holds those GPUs must be free to move, and must find room elsewhere."""
+        displaced, others, given = self.state.blockers_of(request, gpus), self._others(request), {request: gpus}
+        if not set(displaced).issubset(others):
+            return None
+        if not any(other in self.search.running or not other.resource for other in displaced):
+            if found := self._greedily({other: {} for other in displaced} | given, displaced, obstacles, most_broken):
+                return found
+            if others and displaced and not self._may_go_elsewhere(displaced, others, given, obstacles):
+                return None
+        return self.search.rearrange(others, self.undecided.keys() - {request}, aim, given) if others else None
+
+    def _others(self, request: GpuRequest) -> list[GpuRequest]:
+        return [other for other in (*self.rearrangeable, *self.undecided) if other is not request]
+
+    def _greedily(
+        self, start: Arrangement, to_place: Iterable[GpuRequest], obstacles: Obstacles, most_broken: float
+    ) -> Arrangement | None:
+        state = self.state
+        with state.trying(start):
+            placed = all(greedy.place(state, request, obstacles, packed=self._packed) for request in to_place)
+            obstacles.rules |= dict.fromkeys(worsened := state.worsened())
+            if placed and not worsened and state.broken() <= most_broken:
+                return {request: dict(state.holding(request)) for request in start}
+        return None
 
     def _repack(self, request: GpuRequest, broken: int) -> Arrangement | None:
         """Place this plan's newcomers again, packed, and then this group."""
-        state, self._packed = self.state, True
-        start: dict[GpuRequest, Holding] = {
-            other: {} for other in self.rearrangeable if other not in self.search.running
-        }
-        start[request] = dict(state.holding(request))
-        with state.trying(start):
-            placed = all(greedy.place(state, other, Obstacles(), packed=True) for other in start)
-            if placed and not state.worsened() and state.broken() <= broken:
-                return {other: dict(state.holding(other)) for other in start}
-        return None
+        self._packed = True
+        start: dict[GpuRequest, Holding] = {new: {} for new in self.rearrangeable if new not in self.search.running}
+        start[request] = dict(self.state.holding(request))
+        return self._greedily(start, start, Obstacles(), broken)
 
     def _may_go_elsewhere(
         self, displaced: Sequence[GpuRequest], others: Sequence[GpuRequest], given: Arrangement, obstacles: Obstacles
@@ -104,17 +107,17 @@ class RequestFitter:
         if not others and not uneven and not moving:
             return False
         (kind,) = request.needs
-        missing = request.least * request.smallest - capacity.use(state.holding(request), resource)[kind]
+        missing = request.min_replicas * request.smallest - capacity.use(state.holding(request), resource)[kind]
         spare = int(state.free[resource][capacity.having(None, kind[1])].sum())
         for other in others:
             held = capacity.use(state.holding(other), other.resource)[kind]
-            spare += held if other in self.undecided else max(held - other.least * other.smallest, 0)
+            spare += held if other in self.undecided else max(held - other.min_replicas * other.smallest, 0)
         if spare < missing:
             return False
         with state.trying({other: {} for other in others}):
             return (
                 greedy.replicas_that_fit(state, request) + request.replicas(capacity, state.holding(request))
-                >= request.least
+                >= request.min_replicas
             )
 
 

@@ -1,4 +1,4 @@
-"""Place one group's replicas one at a time, each on the best node, disturbing nobody."""
+"""Place one group's replicas one at a time, each on the best free node, without moving any other group."""
 
 from dataclasses import dataclass, field
 
@@ -27,7 +27,7 @@ def place(state: PlacementState, request: GpuRequest, obstacles: Obstacles, *, p
 
     `packed` leaves the most room under the MAX rules for others, whatever the goals lose by it.
     """
-    missing = request.least - request.replicas(state.capacity, state.holding(request))
+    missing = request.min_replicas - request.replicas(state.capacity, state.holding(request))
     if missing <= 0:
         return True
     if replicas_that_fit(state, request) < missing:

@@ -33,7 +33,7 @@ class QuotaUsage:
 
     def more(self, request: GpuRequest) -> Counter[QuotaType]:
         if request.resource and request not in self.groups:
-            return +Counter(dict.fromkeys(request.needs, request.least * request.smallest))
+            return +Counter(dict.fromkeys(request.needs, request.min_replicas * request.smallest))
         return request.needs - self.groups.get(request, Counter())
 
     def within_guarantee(self, request: GpuRequest) -> bool:

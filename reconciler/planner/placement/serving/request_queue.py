@@ -82,12 +82,15 @@ class RequestQueue:
     def _required(self, request: GpuRequest, holding: Holding) -> Counter[QuotaType]:
         capacity = self.state.capacity
         return capacity.use(
-            request.first(capacity, holding, request.least) if request.resource else holding, request.resource
+            request.first_replicas(capacity, holding, request.min_replicas) if request.resource else holding,
+            request.resource,
         )
 
     def _allow_rearranging(self, request: GpuRequest) -> None:
         held = self.search.running.get(request, {})
-        optional = bool(self.state.diversity_counters) and (request.most > request.least or held != request.had)
+        optional = bool(self.state.diversity_counters) and (
+            request.max_replicas > request.min_replicas or held != request.still_held
+        )
         if request.resource and (request.movable or optional or self.state.holding(request) != held):
             self.fitter.rearrangeable[request] = None
 
@@ -209,17 +212,19 @@ class RequestQueue:
             with self._without(victims):
                 return self.fitter.fit(request, Obstacles(), anyhow=True)
 
-        reach = (
+        relevant_nodes = (
             request.open
             if request.resource
             else np.isin(np.arange(len(position)), [position[n] for n in request.group.members])
         )
         for counter in state.diversity_counters:
             if counter.binding and counter.at_most:
-                reach = reach | np.isin(counter.item_of, counter.item_of[reach & (counter.item_of >= 0)])
+                relevant_nodes = relevant_nodes | np.isin(
+                    counter.item_of, counter.item_of[relevant_nodes & (counter.item_of >= 0)]
+                )
 
         def near(other: GpuRequest) -> bool:
-            return any(reach[position[node]] for node in state.holding(other))
+            return any(relevant_nodes[position[node]] for node in state.holding(other))
 
         victims: list[GpuRequest] | None = []
         if not state.diversity_counters or fit_without([]) is None:

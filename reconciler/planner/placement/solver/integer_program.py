@@ -17,11 +17,7 @@ Terms = list[tuple[int, float]]
 CHECKS_FOR_EACH_SEARCH, CHECKS_FOR_A_LARGE_LAST = 100, 15
 VARIABLES_TO_SEARCH_WHOLE = 2_500
 _SLACK = 1e-6
-_SETTINGS = {
-    "output_flag": False,
-    "threads": 1,
-    "mip_detect_symmetry": False,
-}
+_SETTINGS = {"output_flag": False, "threads": 1, "mip_detect_symmetry": False}
 
 
 class Solution(NamedTuple):

@@ -1,4 +1,4 @@
-"""Gather interchangeable nodes into bins, and choose the bins that each group is offered."""
+"""Put interchangeable nodes into bins to keep the solver's problem small, and choose each group's bins."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -24,25 +24,25 @@ class NodeBins:
 def bins_for(
     state: PlacementState,
     requests: Sequence[GpuRequest],
-    had: Arrangement,
+    still_held: Arrangement,
     now: Arrangement,
     short: Ints,
     pairs: int,
     turn: int,
 ) -> NodeBins:
-    """The board is without these groups. Each is offered where it is and was, and its share of `pairs` more bins,
+    """`state` lacks these groups. Each is offered where it is and was, and its share of `pairs` more bins,
     up to half of them where a rule is `short` now."""
     position = state.capacity.layout.position
     replicated = [request for request in requests if request.resource]
     used = {
-        request: {position[node] for node in (*had[request], *now[request], *request.group.members)}
+        request: {position[node] for node in (*still_held[request], *now[request], *request.group.members)}
         for request in requests
     }
-    groups = _alike(state, requests, had, now)
+    groups = _alike(state, requests, still_held, now)
     in_use = set().union(*used.values())
     by_node = any(counter.rule.scope == "node" for counter in state.diversity_counters)
     fills = {request: _fills_nodes(state, request) for request in replicated}
-    apart = sum(request.most for request in replicated if by_node or not fills[request])
+    apart = sum(request.max_replicas for request in replicated if by_node or not fills[request])
     nodes: list[list[int]] = []
     for alike in groups:
         alike.sort(key=lambda node: node not in in_use)
@@ -84,7 +84,7 @@ def _fills_nodes(state: PlacementState, request: GpuRequest) -> bool:
         np.equal(request.sizes, everything)[state.capacity.units[request.resource or ""] * request.open > 0].all()
     ) and all(
         request.sizes[node] == sum(units[node] for units in state.capacity.units.values())
-        for node in map(state.capacity.layout.position.__getitem__, request.had)
+        for node in map(state.capacity.layout.position.__getitem__, request.still_held)
     )
 
 
@@ -98,7 +98,7 @@ def shortfall(state: PlacementState) -> Ints:
 
 
 def _alike(
-    state: PlacementState, requests: Sequence[GpuRequest], had: Arrangement, now: Arrangement
+    state: PlacementState, requests: Sequence[GpuRequest], still_held: Arrangement, now: Arrangement
 ) -> list[list[int]]:
     """Nodes that no rule, budget, selector or incumbent tells apart."""
     layout = state.capacity.layout
@@ -109,9 +109,9 @@ def _alike(
     relevant &= sum(state.free.values()) > 0
     marks: dict[int, list[object]] = defaultdict(list)
     for request in requests:
-        for name in (*had[request], *now[request], *request.group.members):
+        for name in (*still_held[request], *now[request], *request.group.members):
             relevant[layout.position[name]] = True
-        for name, indexes in had[request].items():
+        for name, indexes in still_held[request].items():
             marks[layout.position[name]].append((request.name, indexes))
         for name in request.group.members:
             marks[layout.position[name]].append(name)
@@ -133,18 +133,18 @@ def deal(
     bins: NodeBins,
     kept: Mapping[tuple[GpuRequest, int], int],
     added: Mapping[tuple[GpuRequest, int], int],
-    had: Arrangement,
+    still_held: Arrangement,
     state: PlacementState,
 ) -> None:
-    """Turn counts into GPUs on the board, incumbents first."""
+    """Turn counts into GPUs in `state`, for those already there first."""
     layout = state.capacity.layout
     for (request, number), count in kept.items():
         mine = {
-            name: had[request][name]
+            name: still_held[request][name]
             for node in sorted(bins.nodes[number])
-            if (name := layout.nodes[node]) in had[request]
+            if (name := layout.nodes[node]) in still_held[request]
         }
-        for name, indexes in request.first(state.capacity, mine, count).items():
+        for name, indexes in request.first_replicas(state.capacity, mine, count).items():
             state.put(request, layout.position[name], indexes)
     for (request, number), count in added.items():
         free = state.free[request.resource or ""]

@@ -27,22 +27,22 @@ class _Use(NamedTuple):
 
 
 class PlacementProgram:
-    """The board is without the groups that may change. The program starts from where they are `now`."""
+    """`state` lacks the groups that may change. The program starts from where they are `now`."""
 
     def __init__(
         self,
         state: PlacementState,
         bins: NodeBins,
-        had: Arrangement,
+        still_held: Arrangement,
         now: Arrangement,
         undecided: Collection[GpuRequest],
         running: Arrangement,
     ) -> None:
-        self._state, self._bins, self._had, self._now = state, bins, had, now
+        self._state, self._bins, self._had, self._now = state, bins, still_held, now
         self.program = IntegerProgram()
         self.constraints: Terms = []
         self.unmended = 0
-        """What the items in `constraints` are violated by with none of these groups on the board."""
+        """What the items in `constraints` are violated by with none of these groups placed."""
         self.goals: Terms = []
         self._moves: Terms = []
         self._optional: Terms = []
@@ -53,7 +53,7 @@ class PlacementProgram:
         self._added: dict[tuple[GpuRequest, int], int] = {}
         self._taken: dict[GpuRequest, int] = {}
         self._present: dict[tuple[int, ...], int] = {}
-        for request in had:
+        for request in still_held:
             if request.resource:
                 self._add_replicas(
                     request, request in undecided, request.replicas(state.capacity, running.get(request, {}))
@@ -97,21 +97,23 @@ class PlacementProgram:
 
     def _add_replicas(self, request: GpuRequest, undecided: bool, running: int) -> None:
         state, program = self._state, self.program
-        had, now = self._replicas_in(request, self._had), self._replicas_in(request, self._now)
+        still_held, now = self._replicas_in(request, self._had), self._replicas_in(request, self._now)
         required = self._replicas_in(request, {request: overlap(request.required, self._had[request])})
-        required = required if sum(count for count, _ in required.values()) <= request.least else {}
+        required = required if sum(count for count, _ in required.values()) <= request.min_replicas else {}
         uprooted: Terms = []
         kept: Terms = []
         added: Terms = []
         for number in self._bins.offered[request]:
             nodes = self._bins.nodes[number]
-            node, (before, indexes), present = nodes[0], had.get(number, (0, ())), now.get(number, (0, ()))[0]
-            fits = min(len(nodes) * int(state.free[request.resource or ""][node] // request.sizes[node]), request.most)
+            node, (before, indexes), present = nodes[0], still_held.get(number, (0, ())), now.get(number, (0, ()))[0]
+            fits = min(
+                len(nodes) * int(state.free[request.resource or ""][node] // request.sizes[node]), request.max_replicas
+            )
             if before:
                 self._kept[request, number] = variable = program.variable(before, min(before, present))
                 self._uses.append(_Use(variable, before, request, number, indexes))
                 kept.append((variable, 1))
-                if running > request.least and (count := required.get(number, (0, ()))[0]):
+                if running > request.min_replicas and (count := required.get(number, (0, ()))[0]):
                     gone = program.variable(count * request.movable, max(count - present, 0), whole=False)
                     program.require([(variable, 1), (gone, 1)], least=count)
                     uprooted.append((gone, 1))
@@ -121,20 +123,22 @@ class PlacementProgram:
                 self._spare.append((variable, int(state.spare[node])))
                 added.append((variable, 1))
 
-        total, settled = kept + added, min(running, request.least)
+        total, settled = kept + added, min(running, request.min_replicas)
         if undecided:
-            taken = program.variable(1, program.value(total) >= request.least)
-            program.require([*total, (taken, settled - request.least)], least=settled)
-            program.require([*total, (taken, settled - request.most)], most=settled)
+            taken = program.variable(1, program.value(total) >= request.min_replicas)
+            program.require([*total, (taken, settled - request.min_replicas)], least=settled)
+            program.require([*total, (taken, settled - request.max_replicas)], most=settled)
         else:
-            program.require(total, least=request.least, most=request.most)
+            program.require(total, least=request.min_replicas, most=request.max_replicas)
         if not request.movable and settled:
             program.require(kept, least=settled)
-        if request.most > request.least:
-            extra = program.variable(request.most, max(program.value(total) - request.least, 0), whole=False)
-            program.require([*total, (extra, -1)], most=request.least)
+        if request.max_replicas > request.min_replicas:
+            extra = program.variable(
+                request.max_replicas, max(program.value(total) - request.min_replicas, 0), whole=False
+            )
+            program.require([*total, (extra, -1)], most=request.min_replicas)
             self._optional.append((extra, 1))
-        if running and (request.movable or running > request.least):
+        if running and (request.movable or running > request.min_replicas):
             self._add_moves(request, kept, added, uprooted, running)
 
     def _add_moves(self, request: GpuRequest, kept: Terms, added: Terms, uprooted: Terms, running: int) -> None:
@@ -146,7 +150,7 @@ class PlacementProgram:
         gone, come = max(running - program.value(kept), 0), program.value(added)
         dropped = program.variable(running, gone, whole=False)
         program.require([*kept, (dropped, 1)], least=running)
-        if running <= request.least:
+        if running <= request.min_replicas:
             self._moves.append((dropped, 1))
             return
         self._dropped.append((dropped, 1))
@@ -154,18 +158,21 @@ class PlacementProgram:
         grows = program.variable(1, come >= gone)
         program.require([*uprooted, (moves, -1)], most=0)
         program.require([(dropped, 1), (moves, -1), (grows, running)], most=running)
-        program.require([*added, (moves, -1), (grows, -request.most)], most=0)
+        program.require([*added, (moves, -1), (grows, -request.max_replicas)], most=0)
         self._moves.append((moves, 1))
 
     def _add_members(self, request: GpuRequest) -> None:
-        position, had = self._state.capacity.layout.position, self._had[request]
+        position, still_held = self._state.capacity.layout.position, self._had[request]
         self._taken[request] = taken = self.program.variable(1, self._now[request] == request.group.members)
         stays = self.program.variable(1, 1)
         self.program.require([(stays, 1)], least=1)
         for name, indexes in request.group.members.items():
-            number, new = self._bins.of_node[position[name]], tuple(sorted(set(indexes) - set(had.get(name, ()))))
+            number, new = (
+                self._bins.of_node[position[name]],
+                tuple(sorted(set(indexes) - set(still_held.get(name, ())))),
+            )
             self._uses += [
-                _Use(v, 1, request, number, held) for v, held in ((taken, new), (stays, had.get(name))) if held
+                _Use(v, 1, request, number, held) for v, held in ((taken, new), (stays, still_held.get(name))) if held
             ]
             for (other, where), kept in self._kept.items():
                 if where == number and set(new) & set(self._had[other][name]):
@@ -215,7 +222,7 @@ class PlacementProgram:
         for use in self._uses:
             nodes, request = self._bins.nodes[use.bin], use.request
             node, spec = nodes[0], request.group.spec
-            keeps = state.capacity.layout.nodes[node] in request.had
+            keeps = state.capacity.layout.nodes[node] in request.still_held
             key = node, use.indexes, request if keeps else (request.bundle, spec.strict, spec.shared_gpu_minimum)
             if key not in rises:
                 rises[key] = room.rise(node, state.holders[node] | {request: use.indexes})

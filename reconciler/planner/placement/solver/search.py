@@ -87,10 +87,10 @@ class SolverSearch:
             ):
                 return None, True, True
             unmended, least = state.broken(), [min(*pair, 0) for pair in zip(spare, state.headroom.spare, strict=True)]
-            had = {request: self._incumbent(request) for request in now}
-            bins = bins_for(state, requests, had, now, short, pairs, turn)
+            still_held = {request: self._incumbent(request) for request in now}
+            bins = bins_for(state, requests, still_held, now, short, pairs, turn)
             offered = sum(map(len, bins.offered.values()))
-            model = PlacementProgram(state, bins, had, now, undecided, self.running)
+            model = PlacementProgram(state, bins, still_held, now, undecided, self.running)
             if aim in ("fit", "improve"):
                 model.program.require(model.constraints, most=broken - (unmended - model.unmended))
             objectives = {"mend": [model.constraints], "improve": [model.constraints, *model.objectives()]}
@@ -110,9 +110,11 @@ class SolverSearch:
         """What it may keep without a move. Of replicas that it must give up, the solver chooses which."""
         if request not in self.running:
             return {}
-        if not self.state.blockers_of(request, request.had):
-            return request.had
-        return {node: held for node, held in request.had.items() if not self.state.blockers_of(request, {node: held})}
+        if not self.state.blockers_of(request, request.still_held):
+            return request.still_held
+        return {
+            node: held for node, held in request.still_held.items() if not self.state.blockers_of(request, {node: held})
+        }
 
     def _sound(self, requests: Sequence[GpuRequest], undecided: Collection[GpuRequest]) -> bool:
         state, capacity = self.state, self.state.capacity
@@ -123,8 +125,8 @@ class SolverSearch:
             ):
                 return False
             if request.resource:
-                stayed = request.replicas(capacity, overlap(holding, request.had))
-                pinned = 0 if request.movable else min(request.replicas(capacity, before), request.least)
-                if stayed < pinned or request.replicas(capacity, holding) > request.most:
+                stayed = request.replicas(capacity, overlap(holding, request.still_held))
+                pinned = 0 if request.movable else min(request.replicas(capacity, before), request.min_replicas)
+                if stayed < pinned or request.replicas(capacity, holding) > request.max_replicas:
                     return False
         return not state.worsened()

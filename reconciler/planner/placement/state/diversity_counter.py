@@ -1,4 +1,4 @@
-"""One diversity rule as arrays, with a running count of who is in each scope item."""
+"""Keep a running count of one diversity rule while groups are placed and removed."""
 
 from collections import Counter, defaultdict
 from functools import cache

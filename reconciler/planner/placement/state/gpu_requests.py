@@ -1,4 +1,4 @@
-"""What each group asks for, and how much of what it holds it may keep."""
+"""Describe each group's request for GPUs, and which of those that it holds still suit it."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -22,14 +22,14 @@ class GpuRequest:
     group: Group
     bundle: str | None
     since: int
-    had: Holding
+    still_held: Holding
     """What it holds that still suits it."""
     needs: Counter[QuotaType]
     """What it uses once it has all that it requires."""
     resource: str | None = None
     """None for a group with members, which has none of what follows."""
-    least: int = 0
-    most: int = 0
+    min_replicas: int = 0
+    max_replicas: int = 0
     sizes: Ints = None  # type: ignore[assignment]
     """For each node, the units in one replica."""
     open: Mask = None  # type: ignore[assignment]
@@ -38,7 +38,7 @@ class GpuRequest:
     smallest: int = 0
     """The units in a replica on the smallest node that suits it."""
     required: Holding = field(default_factory=dict)
-    """The part of `had` that is not optional replicas."""
+    """The part of `still_held` that is not optional replicas."""
 
     @property
     def name(self) -> str:
@@ -51,12 +51,12 @@ class GpuRequest:
     def replicas(self, capacity: GpuCapacity, holding: Holding) -> int:
         return sum(len(held) // int(self.sizes[capacity.layout.position[node]]) for node, held in holding.items())
 
-    def first(self, capacity: GpuCapacity, holding: Holding, count: int) -> Holding:
+    def first_replicas(self, capacity: GpuCapacity, holding: Holding, count: int) -> Holding:
         """So many of the replicas of a holding: the required ones first, then those it had, then new ones."""
         if self.replicas(capacity, holding) <= count:
             return dict(holding)
         kept: Holding = {}
-        for among in (self.required, self.had, holding):
+        for among in (self.required, self.still_held, holding):
             for node, held in difference(overlap(holding, among), kept).items():
                 size = int(self.sizes[capacity.layout.position[node]])
                 if here := min(count, len(held) // size):
@@ -65,7 +65,9 @@ class GpuRequest:
 
     def satisfied_by(self, capacity: GpuCapacity, holding: Holding) -> bool:
         return (
-            holding == self.group.members if self.resource is None else self.replicas(capacity, holding) >= self.least
+            holding == self.group.members
+            if self.resource is None
+            else self.replicas(capacity, holding) >= self.min_replicas
         )
 
 
@@ -96,27 +98,42 @@ def gpu_requests_of(inputs: PlanInputs, banned: Mapping[str, Mask]) -> dict[str,
         record, placement = inputs.records.get(name, GroupRecord("inactive", {})), group.spec.placement
         bundle = bundle_of(site, group, inputs.records.get(name))
         if placement is None:
-            had = overlap(record.gpus, group.members) if not record.resource.startswith("nvidia.com/mig-") else {}
-            requests[name] = GpuRequest(group, bundle, record.since, had, capacity.use(group.members, None))
+            still_held = (
+                overlap(record.gpus, group.members) if not record.resource.startswith("nvidia.com/mig-") else {}
+            )
+            requests[name] = GpuRequest(group, bundle, record.since, still_held, capacity.use(group.members, None))
             continue
         resource, (least, most) = placement.resource, (placement.replicas.min, placement.replicas.max)
         sizes, suits, free = shape(
             placement.flavor, resource, placement.per_replica, frozenset(placement.selector.items())
         )
-        had = {}
+        still_held = {}
         for node, indexes in record.gpus.items() if record.resource == resource else ():
             at = layout.position.get(node)
             if at is not None and suits[at] and indexes[-1] < layout.gpus[at] and len(indexes) >= sizes[at]:
-                had[node] = indexes[: len(indexes) // sizes[at] * sizes[at]]
+                still_held[node] = indexes[: len(indexes) // sizes[at] * sizes[at]]
         held = sorted(
-            int(sizes[layout.position[n]]) for n, i in had.items() for _ in range(len(i) // sizes[layout.position[n]])
+            int(sizes[layout.position[n]])
+            for n, i in still_held.items()
+            for _ in range(len(i) // sizes[layout.position[n]])
         )
         smallest = int(sizes[suits].min()) if suits.any() else placement.per_replica or 1
         units = sum(held[:least]) + max(least - len(held), 0) * smallest
         free = free & ~banned[name] if name in banned else free
         needs = Counter({(resource, placement.flavor): units})
         requests[name] = GpuRequest(
-            group, bundle, record.since, had, needs, resource, least, most, sizes, free, placement.movable, smallest
+            group,
+            bundle,
+            record.since,
+            still_held,
+            needs,
+            resource,
+            least,
+            most,
+            sizes,
+            free,
+            placement.movable,
+            smallest,
         )
-        requests[name].required = had if record.required is None else overlap(had, record.required)
+        requests[name].required = still_held if record.required is None else overlap(still_held, record.required)
     return requests

@@ -1,4 +1,4 @@
-"""Who holds what while placement is being worked out, with the free GPUs, rule counts and power that follow."""
+"""Track who holds which GPUs during placement, and with it the free GPUs, rule counts and spare power."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

@@ -26,11 +26,11 @@ class BudgetsByNode:
     def __init__(self, grants: Grants) -> None:
         self.budgets, layout = grants.budgets, grants.devices.layout
         self._nodes = np.flatnonzero(np.diff(layout.starts))
-        reach = self.budgets.reach(layout.starts[self._nodes])
+        entries = self.budgets.entries_for(layout.starts[self._nodes])
         counts = np.ones(len(self.budgets.rows), dtype=bool)
         counts[len(counts) - len(self.budgets.sums) :] = [budget.kind != "pool" for budget in self.budgets.sums]
-        keep = counts[reach.rows]
-        self.node, self.row, self._weight = self._nodes[reach.owners[keep]], reach.rows[keep], reach.weights[keep]
+        keep = counts[entries.rows]
+        self.node, self.row, self._weight = self._nodes[entries.owners[keep]], entries.rows[keep], entries.weights[keep]
         self._starts = np.searchsorted(self.node, np.arange(len(layout.nodes) + 1)).tolist()
         self._size = len(layout.nodes)
         self.above = cache(self._above)
@@ -94,11 +94,11 @@ class PowerHeadroom:
         gpus = self._layout.gpus[node]
         watts: dict[int, int] = {}
         for request, indexes in holders.items():
-            had = self._running.get(request.name, {}).get(name, ())
+            still_held = self._running.get(request.name, {}).get(name, ())
             gpu, cpu = self._need(request, self._kind_of[node], request in self.unsheltered)
             for index in (*indexes, *range(gpus, end - start)):
                 slot = start + index
-                stays = self._fixed[slot] or index in had or (had and index >= gpus)
+                stays = self._fixed[slot] or index in still_held or (still_held and index >= gpus)
                 watts[slot] = max(watts.get(slot, 0), self._level[slot] if stays else gpu if index < gpus else cpu)
         return sum(watts.get(slot, self._idle[slot]) for slot in range(start, end)) - self._watts[node]
 
