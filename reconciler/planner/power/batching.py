@@ -36,7 +36,8 @@ class Batching:
     def batches(self, groups: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
         """The groups in their order, each batch with whether it shares a fill with others."""
         for share, run in groupby(groups, self._can_share.__contains__):
-            yield from [(list(run), True)] if share else (([group], False) for group in run)
+            batch = list(run)
+            yield from [(batch, True)] if share else (([group], False) for group in batch)
 
     def fits_whole(self, bounds: FillBounds, proposal: Proposal) -> bool:
         """Whether it can skip its fill. If so, the bounds count it from now on, and only ungrouped GPUs pay for it."""
