@@ -50,7 +50,9 @@ def state_fields(location):
     from reconciler.state.open import open_store
 
     with closing(open_store(location)) as store:
-        return _plain(store.snapshot())
+        fields = _plain(store.snapshot())
+    # The first release's name for them. It is not stored.
+    return {"beside" if name == "attachments" else name: value for name, value in fields.items()}
 
 
 def fill(location):

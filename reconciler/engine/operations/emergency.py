@@ -93,7 +93,7 @@ async def _starting_point(store: Store, asked: EmergencyCommand) -> tuple[Site, 
                 return site, LoadedState(adopt(site, Ledger(), Observed(), clock()), Inbox())
         await asyncio.wait([loading])
         if isinstance(no_state := loading.exception(), Refusal) and isinstance(no_config, Refusal):
-            advice = info("no-config", "without its state, `limit` needs the config folder as PATH")
+            advice = info("no-config", "the state cannot be read, so give `limit` the config folder as PATH")
             raise Refusal([*no_state.diagnostics, advice, *no_config.diagnostics[:3]])
     loaded = await loading
     if not loaded.ledger.documents:

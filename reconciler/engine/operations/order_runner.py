@@ -245,7 +245,7 @@ class OrderRunner:
             )
             notices.append(warning("lowered-without-lock", f"caps were lowered without the lock, because {why}"))
         elif self._pass_needed and self._engine.inbox.is_waiting(self._message) and self._is_stored:
-            notices.append(info("stored", "the order is stored, and every later pass obeys it"))
+            notices.append(info("stored", "this is stored, and the next pass of `apply` or `watch` carries it out"))
         return notices
 
     @property

@@ -52,7 +52,7 @@ def site_with(nodes: Collection[str], site: Site, ledger: Ledger) -> Site:
         close = did_you_mean(min(unknown), site.nodes)
         raise refusal("unknown-node", f"{fold(unknown)} is in neither the config nor the one last applied{close}")
     if new := set(nodes) - stored.nodes.keys():
-        raise refusal("usage", f"{fold(removed)} has left the config and {fold(new)} is new to it; reset them apart")
+        raise refusal("usage", f"{fold(removed)} has left the config and {fold(new)} is new; use two commands")
     return stored
 
 
@@ -159,7 +159,7 @@ def _reached(reset: CheckedReset, journal: Journal, *, withdrawn: bool) -> Plan:
         problems = (chip.problem for chip in (*reading.gpus, *reading.cpus) if chip.problem)
         why[reading.error or next(problems, "a device is missing")].append(name)
     for problem, names in why.items():
-        diagnostics.append(error("unreachable", f"{fold(names)}: what cannot be read is not reset: {problem}"))
+        diagnostics.append(error("unreachable", f"{fold(names)}: not reset, because it cannot be read: {problem}"))
     if passive := [name for name in reset.nodes if not site.nodes[name].contacted]:
         diagnostics.append(warning("not-contacted", f"{fold(passive)}: not reset: offline, or with driver none"))
     if done := [name for name, result in journal.results.items() if result == "confirmed"]:

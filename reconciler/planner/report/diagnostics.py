@@ -125,7 +125,7 @@ def notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
 def unconfirmed_raises(inputs: PlanInputs, caps: Ints) -> Iterator[Diagnostic]:
     layout = inputs.devices.layout
     if len(nodes := np.unique(layout.node_of[inputs.devices.table.unconfirmed > caps])):
-        message = "a write that was never confirmed may still land, and counts in the budgets until it is too old to"
+        message = "a write was never confirmed and may still take effect, so the higher cap counts until it cannot"
         yield warning("unconfirmed", f"{fold(layout.nodes[node] for node in nodes.tolist())}: {message}")
 
 

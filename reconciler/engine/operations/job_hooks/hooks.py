@@ -70,7 +70,9 @@ class Hook:
         if outside:
             self.notes.append(warning("outside-topology", f"the topology has no GPU on {fold(outside)}"))
         if f"ResourceGroup/{name}" in ledger.documents:
-            raise refusal("duplicate", f"the config has a ResourceGroup named {name}, which is the job's; rename it")
+            raise refusal(
+                "duplicate", f"the config has a ResourceGroup named {name}, the name of this job's group; rename it"
+            )
         if not job.qos and needs_qos(settings.rules, job):
             job = job._replace(qos=self._ask_qos(job_id))
 

@@ -23,7 +23,7 @@ SECONDS_FOR_THE_TRAILER = 0.3
 SECONDS_BEFORE_ASKING_GIT_AGAIN = 1
 
 STATE_NEEDED = error(
-    "state-needed", "this site has real drivers, so name its one ledger with --state or RECONCILER_STATE"
+    "state-needed", "this site has real drivers, so say where its ledger is kept: pass --state or set RECONCILER_STATE"
 )
 
 _Applied = tuple[Mapping[str, str], Revision | None]
