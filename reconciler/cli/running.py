@@ -12,7 +12,7 @@ import click
 from reconciler.cli.output import emit, progress
 from reconciler.engine.control import StopRequest, lock_holder_name
 from reconciler.engine.engine import Engine, running_engine
-from reconciler.engine.state.thread import load
+from reconciler.engine.store_access.thread import load
 from reconciler.model.diagnostics import refusal
 from reconciler.model.ledger import Ledger
 from reconciler.model.site import Site

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from datetime import datetime
 
-from reconciler.config import catalogue
+from reconciler.config import built_ins
 from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.diversity import check_diversity
 from reconciler.config.checks.endpoints import check_endpoints
@@ -38,10 +38,10 @@ def assemble(reading: ReadDocuments, now: datetime) -> Site:
 
 def _build_site(config: UncheckedConfig, found: Findings) -> Site:
     """The result is not yet checked: a node may name a model that the site lacks, for example."""
-    model_names = dict.fromkeys(sorted({*catalogue.models(), *config.entries["DeviceModel"]}))
-    models = {name: spec for name, spec in catalogue.models().items() if name not in config.entries["DeviceModel"]}
+    model_names = dict.fromkeys(sorted({*built_ins.models(), *config.entries["DeviceModel"]}))
+    models = {name: spec for name, spec in built_ins.models().items() if name not in config.entries["DeviceModel"]}
     models |= {name: document.spec for name, document in config.named(envelope.DeviceModelDocument).items()}
-    bundles = {name: spec for name, spec in catalogue.bundles().items() if name not in config.entries["PolicyBundle"]}
+    bundles = {name: spec for name, spec in built_ins.bundles().items() if name not in config.entries["PolicyBundle"]}
     bundles |= {name: document.spec for name, document in config.named(envelope.PolicyBundleDocument).items()}
     settings = [document.spec for document in config.named(envelope.SiteDocument).values()]
     graph = merge_topologies(config, model_names, found)

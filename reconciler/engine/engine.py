@@ -18,8 +18,8 @@ from reconciler.engine.control import Interrupted, ProgressDisplay, StopRequest,
 from reconciler.engine.fleet import Fleet
 from reconciler.engine.observe.clocks import StallDetector
 from reconciler.engine.observe.reader import Reader
-from reconciler.engine.state.inbox import SECONDS_BEFORE_DOUBT, InboxWatch, is_urgent
-from reconciler.engine.state.thread import LoadedState, StateProblem, StateThread
+from reconciler.engine.store_access.inbox import SECONDS_BEFORE_DOUBT, InboxWatch, is_urgent
+from reconciler.engine.store_access.thread import LoadedState, StateProblem, StateThread
 from reconciler.engine.write.journal import WRITE_LIFETIME, Journal
 from reconciler.engine.write.writer import WriteBatch, Writer
 from reconciler.model.diagnostics import error

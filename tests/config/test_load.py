@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.config import catalogue, size_limits
+from reconciler.config import built_ins, size_limits
 from reconciler.config.load import Cache, load_documents, load_files, load_folder, load_stored
 from reconciler.config.onboarding.write_yaml import document, dump_documents
 from reconciler.config.reading import yaml_events
@@ -93,7 +93,7 @@ def test_an_allocation_taken_from_a_cluster_loads(tmp_path):
     assert load(tmp_path, text).allocations["a"].group == "lab"
 
 
-@pytest.mark.parametrize("spec", [*catalogue.models().values(), *catalogue.bundles().values()])
+@pytest.mark.parametrize("spec", [*built_ins.models().values(), *built_ins.bundles().values()])
 def test_the_catalogue_is_valid(spec):
     assert type(spec).model_validate_json(spec.model_dump_json(exclude_none=True)) == spec
 

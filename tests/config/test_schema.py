@@ -5,7 +5,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
-from reconciler.config import catalogue
+from reconciler.config import built_ins
 from reconciler.config.schema import schemas
 from tests.support.command import documents
 from tests.support.needs import ROOT
@@ -34,7 +34,7 @@ def test_every_field_is_described_in_the_schema_and_the_docs():
     words = {word for quoted in docs.split("`")[1::2] for word in quoted.replace("[]", "").split(".")}
     found = [field for text in generated().values() for field in fields(json.loads(text))]
     assert [key for key, field in found if not field.get("description")] == []
-    assert {key for key, _ in found} | {*catalogue.models(), *catalogue.bundles()} <= words
+    assert {key for key, _ in found} | {*built_ins.models(), *built_ins.bundles()} <= words
 
 
 def merged(old, patch):

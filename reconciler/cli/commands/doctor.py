@@ -10,7 +10,7 @@ from reconciler.cli.running import run_read_only, run_with_lock
 from reconciler.engine.engine import Engine
 from reconciler.engine.fleet import Fleet
 from reconciler.engine.operations.doctor.checks import examine
-from reconciler.engine.operations.doctor.proof import prove_writes
+from reconciler.engine.operations.doctor.write_check import prove_writes
 from reconciler.model.diagnostics import warning
 from reconciler.model.reports.doctor import Check, healthy
 from reconciler.model.site import Site

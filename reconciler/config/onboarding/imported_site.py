@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reconciler.config import catalogue
+from reconciler.config import built_ins
 from reconciler.config.onboarding.write_yaml import document, dump_documents, power
 from reconciler.config.reading.decode import decode_spreadsheet
 from reconciler.config.reading.files import too_large
@@ -87,7 +87,7 @@ class ImportedTopology:
 
     def _model(self, node: str, written: str) -> str:
         key = re.sub(r"nvidia|nvl\d+|tray|[\W_]", "", written.lower())
-        for name in catalogue.models():
+        for name in built_ins.models():
             if key in (name.replace("-", ""), f"dgx{name}"):
                 return name
         name = re.sub(r"[\W_]+", "-", written.lower()).strip("-") or FILL_IN

@@ -9,7 +9,7 @@ from time import monotonic
 
 from reconciler.engine.control import ProgressDisplay
 from reconciler.engine.fleet import Fleet, read_simulated
-from reconciler.engine.state.thread import StateThread
+from reconciler.engine.store_access.thread import StateThread
 from reconciler.engine.write.journal import Journal, TimedReading
 from reconciler.model.observed import NodeReading
 from reconciler.model.units import format_duration

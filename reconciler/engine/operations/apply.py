@@ -14,7 +14,7 @@ from reconciler.engine.passes.decide.guard import new_load_targets
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.record.reached import net_actions
 from reconciler.engine.passes.run import INTERRUPTED, Pass, PassResult
-from reconciler.engine.state.thread import StateProblem
+from reconciler.engine.store_access.thread import StateProblem
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.plan import Plan

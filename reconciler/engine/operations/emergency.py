@@ -10,7 +10,7 @@ from reconciler.config.load import load_applied
 from reconciler.engine.control import ProgressDisplay, StopRequest, clock, in_background, whoami
 from reconciler.engine.engine import running_engine
 from reconciler.engine.operations.order_runner import Order, OrderRunner
-from reconciler.engine.state.thread import LoadedState, load
+from reconciler.engine.store_access.thread import LoadedState, load
 from reconciler.model.diagnostics import Refusal, info, refusal
 from reconciler.model.inbox import ClearHold, Inbox, SetHold, SetPause
 from reconciler.model.ledger import Hold, Ledger, Pause

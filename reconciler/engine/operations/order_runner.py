@@ -20,8 +20,8 @@ from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.execute.without_lock import CutsWithoutLock
 from reconciler.engine.passes.record import reached
 from reconciler.engine.passes.run import INTERRUPTED, Pass
-from reconciler.engine.state.lock import LockKeeper
-from reconciler.engine.state.thread import StateProblem
+from reconciler.engine.store_access.lock import LockKeeper
+from reconciler.engine.store_access.thread import StateProblem
 from reconciler.model.diagnostics import Diagnostic, error, info, warning
 from reconciler.model.inbox import ClearHold, SetHold, SetPause
 from reconciler.model.plan import Action, Plan

@@ -24,8 +24,8 @@ from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.record import reached
 from reconciler.engine.passes.record.history import record_of
 from reconciler.engine.passes.record.unfinished import jobs_were_served, without_unfinished_requests
-from reconciler.engine.state.inbox import is_urgent
-from reconciler.engine.state.thread import StateProblem
+from reconciler.engine.store_access.inbox import is_urgent
+from reconciler.engine.store_access.thread import StateProblem
 from reconciler.model.diagnostics import Diagnostic, error
 from reconciler.model.layout import Ints, Mask
 from reconciler.model.observed import Chip

@@ -7,7 +7,7 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.passes.decide.checks import PassSettings, may_cut_early
 from reconciler.engine.passes.decide.guard import new_load_targets
 from reconciler.engine.passes.execute.without_lock import SECONDS_BEFORE_ASKING, CutsWithoutLock
-from reconciler.engine.state.lock import LockKeeper
+from reconciler.engine.store_access.lock import LockKeeper
 from reconciler.engine.watch.config.selector import CandidateConfig, ConfigSelector
 from reconciler.engine.watch.monitor import SiteMonitor
 from reconciler.engine.watch.reporting.log import WatchLog

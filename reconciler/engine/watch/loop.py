@@ -15,8 +15,8 @@ from reconciler.engine.passes.decide.preview import would_adopt
 from reconciler.engine.passes.execute.kueue import survey_cluster, with_cluster
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.run import Pass, PassResult
-from reconciler.engine.state.lock import LockKeeper
-from reconciler.engine.state.thread import StateProblem
+from reconciler.engine.store_access.lock import LockKeeper
+from reconciler.engine.store_access.thread import StateProblem
 from reconciler.engine.watch.config.selector import CandidateConfig, ConfigSelector
 from reconciler.engine.watch.failing_devices import CutRetries, RivalWriters, WriteBackoff
 from reconciler.engine.watch.fallback import LimitsWithoutPass

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from reconciler.engine.control import StopRequest
 from reconciler.engine.engine import running_engine
 from reconciler.engine.passes.decide.checks import PassSettings, check_ledger
-from reconciler.engine.state.thread import load
+from reconciler.engine.store_access.thread import load
 from reconciler.engine.watch.config.selector import ConfigSelector
 from reconciler.engine.watch.loop import Watcher
 from reconciler.engine.watch.reporting.history import HistoryFollower

@@ -14,7 +14,7 @@ from time import monotonic
 
 from reconciler.engine.control import ProgressDisplay
 from reconciler.engine.fleet import Fleet, write_simulated
-from reconciler.engine.state.thread import StateProblem, StateThread
+from reconciler.engine.store_access.thread import StateProblem, StateThread
 from reconciler.engine.write.journal import Journal
 from reconciler.model.layout import Ints
 from reconciler.model.observed import Chip, Write, WriteResult

@@ -10,16 +10,16 @@ from reconciler.model.ledger import GroupRecord, GroupStatus
 from reconciler.model.site import Holding, Site
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.placement.diversity import violations
+from reconciler.planner.placement.queue.fitting import RequestFitter
+from reconciler.planner.placement.queue.greedy import Obstacles
+from reconciler.planner.placement.queue.reclaim import QuotaUsage
+from reconciler.planner.placement.queue.request_queue import RequestQueue
 from reconciler.planner.placement.quota import Guarantees, guarantees_at, type_words
 from reconciler.planner.placement.result import PlacementResult
-from reconciler.planner.placement.serving.fitting import RequestFitter
-from reconciler.planner.placement.serving.greedy import Obstacles
-from reconciler.planner.placement.serving.reclaim import QuotaUsage
-from reconciler.planner.placement.serving.request_queue import RequestQueue
 from reconciler.planner.placement.solver.search import SolverSearch
-from reconciler.planner.placement.state.capacity import GpuCapacity, capacity_of
-from reconciler.planner.placement.state.gpu_requests import GpuRequest, gpu_requests_of
-from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
+from reconciler.planner.placement.tracking.capacity import GpuCapacity, capacity_of
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest, gpu_requests_of
+from reconciler.planner.placement.tracking.placement_state import Arrangement, PlacementState
 from reconciler.planner.placement.waiting_reasons import moves_of, why_waiting
 from reconciler.planner.power.grants import meet_limits
 from reconciler.planner.power.state import let_go

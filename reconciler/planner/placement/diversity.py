@@ -7,7 +7,7 @@ from reconciler.model.documents.quota import GroupDiversitySpec
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.plan import DiversityReport
 from reconciler.model.site import Group, Holding, Node, Site
-from reconciler.planner.placement.state.capacity import GpuCapacity, capacity_of, resource_of
+from reconciler.planner.placement.tracking.capacity import GpuCapacity, capacity_of, resource_of
 
 ANYTHING = ("task_count", "gpu_count")
 

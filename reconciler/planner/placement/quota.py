@@ -10,7 +10,7 @@ from reconciler.model.ledger import GroupRecord
 from reconciler.model.plan import QuotaReport
 from reconciler.model.site import Site
 from reconciler.model.units import format_time
-from reconciler.planner.placement.state.capacity import QuotaType, capacity_of, resource_of
+from reconciler.planner.placement.tracking.capacity import QuotaType, capacity_of, resource_of
 
 EXPIRY_NOTICE = timedelta(days=14)
 

@@ -7,10 +7,10 @@ from reconciler.model.ledger import GroupRecord
 from reconciler.model.names import fold
 from reconciler.model.plan import Move
 from reconciler.planner.inputs.holdings import difference
-from reconciler.planner.placement.serving import greedy
-from reconciler.planner.placement.serving.greedy import Obstacles
-from reconciler.planner.placement.serving.request_queue import RequestQueue
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
+from reconciler.planner.placement.queue import greedy
+from reconciler.planner.placement.queue.greedy import Obstacles
+from reconciler.planner.placement.queue.request_queue import RequestQueue
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
 
 
 def why_waiting(queue: RequestQueue, request: GpuRequest, obstacles: Obstacles) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from reconciler.config import catalogue
+from reconciler.config import built_ins
 from reconciler.model.names import fold_numbers
 from reconciler.model.observed import ChipReading, NodeReading
 
@@ -71,7 +71,7 @@ def model_names(builds: Iterable[NodeBuild]) -> dict[NodeBuild, str]:
 def overhead_of(build: NodeBuild) -> tuple[str, float] | None:
     """The built-in model with these GPUs, and its overhead. GPUs do not show whose server it is, so the highest."""
     found = []
-    for name, model in catalogue.models().items():
+    for name, model in built_ins.models().items():
         if (model.flavor, model.gpus.count) == (build.flavor, build.gpus.number) and not _CARDS.search(build.product):
             uncapped = model.cpus.max * max(0, model.cpus.count - (build.cpus or (0,))[0]) if model.cpus else 0
             found.append((name, model.overhead + model.memory + uncapped))

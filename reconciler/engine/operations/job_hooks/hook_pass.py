@@ -9,7 +9,7 @@ from reconciler.engine.engine import running_engine
 from reconciler.engine.operations.apply import run_passes
 from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.run import PassResult
-from reconciler.engine.state.thread import load
+from reconciler.engine.store_access.thread import load
 from reconciler.model.diagnostics import refusal
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger, job_group

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from reconciler.engine.state.thread import StateProblem, StateThread
+from reconciler.engine.store_access.thread import StateProblem, StateThread
 from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.model.reports.history import PassRecord
 from reconciler.state.protocol import Store

@@ -17,7 +17,7 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.passes.decide.conditions import conditions_now
 from reconciler.engine.passes.record.reached import without_broken_pools
 from reconciler.engine.passes.run import PassResult
-from reconciler.engine.state.lock import LockKeeper
+from reconciler.engine.store_access.lock import LockKeeper
 from reconciler.engine.watch.monitor import SiteMonitor
 from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.model.diagnostics import Diagnostic, Refusal

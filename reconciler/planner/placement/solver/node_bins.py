@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reconciler.model.layout import Ints
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
-from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.placement_state import Arrangement, PlacementState
 
 
 @dataclass(frozen=True, eq=False)

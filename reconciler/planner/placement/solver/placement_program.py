@@ -10,10 +10,10 @@ from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.planner.inputs.holdings import overlap
 from reconciler.planner.placement.solver.integer_program import IntegerProgram, Terms
 from reconciler.planner.placement.solver.node_bins import NodeBins, deal
-from reconciler.planner.placement.state.diversity_counter import DiversityCounter
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
-from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
-from reconciler.planner.placement.state.power_headroom import PowerHeadroom
+from reconciler.planner.placement.tracking.diversity_counter import DiversityCounter
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.placement_state import Arrangement, PlacementState
+from reconciler.planner.placement.tracking.power_headroom import PowerHeadroom
 
 
 class _Use(NamedTuple):

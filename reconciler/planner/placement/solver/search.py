@@ -8,8 +8,8 @@ from reconciler.model.site import Holding
 from reconciler.planner.inputs.holdings import overlap
 from reconciler.planner.placement.solver.node_bins import bins_for, shortfall
 from reconciler.planner.placement.solver.placement_program import PlacementProgram
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
-from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.placement_state import Arrangement, PlacementState
 
 SearchGoal = Literal["fit", "fit anyhow", "mend", "improve"]
 """Any arrangement that leaves constraints as mended as they are; any at all; the most mended; the best."""

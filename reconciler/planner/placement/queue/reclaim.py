@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from reconciler.planner.placement.quota import Guarantees
-from reconciler.planner.placement.state.capacity import QuotaType
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.capacity import QuotaType
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
 
 QueuePosition = tuple[bool, int, int, str]
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from reconciler.model.site import Holding
 from reconciler.planner.inputs.plan_inputs import PlanInputs
-from reconciler.planner.placement.state.capacity import capacity_of
-from reconciler.planner.placement.state.diversity_counter import DiversityCounter
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
-from reconciler.planner.placement.state.power_headroom import BudgetsByNode, PowerHeadroom
+from reconciler.planner.placement.tracking.capacity import capacity_of
+from reconciler.planner.placement.tracking.diversity_counter import DiversityCounter
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.power_headroom import BudgetsByNode, PowerHeadroom
 from reconciler.planner.power.grants import Grants
 
 Arrangement = Mapping[GpuRequest, Holding]

@@ -7,11 +7,11 @@ from math import inf
 import numpy as np
 
 from reconciler.model.site import Holding
-from reconciler.planner.placement.serving import greedy
-from reconciler.planner.placement.serving.greedy import Obstacles
+from reconciler.planner.placement.queue import greedy
+from reconciler.planner.placement.queue.greedy import Obstacles
 from reconciler.planner.placement.solver.search import SearchGoal, SolverSearch
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
-from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.placement_state import Arrangement, PlacementState
 
 
 @dataclass(eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.site import Site
 from reconciler.planner.placement import diversity
-from reconciler.planner.placement.state.capacity import GpuCapacity
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.capacity import GpuCapacity
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
 
 
 class DiversityCounter:

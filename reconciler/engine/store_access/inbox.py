@@ -13,7 +13,7 @@ from time import monotonic
 from uuid import uuid4
 
 from reconciler.engine.observe.clocks import StallDetector
-from reconciler.engine.state.thread import StateProblem
+from reconciler.engine.store_access.thread import StateProblem
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import EndJob, Inbox, InboxItem, LoweringWithoutLock, Message, StartJob
 from reconciler.state.protocol import Store

@@ -14,7 +14,7 @@ from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.group_records import bundle_of
 from reconciler.planner.inputs.holdings import difference, overlap
 from reconciler.planner.inputs.plan_inputs import PlanInputs
-from reconciler.planner.placement.state.capacity import GpuCapacity, QuotaType, capacity_of
+from reconciler.planner.placement.tracking.capacity import GpuCapacity, QuotaType, capacity_of
 
 
 @dataclass(eq=False)

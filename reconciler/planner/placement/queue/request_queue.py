@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from reconciler.model.site import Holding
-from reconciler.planner.placement.serving.fitting import RequestFitter
-from reconciler.planner.placement.serving.greedy import Obstacles
-from reconciler.planner.placement.serving.reclaim import QueuePosition, QuotaUsage, victims_for
+from reconciler.planner.placement.queue.fitting import RequestFitter
+from reconciler.planner.placement.queue.greedy import Obstacles
+from reconciler.planner.placement.queue.reclaim import QueuePosition, QuotaUsage, victims_for
 from reconciler.planner.placement.solver.search import SolverSearch
-from reconciler.planner.placement.state.capacity import QuotaType
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
-from reconciler.planner.placement.state.placement_state import Arrangement, PlacementState
+from reconciler.planner.placement.tracking.capacity import QuotaType
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.placement_state import Arrangement, PlacementState
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from time import monotonic
 
 from reconciler.engine.control import lock_holder_name
 from reconciler.engine.engine import Engine
-from reconciler.engine.state.thread import LoadedState, StateProblem
+from reconciler.engine.store_access.thread import LoadedState, StateProblem
 from reconciler.model.diagnostics import error
 from reconciler.model.ledger import Ledger
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from reconciler.model.layout import Floats, Ints, Mask
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
-from reconciler.planner.placement.state.placement_state import PlacementState
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.placement_state import PlacementState
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 from reconciler.model.layout import Ints, Mask
 from reconciler.model.policy import compose
 from reconciler.model.site import Holding, Site
-from reconciler.planner.placement.state.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
 from reconciler.planner.power.claims import ungrouped_policies
 from reconciler.planner.power.grants import Grants
 
