@@ -34,7 +34,7 @@ COMMANDS = {
     "import": "Turn a DPS export or a spreadsheet into YAML.",
     "export": "Print the Kueue objects for the allocations.",
     "state": "Back up, restore or move the ledger (the stored state).",
-    "simulate": "Replay a config on a virtual clock, as an HTML report.",
+    "simulate": "Replay a config over time on a virtual clock, as an HTML report.",
     "sim": "Serve a config's nodes as simulated Redfish BMCs.",
     "slurm": "Give each Slurm job its power, from Slurm's prolog and epilog.",
     "completion": "Print the tab-completion script for bash, zsh or fish.",

@@ -53,7 +53,7 @@ rebalance = click.option("--rebalance", is_flag=True, help="Share all power anew
 allow_large_change = click.option(
     "--allow-large-change",
     is_flag=True,
-    help="Accept an edit that takes away over 25% (Site.guard) of the granted watts.",
+    help="Accept an edit that takes away more of the granted watts than the Site's guard allows (default 25%).",
 )
 allow_older = click.option("--allow-older", is_flag=True, help="Accept a revision older than the last one applied.")
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation. Required without a terminal.")

@@ -9,7 +9,7 @@ from reconciler.model.observed import ChipReading, NodeReading, Write, WriteResu
 from reconciler.model.site import Site
 
 
-class Sim:
+class SimDriver:
     def __init__(self, site: Site, stored: bytes | None) -> None:
         self._site = site
         try:

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 from reconciler.drivers.protocol import Driver
 from reconciler.drivers.registry import DriverRegistry
-from reconciler.drivers.sim import Sim
+from reconciler.drivers.sim import SimDriver
 from reconciler.engine.control import ProgressDisplay, no_progress
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Hardware, Ledger
@@ -98,11 +98,11 @@ def metered_elements(site: Site) -> list[str]:
 
 
 def read_simulated(store: Store, site: Site, nodes: Collection[str]) -> dict[str, NodeReading]:
-    return Sim(site, store.read_attachment(SIM_CAPS)).read(nodes)
+    return SimDriver(site, store.read_attachment(SIM_CAPS)).read(nodes)
 
 
 def write_simulated(store: Store, site: Site, writes: Sequence[Write]) -> list[WriteResult]:
-    sim = Sim(site, store.read_attachment(SIM_CAPS))
+    sim = SimDriver(site, store.read_attachment(SIM_CAPS))
     results = sim.write(writes)
     store.write_attachment(SIM_CAPS, sim.dump())
     return results

@@ -111,7 +111,7 @@ class CutNeeded:
 
 
 @dataclass(frozen=True, slots=True)
-class LoweringWithoutLock:
+class LocklessCutNotice:
     """A warning to the lock's holder: caps may now be lower than its ledger says."""
 
     kind: Literal["lowering-without-lock"] = "lowering-without-lock"
@@ -129,7 +129,7 @@ Message = (
     | SetPendingTargets
     | TightenExcursion
     | CutNeeded
-    | LoweringWithoutLock
+    | LocklessCutNotice
 )
 
 

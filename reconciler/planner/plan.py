@@ -20,7 +20,7 @@ from reconciler.planner.placement.result import PlacementResult
 from reconciler.planner.power.admission import Admission
 from reconciler.planner.power.grants import give_back, meet_limits
 from reconciler.planner.power.state import PowerState, let_go
-from reconciler.planner.report.assemble import describe
+from reconciler.planner.report.assemble import assemble_plan
 
 
 def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options | None = None) -> Plan:
@@ -28,7 +28,7 @@ def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options:
     placement, power = place_groups(inputs)
     power = with_fair_shares(inputs, power, share_power)
     power, steering_warnings = steer(inputs, power)
-    return describe(inputs, placement, power, steering_warnings)
+    return assemble_plan(inputs, placement, power, steering_warnings)
 
 
 def place_groups(inputs: PlanInputs) -> tuple[PlacementResult, PowerState]:

@@ -21,7 +21,7 @@ class StoredMessage(NamedTuple):
     """None where the caller already knows it."""
 
 
-class Listing(NamedTuple):
+class InboxListing(NamedTuple):
     messages: Sequence[StoredMessage]
     """In the order that they were stored, each id once."""
     store_clock_ahead: float = 0
@@ -33,7 +33,7 @@ class InboxStorage(Protocol):
     def add(self, item_id: str, content: bytes) -> None:
         """Does nothing if the id is there already."""
 
-    def list(self, known: Collection[str]) -> Listing:
+    def list(self, known: Collection[str]) -> InboxListing:
         """The content of the messages whose ids are `known` is not fetched."""
 
     def remove(self, ids: Collection[str]) -> None: ...

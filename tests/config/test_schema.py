@@ -1,4 +1,5 @@
 import json
+import re
 from functools import cache
 
 import pytest
@@ -7,6 +8,7 @@ from ruamel.yaml import YAML
 
 from reconciler.config import built_ins
 from reconciler.config.schema import schemas
+from reconciler.model.documents.envelope import KINDS
 from tests.support.command import documents
 from tests.support.needs import ROOT
 from tests.support.planning.configs import BASE, doc, group
@@ -26,15 +28,20 @@ def fields(schema):
 
 def test_the_committed_schemas_are_current():
     committed = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "schema").glob("*.json")}
-    assert committed == generated(), "run: python -m reconciler.config.schema schema"
+    assert committed == generated(), "run `make schema`, with no other package's driver installed"
 
 
 def test_every_field_is_described_in_the_schema_and_the_docs():
     docs = (ROOT / "docs/reference/configuration.md").read_text(encoding="utf-8")
-    words = {word for quoted in docs.split("`")[1::2] for word in quoted.replace("[]", "").split(".")}
-    found = [field for text in generated().values() for field in fields(json.loads(text))]
-    assert [key for key, field in found if not field.get("description")] == []
-    assert {key for key, _ in found} | {*built_ins.models(), *built_ins.bundles()} <= words
+    sections = {
+        section.partition("\n")[0]: {word for quoted in section.split("`")[1::2] for word in re.split(r"\W+", quoted)}
+        for section in docs.split("\n## ")[1:]
+    }
+    for kind in KINDS:
+        found = list(fields(json.loads(generated()[f"{kind}.json"])))
+        assert [key for key, field in found if not field.get("description")] == []
+        assert {key for key, _ in found} - sections[kind] - sections["Every document"] == set(), kind
+    assert all(f"`{name}`" in docs for name in (*built_ins.models(), *built_ins.bundles()))
 
 
 def merged(old, patch):

@@ -33,7 +33,7 @@ ONE_OF_EACH = [
     inbox.SetPendingTargets(TARGETS),
     inbox.TightenExcursion("rack", Excursion(18_000, NOON, NOON, 21_000.5)),
     CutNeeded(("n1",)),
-    inbox.LoweringWithoutLock(),
+    inbox.LocklessCutNotice(),
 ]
 
 

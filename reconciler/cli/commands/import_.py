@@ -8,7 +8,7 @@ from reconciler.cli import options
 from reconciler.cli.output import emit, show_diagnostics
 from reconciler.config.onboarding.import_dps import from_dps
 from reconciler.config.onboarding.import_spreadsheet import from_csv
-from reconciler.config.onboarding.imported_site import Imported
+from reconciler.config.onboarding.imported_site import ImportResult
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 
@@ -33,7 +33,7 @@ def csv(file: Path) -> int:
     return _show(from_csv(file))
 
 
-def _show(imported: Imported) -> int:
+def _show(imported: ImportResult) -> int:
     emit(imported.text)
     show_diagnostics(imported.diagnostics)
     return 0

@@ -14,9 +14,9 @@ from reconciler.engine.operations.emergency import EmergencyCommand
     epilog=options.example("limit rack-a 30kW --for 2h --reason 'a chiller tripped'", "limit rack-a --clear")
 )
 @click.argument("element", help="An element of the topology, such as a rack or a feed.")
-@click.argument("watts", required=False, help="The most that it may draw, such as 30kW.")
+@click.argument("watts", required=False, help="The most that it may draw, such as 30kW. A bare number is watts.")
 @emergency_options
-@click.option("--for", "duration", type=options.DURATION, help="How long the limit lasts, such as 2h. Required.")
+@click.option("--for", "duration", type=options.DURATION, help="How long, such as 2h; a bare 2 is seconds. Required.")
 @click.option("--reason", help="Why. It is shown in every plan and status. Required.")
 @click.option("--clear", is_flag=True, help="Instead, end this limit now, and any that a high meter reading caused.")
 def command(

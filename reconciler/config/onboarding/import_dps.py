@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from reconciler.config.onboarding.imported_site import FILL_IN, Imported, ImportedTopology, read_text
+from reconciler.config.onboarding.imported_site import FILL_IN, ImportedTopology, ImportResult, read_text
 from reconciler.config.onboarding.write_yaml import power
 from reconciler.config.reading.yaml_values import parse
 from reconciler.model.diagnostics import Origin, Refusal, refusal
@@ -21,7 +21,7 @@ _NODE_KEYS = {"Name", "Type", "Model", "Redfish"}
 _ELEMENT_KEYS = {"Name", "Type", "Model", "Children", "FeedTag", "OperatingLimit", "Constraints", "StaticLoad"}
 
 
-def from_dps(file: Path, models: Path | None = None) -> Imported:
+def from_dps(file: Path, models: Path | None = None) -> ImportResult:
     """`models` is DPS's YAML list of device specifications, where limits and efficiencies often are."""
     imported, specs = ImportedTopology(str(file)), _read_model_specs(models) if models else {}
     name, entities = _read_export(file, imported)

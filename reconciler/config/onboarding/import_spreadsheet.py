@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reconciler.config.onboarding.csv_table import Column, CsvTable, read_table
-from reconciler.config.onboarding.imported_site import Imported, ImportedTopology, read_text
+from reconciler.config.onboarding.imported_site import ImportedTopology, ImportResult, read_text
 from reconciler.model.diagnostics import Diagnostic, Origin, Refusal, error, refusal
 from reconciler.model.names import expand
 from reconciler.model.secrets import show_value
@@ -24,7 +24,7 @@ class _NodeRow(NamedTuple):
     credentials: str
 
 
-def from_csv(file: Path) -> Imported:
+def from_csv(file: Path) -> ImportResult:
     imported = ImportedTopology(str(file))
     table = _drop_duplicate_columns(read_table(read_text(file), str(file)), imported)
     rows, limits = _read_rows(table, imported)

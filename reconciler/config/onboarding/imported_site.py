@@ -19,7 +19,7 @@ FILL_IN = "FILL-IN"
 
 
 @dataclass(frozen=True, slots=True)
-class Imported:
+class ImportResult:
     text: str
     diagnostics: tuple[Diagnostic, ...]
 
@@ -71,7 +71,7 @@ class ImportedTopology:
         entry = {"names": [name], "model": self._model(name, model), "parents": sorted(parents) or None}
         self.nodes.append({**entry, "labels": labels or None, "driver": self._driver(name, bmc, credentials)})
 
-    def finish(self, name: str, survive_loss_of: list[str]) -> Imported:
+    def finish(self, name: str, survive_loss_of: list[str]) -> ImportResult:
         spec = {
             "policyBundle": "MaxP",
             "elements": self.elements or None,
@@ -83,7 +83,7 @@ class ImportedTopology:
             for (code, message), (subjects, line) in self._notes.items()
         ]
         bundle = info("bundle", "policyBundle is MaxP, so GPUs in no group request their maximum")
-        return Imported(dump_documents([document("Topology", name, spec)]), (*notes, bundle))
+        return ImportResult(dump_documents([document("Topology", name, spec)]), (*notes, bundle))
 
     def _model(self, node: str, written: str) -> str:
         key = re.sub(r"nvidia|nvl\d+|tray|[\W_]", "", written.lower())

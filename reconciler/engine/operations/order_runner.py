@@ -17,7 +17,7 @@ from reconciler.engine.operations.apply import merged, run_passes
 from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.decide.conditions import conditions_now
 from reconciler.engine.passes.execute.ramp import Ramp
-from reconciler.engine.passes.execute.without_lock import CutsWithoutLock
+from reconciler.engine.passes.execute.without_lock import LocklessCutter
 from reconciler.engine.passes.record import reached
 from reconciler.engine.passes.run import INTERRUPTED, Pass
 from reconciler.engine.store_access.lock import LockKeeper
@@ -56,7 +56,7 @@ class OrderRunner:
         # The lock is asked for first, so that an idle watcher does not take it and carry the order out in our place.
         self._lock.poll(wanted=self._has_ledger)
         self._message = engine.inbox.post(order)
-        self._cuts = CutsWithoutLock(engine, self._message)
+        self._cuts = LocklessCutter(engine, self._message)
         self._reached: Plan | None = None
         self._reached_for: object = None
         self._others_acted = False

@@ -163,7 +163,7 @@ def _reached(reset: CheckedReset, journal: Journal, *, withdrawn: bool) -> Plan:
     if passive := [name for name in reset.nodes if not site.nodes[name].contacted]:
         diagnostics.append(warning("not-contacted", f"{fold(passive)}: not reset: offline, or with driver none"))
     if done := [name for name, result in journal.results.items() if result == "confirmed"]:
-        again = f"{fold(done)}: the next apply or other pass caps them again, unless they leave the config"
+        again = f"{fold(done)}: the next pass of `apply` or `watch` caps them again, unless they leave the config"
         diagnostics.append(info("still-managed", again))
     return replace(
         present,

@@ -15,7 +15,7 @@ from uuid import uuid4
 from reconciler.engine.observe.clocks import StallDetector
 from reconciler.engine.store_access.thread import StateProblem
 from reconciler.model.diagnostics import Refusal
-from reconciler.model.inbox import EndJob, Inbox, InboxItem, LoweringWithoutLock, Message, StartJob
+from reconciler.model.inbox import EndJob, Inbox, InboxItem, LocklessCutNotice, Message, StartJob
 from reconciler.state.protocol import Store
 
 SECONDS_BETWEEN_LOOKS = 0.1
@@ -166,5 +166,5 @@ class InboxWatch:
     def _note_waiting(self, inbox: Inbox) -> None:
         for item in inbox.items:
             overdue = is_urgent(item) and item.age > SECONDS_BEFORE_DOUBT and item.id not in self._ours
-            if overdue or isinstance(item.message, LoweringWithoutLock):
+            if overdue or isinstance(item.message, LocklessCutNotice):
                 self.doubt()

@@ -104,7 +104,7 @@ class LockKeeper:
             return False
         self.held, self.refused = loaded.locked, self._locking and not loaded.locked
         if self._has_been_emptied(loaded.ledger):
-            self.lost(StateProblem([error("empty-ledger", f"the ledger at {self._engine.store.location} is gone")]))
+            self.lost(StateProblem([error("empty-ledger", f"there is no ledger at {self._engine.store.location}")]))
             return False
         if monotonic() - self._asked_at > SECONDS_OF_AN_OUTAGE:
             self.regained_at = monotonic()

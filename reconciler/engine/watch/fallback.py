@@ -6,7 +6,7 @@ from time import monotonic
 from reconciler.engine.engine import Engine
 from reconciler.engine.passes.decide.checks import PassSettings, may_cut_early
 from reconciler.engine.passes.decide.guard import new_load_targets
-from reconciler.engine.passes.execute.without_lock import SECONDS_BEFORE_ASKING, CutsWithoutLock
+from reconciler.engine.passes.execute.without_lock import SECONDS_BEFORE_ASKING, LocklessCutter
 from reconciler.engine.store_access.lock import LockKeeper
 from reconciler.engine.watch.config.selector import CandidateConfig, ConfigSelector
 from reconciler.engine.watch.monitor import SiteMonitor
@@ -17,13 +17,13 @@ from reconciler.model.ledger import Excursion, PendingTarget
 from reconciler.model.site import Site
 
 
-class LimitsWithoutPass:
+class FallbackLimiter:
     def __init__(
         self, engine: Engine, lock: LockKeeper, selector: ConfigSelector, monitor: SiteMonitor, log: WatchLog
     ) -> None:
         self._engine, self._journal, self._lock = engine, engine.journal, lock
         self._selector, self._monitor, self._log = selector, monitor, log
-        self._cuts = CutsWithoutLock(engine)
+        self._cuts = LocklessCutter(engine)
         self._since: float | None = None
         self._told: CandidateConfig | None = None
         self._told_excursions: dict[str, Excursion] = {}
@@ -55,7 +55,7 @@ class LimitsWithoutPass:
     def end(self) -> None:
         if self._since:
             self._cuts, self._since, self._told, self._cuts_by_candidate = (
-                CutsWithoutLock(self._engine),
+                LocklessCutter(self._engine),
                 None,
                 None,
                 False,

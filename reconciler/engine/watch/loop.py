@@ -1,4 +1,4 @@
-"""Repeat the pass whenever something calls for one, and go on cutting whenever a pass cannot be had."""
+"""Run a pass on each trigger. When no pass can run, still lower caps to meet the limits."""
 
 import asyncio
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from reconciler.engine.store_access.lock import LockKeeper
 from reconciler.engine.store_access.thread import StateProblem
 from reconciler.engine.watch.config.selector import CandidateConfig, ConfigSelector
 from reconciler.engine.watch.failing_devices import CutRetries, RivalWriters, WriteBackoff
-from reconciler.engine.watch.fallback import LimitsWithoutPass
+from reconciler.engine.watch.fallback import FallbackLimiter
 from reconciler.engine.watch.monitor import SiteMonitor
 from reconciler.engine.watch.reporting.reporter import Reporter
 from reconciler.engine.watch.reporting.view import WatchStatus
@@ -50,7 +50,7 @@ class Watcher:
         self._interval, self._dry_run, self._started_at = interval, dry_run, monotonic()
         self._lock, self._ramp, self._watchdog = LockKeeper(engine, "watch", read_only=dry_run), Ramp(), Watchdog()
         self._monitor = SiteMonitor(engine, view.log, interval, dry_run=dry_run)
-        self._fallback = LimitsWithoutPass(engine, self._lock, selector, self._monitor, view.log)
+        self._fallback = FallbackLimiter(engine, self._lock, selector, self._monitor, view.log)
         self._backoff, self._rivals = (
             WriteBackoff(max(2 * interval, LEAST_SECONDS_OF_REST)),
             RivalWriters(max(20 * interval, 900)),

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from reconciler.model.documents.fields import CapOrPercent, Limit, Names, Strict
+from reconciler.model.documents.fields import CapOrPercent, Limit, Names, StrictModel
 from reconciler.model.names import did_you_mean
 
 # In the order of NVML's profile ids, which are also the bits of a Redfish profile mask.
@@ -33,7 +33,7 @@ def profile_names(mask: int) -> tuple[str, ...]:
 Profiles = Annotated[Names, AfterValidator(_known_profiles)]
 
 
-class ChipLimit(Strict):
+class ChipLimit(StrictModel):
     """The limit of one GPU or CPU: watts, or a percentage of its maximum."""
 
     target: CapOrPercent
@@ -42,7 +42,7 @@ class ChipLimit(Strict):
     """What it needs. Default: a GPU's hardware minimum, a CPU's target."""
 
 
-class NodeLimit(Strict):
+class NodeLimit(StrictModel):
     """The limit of a whole node. Its GPUs share what overhead, memory and CPU caps leave."""
 
     target: Limit
@@ -51,7 +51,7 @@ class NodeLimit(Strict):
     """What it needs. Default: its hardware minimum."""
 
 
-class Limits(Strict):
+class Limits(StrictModel):
     """With both a GPU and a node limit, the lower target and the higher floor apply."""
 
     gpu: ChipLimit | None = None
@@ -62,28 +62,28 @@ class Limits(Strict):
     """For each whole node."""
 
 
-class Dpm(Strict):
+class Dpm(StrictModel):
     """Dynamic power management."""
 
     strategy: Literal["proportional"]
     """GPUs of one priority give and regain power in proportion."""
 
 
-class Aggregate(Strict):
+class Aggregate(StrictModel):
     """A budget over the bound nodes together."""
 
     limit: Limit
     """The most that they may carry."""
 
 
-class Steering(Strict):
+class Steering(StrictModel):
     """Following measured demand, under `watch`."""
 
     enabled: bool = True
     """Move watts from GPUs well under their cap to those pressed against it."""
 
 
-class PolicyBundleSpec(Strict):
+class PolicyBundleSpec(StrictModel):
     """Power policies. A group's bundle replaces its topology's type by type, and both aggregates hold."""
 
     limits: Limits = Limits.model_construct()

@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reconciler.model.documents.fields import Cap, Name, Strict, Watts
+from reconciler.model.documents.fields import Cap, Name, StrictModel, Watts
 
 
-class Chips(Strict):
+class Chips(StrictModel):
     """Identical processors whose power can be capped."""
 
     count: Annotated[int, Field(ge=0, le=256)]
@@ -37,7 +37,7 @@ class Gpus(Chips):
         return self
 
 
-class DeviceModelSpec(Strict):
+class DeviceModelSpec(StrictModel):
     """One kind of server. A document replaces the built-in model of the same name."""
 
     flavor: Name

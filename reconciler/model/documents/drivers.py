@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field
 
-from reconciler.model.documents.fields import Strict
+from reconciler.model.documents.fields import StrictModel
 
 NODE_PLACEHOLDER = "{node}"
 
@@ -19,7 +19,7 @@ class InvalidSetting(Exception):
         self.key, self.code = key, code
 
 
-class DeviceSettings(Strict):
+class DeviceSettings(StrictModel):
     """A subclass has a field `type`, whose one value is the name of its entry point."""
 
     implementation: ClassVar[str]

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from reconciler.model.documents.bundle import PolicyBundleSpec
 from reconciler.model.documents.device import DeviceModelSpec
-from reconciler.model.documents.fields import Labels, Name, Strict
+from reconciler.model.documents.fields import Labels, Name, StrictModel
 from reconciler.model.documents.group import ResourceGroupSpec
 from reconciler.model.documents.quota import AllocationSpec, GroupDiversitySpec
 from reconciler.model.documents.settings import SiteSpec
@@ -15,7 +15,7 @@ from reconciler.model.documents.topology import LoadTargetSpec, TopologySpec
 API_VERSION = "reconciler/v1"
 
 
-class Metadata(Strict):
+class Metadata(StrictModel):
     """What identifies a document."""
 
     name: Name
@@ -34,7 +34,7 @@ class KubernetesMetadata(Metadata):
     model_config = ConfigDict(extra="ignore")
 
 
-class Envelope(Strict):
+class Envelope(StrictModel):
     api_version: Literal["reconciler/v1"]
     """The version of the document format."""
     metadata: Metadata
@@ -76,7 +76,7 @@ class GroupDiversityDocument(Envelope):
     spec: GroupDiversitySpec
 
 
-class AllocationDocument(Strict):
+class AllocationDocument(StrictModel):
     api_version: Literal["reconciler/v1", "urcf.drexel.edu/v1alpha1"]
     """The version of the document format."""
     kind: Literal["Allocation"]

@@ -20,7 +20,7 @@ MAX_CAP = 1_000_000
 MAX_PRIORITY = 2_147_483_647
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     """A frozen mapping with camelCase keys, of which unknown ones are errors. Field docstrings become the schema's."""
 
     model_config = ConfigDict(

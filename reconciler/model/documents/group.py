@@ -7,7 +7,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, mo
 
 from reconciler.model import names
 from reconciler.model.documents.bundle import Profiles
-from reconciler.model.documents.fields import Cap, Count, Labels, Name, Names, Percentage, Priority, Strict, as_list
+from reconciler.model.documents.fields import (
+    Cap,
+    Count,
+    Labels,
+    Name,
+    Names,
+    Percentage,
+    Priority,
+    StrictModel,
+    as_list,
+)
 
 WHOLE_GPU = "nvidia.com/gpu"
 MIG_PREFIX = "nvidia.com/mig-"
@@ -28,7 +38,7 @@ def _distinct(indexes: tuple[int, ...]) -> tuple[int, ...]:
 Resource = Annotated[str, AfterValidator(_check_resource)]
 
 
-class Member(Strict):
+class Member(StrictModel):
     """Some of a node's GPUs."""
 
     node: Names
@@ -64,7 +74,7 @@ def expand_keys(by_range: Mapping[str, Any]) -> dict[str, Any]:
     return dict(sorted(by_name.items()))
 
 
-class Replicas(Strict):
+class Replicas(StrictModel):
     """A range of replicas."""
 
     min: Count
@@ -83,7 +93,7 @@ def _replica_range(value: Any) -> Any:
     return {"min": value, "max": value} if isinstance(value, str | int | float) else value
 
 
-class Placement(Strict):
+class Placement(StrictModel):
     """Ask for GPUs by type, and let the planner choose them."""
 
     flavor: Name
@@ -100,7 +110,7 @@ class Placement(Strict):
     """Whether a placed replica may be moved to improve a diversity rule."""
 
 
-class Activation(Strict):
+class Activation(StrictModel):
     """How many of a group's nodes must confirm their caps for a request to stand. Give one of the two."""
 
     at_least_percent: Percentage | None = None
@@ -115,7 +125,7 @@ class Activation(Strict):
         return self
 
 
-class ResourceGroupSpec(Strict):
+class ResourceGroupSpec(StrictModel):
     """GPUs that run one piece of work under one bundle and priority."""
 
     external_id: Name | None = None

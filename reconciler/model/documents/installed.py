@@ -14,16 +14,16 @@ from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, M
 GROUPS: dict[type, str] = {DriverSettings: "reconciler.drivers", MeterSettings: "reconciler.meters"}
 
 
-class Installed(NamedTuple):
+class InstalledTypes(NamedTuple):
     models: dict[str, type[DeviceSettings]]
     broken: dict[str, str]
     """Why each of the others cannot be loaded. That fails only the configs that name it."""
 
 
 @cache
-def installed(base: type[DeviceSettings]) -> Installed:
+def installed(base: type[DeviceSettings]) -> InstalledTypes:
     """By `type`, with the built-in ones first. No other package can replace those."""
-    found = Installed({}, {})
+    found = InstalledTypes({}, {})
     for point in _entry_points(GROUPS[base]):
         if point.name in found.models:
             continue

@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from reconciler.model.documents.fields import Labels, Name, Names, Strict
+from reconciler.model.documents.fields import Labels, Name, Names, StrictModel
 
 
-class KueueTenant(Strict):
+class KueueTenant(StrictModel):
     """One tenant's queues."""
 
     namespaces: Names | None = None
@@ -14,7 +14,7 @@ class KueueTenant(Strict):
     """Its fair-share weight. Default: 1."""
 
 
-class KueueSettings(Strict):
+class KueueSettings(StrictModel):
     """Flavors whose allocations Kueue enforces."""
 
     flavors: Names

@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from reconciler.model.documents.fields import Count, Name, Names, Strict, Time
+from reconciler.model.documents.fields import Count, Name, Names, StrictModel, Time
 from reconciler.model.documents.group import Resource, expand_keys
 from reconciler.model.units import format_time
 
 
-class AllocationSpec(Strict):
+class AllocationSpec(StrictModel):
     """GPUs granted to a tenant. The counts of the allocations in force add up."""
 
     group: Name
@@ -33,7 +33,7 @@ class AllocationSpec(Strict):
         return (self.starts_at is None or self.starts_at <= now) and (self.expires_at is None or now < self.expires_at)
 
 
-class DiversityLimit(Strict):
+class DiversityLimit(StrictModel):
     """How many distinct partition groups a scope item should hold."""
 
     global_limit: Count = 1
@@ -42,7 +42,7 @@ class DiversityLimit(Strict):
     """For the named items instead."""
 
 
-class ScopeFilter(Strict):
+class ScopeFilter(StrictModel):
     """The scope items that a rule covers. Give at most one of the two."""
 
     include: Names | None = None
@@ -57,7 +57,7 @@ class ScopeFilter(Strict):
         return self
 
 
-class GroupDiversitySpec(Strict):
+class GroupDiversitySpec(StrictModel):
     """A rule on how many distinct groups share a node, a rack or any other scope item."""
 
     mode: Literal["goal", "constraint"] = "goal"

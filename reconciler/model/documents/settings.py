@@ -11,13 +11,13 @@ from reconciler.model.documents.fields import (
     Names,
     Percentage,
     Priority,
-    Strict,
+    StrictModel,
     Timeout,
 )
 from reconciler.model.documents.kueue import KueueSettings
 
 
-class Guard(Strict):
+class Guard(StrictModel):
     """When a config edit counts as a large change, which must be asked for."""
 
     percent: Percentage = 25
@@ -26,7 +26,7 @@ class Guard(Strict):
     """Smaller sites are not guarded."""
 
 
-class SlurmRule(Strict):
+class SlurmRule(StrictModel):
     """The bundle and priority of the jobs that match. A field left out matches every job."""
 
     partition: Names | None = None
@@ -41,7 +41,7 @@ class SlurmRule(Strict):
     """The job's priority; lower is more important."""
 
 
-class SlurmSettings(Strict):
+class SlurmSettings(StrictModel):
     """How Slurm jobs become groups."""
 
     rules: tuple[SlurmRule, ...] = ()
@@ -52,7 +52,7 @@ class SlurmSettings(Strict):
     """How long a hook may take."""
 
 
-class SiteSpec(Strict):
+class SiteSpec(StrictModel):
     """Settings for the whole site. Optional, and at most one."""
 
     global_policy_bundle: Name | None = None

@@ -5,12 +5,12 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reconciler.model.documents.fields import Duration, Labels, Limit, Name, Names, Ratio, Strict, Time, Watts
+from reconciler.model.documents.fields import Duration, Labels, Limit, Name, Names, Ratio, StrictModel, Time, Watts
 from reconciler.model.documents.installed import DriverField, MeterField
 from reconciler.model.units import format_time
 
 
-class Element(Strict):
+class Element(StrictModel):
     """A feed, busway, PDU, shelf or rack: anything with a limit."""
 
     name: Name
@@ -31,7 +31,7 @@ class Element(Strict):
     """Where its real draw is measured."""
 
 
-class NodeSet(Strict):
+class NodeSet(StrictModel):
     """Nodes that are alike."""
 
     names: Names
@@ -50,7 +50,7 @@ class NodeSet(Strict):
     """Powered off: draws nothing, is never contacted and never placed on."""
 
 
-class TopologySpec(Strict):
+class TopologySpec(StrictModel):
     """Elements and nodes. Several documents merge into one graph."""
 
     policy_bundle: Name | None = None
@@ -63,7 +63,7 @@ class TopologySpec(Strict):
     """The servers."""
 
 
-class LoadTargetSpec(Strict):
+class LoadTargetSpec(StrictModel):
     """A lower limit on an element for a while: a curtailment, a cooling fault, a maintenance window."""
 
     element: Name

@@ -25,7 +25,7 @@ from reconciler.planner.plan import place_groups
 from reconciler.planner.power.claims import ungrouped_policies
 from reconciler.planner.power.state import PowerState
 from reconciler.planner.report.actions import limit_words, owners
-from reconciler.planner.report.assemble import describe
+from reconciler.planner.report.assemble import assemble_plan
 
 
 def explain(site: Site, ledger: Ledger, observed: Observed, now: datetime, subject: str) -> Explanation:
@@ -35,7 +35,9 @@ def explain(site: Site, ledger: Ledger, observed: Observed, now: datetime, subje
     placement, power = place_groups(inputs)
     claims, size = power.claims, site.layout.size
     holders = np.bincount(claims.slot[claims.held], minlength=size)
-    explainer = Explainer(inputs, observed, power, describe(inputs, placement, power), owners(claims, size), holders)
+    explainer = Explainer(
+        inputs, observed, power, assemble_plan(inputs, placement, power), owners(claims, size), holders
+    )
     return {"node": explainer.node, "group": explainer.group, "element": explainer.element}[kind](name)
 
 

@@ -119,7 +119,7 @@ def _cut(inputs: PlanInputs, grants: Grants, row: int, last: Excursion | None, w
     budgets, devices = grants.budgets, inputs.began
     drawn = np.where(np.isnan(devices.draw), devices.counted, np.fmin(devices.draw, devices.counted)).astype(np.int64)
     enough = _load(grants, row, drawn) - (watts - limit * (1 - MARGIN))
-    lowest = np.where(_under(grants, row), grants.lowest(), grants.caps)
+    lowest = np.where(_under(grants, row), grants.lowest_for_limit(), grants.caps)
     least = budgets.load_of(lowest)
 
     def caps_under(watts: int) -> Ints:

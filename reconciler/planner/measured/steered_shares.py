@@ -1,4 +1,4 @@
-"""Give a group that was steered while throttled the share of a steal or a giveback that it would have had unsteered.
+"""Share steals and givebacks among the groups as if none of them had been steered.
 
 A fill takes from the GPU that is highest on its rung and gives to the lowest. Steering can leave a throttled group
 with some GPUs at the top and others at the bottom, so that it would be first to lose and first to gain. The power is

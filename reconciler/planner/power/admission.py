@@ -15,7 +15,7 @@ from reconciler.model.layout import Ints
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.batching import Batching
 from reconciler.planner.power.fill import fill
-from reconciler.planner.power.fill_bounds import FillBounds, Proposal
+from reconciler.planner.power.fill_bounds import FillBounds
 from reconciler.planner.power.requests import PowerRequest, Rejection, barred_requests, new_or_raised, requesters
 from reconciler.planner.power.shared_gpu_updates import limits_of, update_for
 from reconciler.planner.power.state import PowerState
@@ -30,9 +30,9 @@ class Admission:
         power.rejections.update(barred_requests(inputs, self._claims, self._grants, asked))
         self.pending = [group for group in asked if group not in power.rejections]
         self._batching = Batching(self._claims, self._grants)
-        self._sheltered = np.zeros(len(self._grants.caps), dtype=bool)
+        self._protected = np.zeros(len(self._grants.caps), dtype=bool)
         """The slots of strict groups that were just admitted. They are no victims until the first retry."""
-        self._sheltering = True
+        self._first_round = True
         self._known_bounds: FillBounds | None = None
         self._awaiting_fill: list[int] = []
 
@@ -47,9 +47,9 @@ class Admission:
                 self._admit(groups, own_fill=not share_a_fill)
             self._fill()
             self.pending = [group for group in tried if group in self._power.rejections]
-            sheltered_itself = self._sheltering and any(self._claims.groups[g].spec.strict for g in self.pending)
-            self._sheltered[:] = self._sheltering = False
-            if self.pending == tried and not sheltered_itself:
+            protected_itself = self._first_round and any(self._claims.groups[g].spec.strict for g in self.pending)
+            self._protected[:] = self._first_round = False
+            if self.pending == tried and not protected_itself:
                 break
 
     def _admit(self, groups: list[int], *, own_fill: bool) -> None:
@@ -65,7 +65,7 @@ class Admission:
     def _try(self, groups: list[int], *, own_fill: bool, pinned: Ints | None = None) -> Rejection | None:
         """`pinned` are slots of the group that must keep their caps."""
         bounds, spec = self._bounds(), self._claims.groups[groups[0]].spec
-        proposal = bounds.propose(self._claims, groups, pinned, keep_all=spec.strict and self._sheltering)
+        proposal = bounds.propose(self._claims, groups, pinned, keep_all=spec.strict and self._first_round)
         self._use_budgets_of(groups, admitted=True)
         if rejection := bounds.rejection_of(proposal, spec, bounds.low):
             self._use_budgets_of(groups, admitted=False)
@@ -74,32 +74,29 @@ class Admission:
         if self._batching.fits_whole(bounds, proposal):
             self._grant(proposal.request, proposal.request.upper)
             bounds.note_victims(proposal)
-        elif own_fill and (self._batching.fills_left > 0 or not spec.allow_reprovision):
-            return self._try_with_own_fill(groups, proposal, pinned)
-        else:
-            bounds.take(proposal)
-            self._grant(proposal.request, proposal.request.lower)
-        return None
-
-    def _try_with_own_fill(self, groups: list[int], proposal: Proposal, pinned: Ints | None) -> Rejection | None:
-        bounds, spec = self._bounds(), self._claims.groups[groups[0]].spec
-        rejection = None
-        if self._awaiting_fill and self._batching.fills_left > 0:
-            self._fill()  # Those admitted earlier have their share first.
-            self._use_budgets_of(groups, admitted=False)
-            return self._try(groups, own_fill=True, pinned=pinned)
-        if self._awaiting_fill:
-            rejection = Rejection("it is tried again once the others have their power")
-        elif not spec.allow_reprovision:
-            rejection = bounds.spare_other_groups(proposal, spec)
-        if rejection:
+            return None
+        # One that may not reprovision has other victims than the rest, so it can never share a fill.
+        own_fill = own_fill and (self._batching.has_fills_left or not spec.allow_reprovision)
+        if own_fill and self._awaiting_fill:
+            return self._try_after_earlier_ones(groups, pinned)
+        if not spec.allow_reprovision and (rejection := bounds.take_only_from_ungrouped(proposal, spec)):
             self._use_budgets_of(groups, admitted=False)
             return rejection
+
         bounds.take(proposal)
         self._grant(proposal.request, proposal.request.lower)
-        self._batching.fills_left -= 1
-        self._fill()
+        if own_fill:
+            self._batching.use_fill()
+            self._fill()
         return None
+
+    def _try_after_earlier_ones(self, groups: list[int], pinned: Ints | None) -> Rejection | None:
+        """Those that are admitted and still await their fill get it first."""
+        if may_fill := self._batching.has_fills_left:
+            self._fill()
+        self._use_budgets_of(groups, admitted=False)
+        later = Rejection("it is tried again once the others have their power")
+        return self._try(groups, own_fill=True, pinned=pinned) if may_fill else later
 
     def _try_update(self, group: int) -> Rejection | None:
         """A shared-GPU update, together with whatever else the group asks for. A rejection undoes both."""
@@ -143,8 +140,8 @@ class Admission:
         grants.set_some(slots, caps)
         self._bounds().high[slots] = request.upper
         claims.held[request.places] = True
-        if self._sheltering and claims.groups[request.groups[0]].spec.strict:
-            self._sheltered[claims.slot[request.places]] = True
+        if self._first_round and claims.groups[request.groups[0]].spec.strict:
+            self._protected[claims.slot[request.places]] = True
         self._awaiting_fill += request.groups
         for group in request.groups:
             self._power.rejections.pop(group, None)
@@ -162,7 +159,7 @@ class Admission:
 
     def _bounds(self) -> FillBounds:
         if self._known_bounds is None:
-            self._known_bounds = FillBounds(self._grants, self._sheltered, with_whole=self._batching.hurried)
+            self._known_bounds = FillBounds(self._grants, self._protected, short_of_fills=self._batching.short_of_fills)
         return self._known_bounds
 
     def _use_budgets_of(self, groups: Sequence[int], *, admitted: bool) -> None:

@@ -21,8 +21,8 @@ SLOTS_FOR_OWN_FILLS = 4_000_000
 class Batching:
     def __init__(self, claims: Claims, grants: Grants) -> None:
         self._claims, self._grants = claims, grants
-        self.fills_left = SLOTS_FOR_OWN_FILLS // max(len(grants.caps), 1)
-        self.hurried = False
+        self._fills_left = SLOTS_FOR_OWN_FILLS // max(len(grants.caps), 1)
+        self.short_of_fills = False
         """More requests need a fill of their own than there are fills left."""
         self._can_share: set[int] = set()
 
@@ -31,7 +31,14 @@ class Batching:
         rigid = set(claims.group_of[~claims.eligible].tolist()) | claims.updates.keys()
         specs = {group: claims.groups[group].spec for group in groups if group not in rigid}
         self._can_share = {group for group, spec in specs.items() if spec.allow_reprovision and not spec.strict}
-        self.hurried = len(groups) - len(self._can_share) > self.fills_left
+        self.short_of_fills = len(groups) - len(self._can_share) > self._fills_left
+
+    @property
+    def has_fills_left(self) -> bool:
+        return self._fills_left > 0
+
+    def use_fill(self) -> None:
+        self._fills_left -= 1
 
     def batches(self, groups: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
         """The groups in their order, each batch with whether it shares a fill with others."""
@@ -41,13 +48,13 @@ class Batching:
 
     def fits_whole(self, bounds: FillBounds, proposal: Proposal) -> bool:
         """Whether it can skip its fill. If so, the bounds count it from now on, and only ungrouped GPUs pay for it."""
-        budgets, (request, slots, entries, _), whole = self._grants.budgets, proposal, bounds.whole
-        if whole is None:
+        budgets, (request, slots, entries, _), groups_at_high = self._grants.budgets, proposal, bounds.groups_at_high
+        if groups_at_high is None:
             return False
-        watts = whole.watts[slots]
+        watts = groups_at_high.watts[slots]
         watts[np.searchsorted(slots, request.slots)] = request.upper
-        if (budgets.over(whole.used_with(slots, entries, watts)) & budgets.above(entries)).any():
+        if (budgets.over(groups_at_high.used_with(slots, entries, watts)) & budgets.above(entries)).any():
             return False
         bounds.raise_groups_to_high()
-        whole.set(slots, entries, watts)
+        groups_at_high.set(slots, entries, watts)
         return True

@@ -21,6 +21,8 @@ _FEW_STEPS = 400
 
 @dataclass(frozen=True, eq=False)
 class Ladder:
+    """For each slot: the levels that fill raises it through, and its priority. `step` is the watts of one move."""
+
     minimum: Ints
     floor: Ints
     request: Ints

@@ -24,7 +24,7 @@ class Proposal(NamedTuple):
     """For each of those slots."""
 
 
-class Level:
+class CapsWithLoad:
     """Watts for every slot, with the load that they put on each budget."""
 
     def __init__(self, budgets: Budgets, watts: Ints) -> None:
@@ -40,17 +40,21 @@ class Level:
 
 
 class FillBounds:
-    def __init__(self, grants: Grants, sheltered: Mask, *, with_whole: bool) -> None:
-        self._grants, self._budgets, self._sheltered = grants, grants.budgets, sheltered
+    def __init__(self, grants: Grants, protected: Mask, *, short_of_fills: bool) -> None:
+        self._grants, self._budgets, self._protected = grants, grants.budgets, protected
         self._over = grants.over()
         self._under_overload = grants.budgets.under(self._over)
-        self.low = Level(grants.budgets, grants.as_victims(grants.eligible & ~sheltered))
+        self.low = CapsWithLoad(grants.budgets, grants.lowest_for_request(grants.eligible & ~protected))
         """Every victim at its floor."""
-        self.high = grants.up_to(grants.ladder.request)
+        self.high = grants.filled_up_to(grants.ladder.request)
         """What each slot would get without any request, so that a newcomer does not jump the queue for free power."""
-        self.whole = Level(grants.budgets, np.where(grants.grouped, self.high, self.low.watts)) if with_whole else None
+        self.groups_at_high = (
+            CapsWithLoad(grants.budgets, np.where(grants.grouped, self.high, self.low.watts))
+            if short_of_fills
+            else None
+        )
         """`high` for groups and `low` for ungrouped GPUs. Only batching uses it."""
-        self._only_ungrouped_low: Level | None = None
+        self._only_ungrouped_low: CapsWithLoad | None = None
         self._groups_are_high = False
 
     def propose(self, claims: Claims, groups: list[int], pinned: Ints | None, *, keep_all: bool) -> Proposal:
@@ -64,7 +68,7 @@ class FillBounds:
         lower[np.searchsorted(slots, request.slots)] = request.lower
         return Proposal(request, slots, self._budgets.entries_for(slots), lower)
 
-    def rejection_of(self, proposal: Proposal, spec: ResourceGroupSpec, others: Level) -> Rejection | None:
+    def rejection_of(self, proposal: Proposal, spec: ResourceGroupSpec, others: CapsWithLoad) -> Rejection | None:
         """Why it does not fit with every other slot at that level, if it does not."""
         budgets, (request, slots, entries, lower) = self._budgets, proposal
         if self._over.any() and (rows := self._still_over(request, others)):
@@ -79,10 +83,10 @@ class FillBounds:
         need = "its full request" if spec.strict else "its floor"
         return Rejection(f"{need} would put {short} over the limit, {victims}", tuple(rows))
 
-    def spare_other_groups(self, proposal: Proposal, spec: ResourceGroupSpec) -> Rejection | None:
+    def take_only_from_ungrouped(self, proposal: Proposal, spec: ResourceGroupSpec) -> Rejection | None:
         """For a request that may not reprovision: make ungrouped GPUs the only victims, if it fits like that."""
         grants, level = self._grants, self._only_ungrouped_low
-        level = self._only_ungrouped_low = level or Level(
+        level = self._only_ungrouped_low = level or CapsWithLoad(
             self._budgets, np.where(grants.grouped, grants.caps, self.low.watts)
         )
         if not (rejection := self.rejection_of(proposal, spec, level)):
@@ -92,25 +96,25 @@ class FillBounds:
     def take(self, proposal: Proposal) -> None:
         """Count a request that is admitted on its lower bounds."""
         self.low.set(proposal.slots, proposal.entries, proposal.lower)
-        self.whole = self._only_ungrouped_low = None
+        self.groups_at_high = self._only_ungrouped_low = None
 
     def raise_groups_to_high(self) -> None:
         """Before a request skips its fill, the groups get what that fill would have given them."""
         if not self._groups_are_high:
             self._grants.set(np.where(self._grants.grouped, self.high, self._grants.caps))
-            self.low, self._groups_are_high = Level(self._budgets, self._as_victims(slice(None))), True
+            self.low, self._groups_are_high = CapsWithLoad(self._budgets, self._lowest_as_victims(slice(None))), True
 
     def note_victims(self, proposal: Proposal) -> None:
         """A request that was granted whole is a victim for the next one."""
-        self.low.set(proposal.slots, proposal.entries, self._as_victims(proposal.slots))
+        self.low.set(proposal.slots, proposal.entries, self._lowest_as_victims(proposal.slots))
         self._only_ungrouped_low = None
 
-    def _as_victims(self, slots: Ints | slice) -> Ints:
+    def _lowest_as_victims(self, slots: Ints | slice) -> Ints:
         grants = self._grants
-        victims = grants.eligible[slots] & ~self._sheltered[slots] & ~self._under_overload[slots]
+        victims = grants.eligible[slots] & ~self._protected[slots] & ~self._under_overload[slots]
         return np.where(victims, grants.down_to(grants.ladder.floor, slots), grants.caps[slots])
 
-    def _still_over(self, request: PowerRequest, others: Level) -> list[int]:
+    def _still_over(self, request: PowerRequest, others: CapsWithLoad) -> list[int]:
         budgets, grants, slots = self._budgets, self._grants, request.slots
         # A CPU never gives way to a limit, so a group that caps its CPUs may be just what brings a budget back.
         relief = np.minimum(request.upper - grants.caps[slots], 0) * grants.devices.layout.is_cpu[slots]

@@ -67,18 +67,18 @@ class Grants:
         bound = np.maximum(level[slots], np.minimum(self.shared_minimum[slots], self.ladder.request[slots]))
         return self.bounded(np.minimum(bound, self.caps[slots]), slots)
 
-    def as_victims(self, victims: Mask) -> Ints:
+    def lowest_for_request(self, victims: Mask) -> Ints:
         """How low each slot may be taken for a request. Nothing under a budget that is still over is a victim."""
         over = self.over()
         victims = victims & ~self.budgets.under(over) if over.any() else victims
         return np.where(victims, self.down_to(self.ladder.floor), self.caps)
 
-    def lowest(self) -> Ints:
+    def lowest_for_limit(self) -> Ints:
         """How low each slot may be taken to meet a limit."""
         level = np.where(self.devices.layout.is_cpu, self.ladder.floor, self.ladder.minimum)
         return np.where(self.eligible, self.down_to(level), self.caps)
 
-    def up_to(self, level: Ints) -> Ints:
+    def filled_up_to(self, level: Ints) -> Ints:
         """The caps after a fill between the present ones and a level."""
         return fill(self.budgets, self.ladder, self.caps, self.bounded(np.maximum(level, self.caps)), self.used)
 
@@ -144,12 +144,12 @@ def meet_limits(grants: Grants) -> None:
     _lift_cpus(grants)
     if grants.over().any():
         # Under a budget that will stay over, drift downward cannot be repaired: that would be a raise.
-        hopeless = grants.budgets.under(grants.budgets.over(grants.budgets.load_of(grants.lowest())))
+        hopeless = grants.budgets.under(grants.budgets.over(grants.budgets.load_of(grants.lowest_for_limit())))
         drifted = hopeless & ~grants.pinned & (grants.began != UNKNOWN)
         grants.set(np.where(drifted, grants.bounded(np.minimum(grants.caps, grants.began)), grants.caps))
         _lift_cpus(grants)
-        grants.set(fill(grants.budgets, grants.ladder, grants.lowest(), grants.caps))
-    grants.set(grants.up_to(grants.ladder.floor))
+        grants.set(fill(grants.budgets, grants.ladder, grants.lowest_for_limit(), grants.caps))
+    grants.set(grants.filled_up_to(grants.ladder.floor))
 
 
 def _lift_cpus(grants: Grants) -> None:
@@ -157,11 +157,11 @@ def _lift_cpus(grants: Grants) -> None:
     floor = grants.bounded(grants.ladder.floor)
     short = grants.devices.layout.is_cpu & (grants.caps < floor)
     if short.any():
-        lowest = np.where(short, grants.caps, grants.lowest())
+        lowest = np.where(short, grants.caps, grants.lowest_for_limit())
         lifted = fill(grants.budgets, grants.ladder, lowest, np.where(short, floor, lowest))
         grants.set(np.where(short, lifted, grants.caps))
 
 
 def give_back(grants: Grants) -> None:
     """Raise every slot toward its standing request, as far as the budgets allow."""
-    grants.set(grants.up_to(grants.ladder.request))
+    grants.set(grants.filled_up_to(grants.ladder.request))

@@ -27,7 +27,7 @@ from reconciler.planner.report.profiles import profiles_for
 from reconciler.planner.safety.reverts import recent_configs
 
 
-def describe(
+def assemble_plan(
     inputs: PlanInputs, placement: PlacementResult, power: PowerState, steering: Sequence[Diagnostic] = ()
 ) -> Plan:
     site, devices = inputs.site, inputs.devices

@@ -39,7 +39,7 @@ def plan_cuts(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, 
     left_alone = (devices.table.grant == UNKNOWN) | _asked_for(inputs, kept) | (~overloaded & only_for_budgets)
     grants.set(np.where(left_alone, present, np.minimum(grants.caps, present)))
     if (over := grants.over()).any():
-        lowest = np.where(budgets.under(over), np.minimum(grants.lowest(), grants.caps), grants.caps)
+        lowest = np.where(budgets.under(over), np.minimum(grants.lowest_for_limit(), grants.caps), grants.caps)
         grants.set(fill(budgets, grants.ladder, lowest, grants.caps))
     return Cuts(np.minimum(grants.caps, devices.reading), overloaded)
 

@@ -1,4 +1,4 @@
-"""Which nodes could make a plan's raises unsafe by having lost their caps, and how far to raise if they stay silent."""
+"""Choose the nodes to read again before a raise, and limit the raise if they do not answer."""
 
 from datetime import datetime
 

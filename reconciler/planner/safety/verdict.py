@@ -83,7 +83,7 @@ def _overall(
 ) -> tuple[Verdict, str]:
     names = fold(doubtful)
     nodes = names if len(names) <= _LONGEST_LIST else f"{len(doubtful):,} nodes"
-    at_maximum = f"{nodes}, whose caps have not been seen, at {'its' if len(doubtful) == 1 else 'their'} maximum"
+    at_maximum = f"{nodes}, of which there is no current reading, at {'its' if len(doubtful) == 1 else 'their'} maximum"
     if excesses:
         others = len(excesses) - 1
         more = f", and {others:,} more {'budget is' if others == 1 else 'budgets are'} over" * bool(others)

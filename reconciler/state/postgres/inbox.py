@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, suppress
 from psycopg import errors
 
 from reconciler.state.database import Sql
-from reconciler.state.inbox import Listing, StoredMessage
+from reconciler.state.inbox import InboxListing, StoredMessage
 
 _CREATE = (
     "CREATE TABLE IF NOT EXISTS reconciler_inbox (id TEXT PRIMARY KEY, sequence BIGINT GENERATED ALWAYS AS IDENTITY, "
@@ -38,7 +38,7 @@ class InboxTable:
                     sql(_CREATE, ())
             sql("INSERT INTO reconciler_inbox (id, content) VALUES (?, ?) ON CONFLICT DO NOTHING", (item_id, content))
 
-    def list(self, known: Collection[str]) -> Listing:
+    def list(self, known: Collection[str]) -> InboxListing:
         with self._connected("read") as sql:
             asked_at = time.monotonic()
             [(server_time, exists)] = sql(f"SELECT extract(epoch FROM clock_timestamp())::float8, {_EXISTS}", ())
@@ -48,7 +48,7 @@ class InboxTable:
             StoredMessage(item_id, "the row with that id from reconciler_inbox", age, content)
             for item_id, age, content in rows
         ]
-        return Listing(messages, self._clock_ahead)
+        return InboxListing(messages, self._clock_ahead)
 
     def remove(self, ids: Collection[str]) -> None:
         with self._connected("write") as sql:

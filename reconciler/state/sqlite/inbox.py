@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reconciler.state.database import unavailable
-from reconciler.state.inbox import ID_PATTERN, Listing, StoredMessage
+from reconciler.state.inbox import ID_PATTERN, InboxListing, StoredMessage
 from reconciler.state.sqlite.folder import make_folder, sync_folder
 
 _NAME = re.compile(rf"inbox-([0-9]+)-({ID_PATTERN})\.json")
@@ -39,7 +39,7 @@ class InboxFiles:
                 self._write(item_id, content)
             sync_folder(self._folder)
 
-    def list(self, known: Collection[str]) -> Listing:
+    def list(self, known: Collection[str]) -> InboxListing:
         messages: dict[str, StoredMessage] = {}
         with self._errors_as_refusals("read"):
             files = self._files()
@@ -52,7 +52,7 @@ class InboxFiles:
                     age = time.time() - path.stat().st_mtime
                     content = None if file.id in known else path.read_bytes()
                     messages.setdefault(file.id, StoredMessage(file.id, f"the file {file.name}", age, content))
-        return Listing(tuple(messages.values()))
+        return InboxListing(tuple(messages.values()))
 
     def remove(self, ids: Collection[str]) -> None:
         with self._errors_as_refusals("write"):

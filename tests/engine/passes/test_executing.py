@@ -200,7 +200,10 @@ def test_a_hung_lowering_is_made_up_for_by_others_who_get_their_watts_back_when_
         assert site.apply().code == 0
         order = site.written()
         assert order[:4] == [("n2", 0, 600), ("n2", 1, 600), ("n2", 0, 500), ("n2", 1, 500)]
-        assert (sorted(order[4:6]), order[6:]) == ([("n1", 0, 600), ("n1", 1, 600)], order[:2])
+        # If one of n1's answers comes well before the other, that GPU makes up for it for a moment too.
+        assert sorted(write for write in order[4:] if write[2] == 600)[-2:] == order[:2]
+        assert {("n1", 0, 600), ("n1", 1, 600)} <= set(order[4 : order.index(order[0], 4)])
+        assert (site.caps()["n1"], site.caps()["n2"]) == ([600, 600], [600, 600])
 
 
 def test_a_target_that_starts_during_settle_is_planned_for_before_any_raise(tmp_path):

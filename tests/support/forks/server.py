@@ -46,7 +46,7 @@ def _warm_up():
     for name in ("reconciler.drivers.redfish.driver", "watchfiles"):
         import_module(name)
     for model in (settings.SlurmSettings, *vars(envelope).values()):
-        if isinstance(model, type) and issubclass(model, settings.Strict):
+        if isinstance(model, type) and issubclass(model, settings.StrictModel):
             model.model_rebuild()
     node = {"names": "n", "model": "box", "parents": "rack", "driver": "sim"}
     specs = {

@@ -16,7 +16,7 @@ from reconciler.drivers.redfish.read.inventory import BmcChip, BmcInventory
 from reconciler.drivers.redfish.read.inventory_check import InventoryCheck, StaleInventory
 from reconciler.drivers.redfish.write.pending_write import PendingWrite
 from reconciler.drivers.redfish.write.profiles import set_profiles
-from reconciler.drivers.redfish.write.sending import Answer, ChangeSender
+from reconciler.drivers.redfish.write.sending import ChangeSender, SendResult
 
 _REREAD_PAUSE = 0.2
 _ENABLED = {"ControlMode": "Automatic"}
@@ -68,7 +68,7 @@ class ChipWriter:
             metrics = await self.read_back(pending, chip)
             if pending.outcome == "confirmed":
                 return True
-            needs_resend = answer.verdict == "failed"
+            needs_resend = answer.effect == "failed"
             if not may_send and (needs_resend or is_disabled(metrics)):
                 pending.answer = answer
                 return False
@@ -133,7 +133,7 @@ class ChipWriter:
         if answer.status == 404:
             raise Unreadable(answer.detail, 404)
 
-    async def _patch_limit(self, pending: PendingWrite, chip: BmcChip, limit: Body) -> Answer:
+    async def _patch_limit(self, pending: PendingWrite, chip: BmcChip, limit: Body) -> SendResult:
         body: Body = {"PowerLimitWatts": limit}
         persistent = {"Oem": {"Nvidia": {"PowerLimitPersistency": True}}} if chip.persistence else {}
         with _in_doubt_if_lost(pending):
@@ -151,7 +151,9 @@ class ChipWriter:
         else:
             return
         kind = "CPU" if pending.write.chip.cpu else "GPU"
-        pending.answer = Answer("accepted", f"the {kind}'s power control stays disabled: {answer.detail or 'ignored'}")
+        pending.answer = SendResult(
+            "accepted", f"the {kind}'s power control stays disabled: {answer.detail or 'ignored'}"
+        )
         self._inventory_check.forget_metrics(chip)
         await self.read_back(pending, chip)
 

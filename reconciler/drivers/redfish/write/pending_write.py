@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reconciler.drivers.protocol import WriteProgress
-from reconciler.drivers.redfish.write.sending import Answer
+from reconciler.drivers.redfish.write.sending import SendResult
 from reconciler.model.observed import Outcome, Write, WriteResult
 
 
@@ -19,7 +19,7 @@ class PendingWrite:
     draw: float | None = None
     target: int | None = None
     sent: bool = False
-    answer: Answer | None = None
+    answer: SendResult | None = None
     """The BMC's answer to the last change of the cap, until that has been read back."""
     profiles_problem: str = ""
     result: WriteResult | None = None
@@ -30,10 +30,10 @@ class PendingWrite:
         if self.progress:
             self.progress.sending(self.write)
 
-    def note(self, answer: Answer) -> None:
+    def note(self, answer: SendResult) -> None:
         """A refusal says nothing of an earlier attempt, so an unconfirmed write stays so."""
         self.detail = answer.detail
-        if answer.verdict != "refused":
+        if answer.effect != "refused":
             self.outcome, self.answer = "unconfirmed", answer
 
     def finish(self, interruption: str = "") -> WriteResult:

@@ -36,7 +36,7 @@ async def set_profiles(
                 return outcome, "the BMC offers no action to change workload profiles"
             chip.unseen_profiles |= bits
             answer = await sender.post(target, {"ProfileMask": hex(bits)}, sending)
-            if answer.verdict == "refused":
+            if answer.effect == "refused":
                 return outcome, answer.detail
             outcome, doubt = "unconfirmed", doubt or answer.detail
         after = mask((await client.get(chip.profiles)).get("RequestedProfileMask"))

@@ -21,8 +21,8 @@ _MAX_DROPS = 2
 _FAILED_TASKS = ("Exception", "Killed", "Cancelled")
 
 
-class Answer(NamedTuple):
-    verdict: Literal["accepted", "refused", "failed", "unknown"]
+class SendResult(NamedTuple):
+    effect: Literal["accepted", "refused", "failed", "unknown"]
     """A `failed` change is over, though it may have landed. An `unknown` one may land yet."""
     detail: str = ""
     status: int = 0
@@ -37,10 +37,10 @@ class ChangeSender:
         self._retry_busy = True
         self._drops = 0
 
-    async def post(self, path: str, body: Body, sending: Callable[[], None]) -> Answer:
+    async def post(self, path: str, body: Body, sending: Callable[[], None]) -> SendResult:
         return await self._judge(await self._send("POST", path, SENDING, body, sending))
 
-    async def patch(self, path: str, body: Body, inventory: BmcInventory, sending: Callable[[], None]) -> Answer:
+    async def patch(self, path: str, body: Body, inventory: BmcInventory, sending: Callable[[], None]) -> SendResult:
         styles = [inventory.if_match, *(style for style in IF_MATCH_STYLES if style != inventory.if_match)]
         while styles:
             style, sent_before = styles.pop(0), self._client.traffic.sent
@@ -53,7 +53,7 @@ class ChangeSender:
                 self._drops += 1
                 if isinstance(problem, NoAnswer) or self._drops > _MAX_DROPS:
                     raise
-                return Answer("failed", str(problem))
+                return SendResult("failed", str(problem))
             if reply.status not in (412, 428):
                 if reply.ok:
                     inventory.if_match = style
@@ -91,14 +91,14 @@ class ChangeSender:
             self._retry_busy = not reply.device_busy
         return reply
 
-    async def _judge(self, reply: Reply) -> Answer:
+    async def _judge(self, reply: Reply) -> SendResult:
         answer = await self._await_task(reply) if reply.status == 202 else _answer(reply)
-        failed_task = reply.status == 202 and answer.verdict == "refused"
-        if self._client.has_other_workers and (failed_task or answer.verdict == "failed"):
+        failed_task = reply.status == 202 and answer.effect == "refused"
+        if self._client.has_other_workers and (failed_task or answer.effect == "failed"):
             raise TooManyRequests(lost=not failed_task, remember=False)
         return answer
 
-    async def _await_task(self, reply: Reply) -> Answer:
+    async def _await_task(self, reply: Reply) -> SendResult:
         self._client.task_began = time.monotonic()
         try:
             return await self._follow(reply)
@@ -109,21 +109,21 @@ class ChangeSender:
         finally:
             self._client.task_began = None
 
-    async def _follow(self, reply: Reply) -> Answer:
+    async def _follow(self, reply: Reply) -> SendResult:
         """Poll a task to its end."""
         client, body = self._client, part(reply.json())
         links = (reply.headers.get("Location"), body.get("TaskMonitor"), body.get("@odata.id"))
         if not (monitor := next(filter(None, map(client.address.resolve, links)), None)):
-            return Answer("unknown", "the BMC started a task that cannot be followed")
+            return SendResult("unknown", "the BMC started a task that cannot be followed")
         deadline, interval = time.monotonic() + self._seconds, 0.05
         while True:
             state = part(reply.json()).get("TaskState")
             if state in _FAILED_TASKS:
-                return Answer("refused", f"the BMC's task ended as {state}")
+                return SendResult("refused", f"the BMC's task ended as {state}")
             if state == "Completed" or (reply.status != 202 and state is None):
                 # Only these are surely the operation's own refusal, and not the monitor's.
                 own = reply.ok or reply.status in (400, 405, 409, 412, 422) or reply.device_busy
-                return _answer(reply) if own else Answer("unknown", f"the BMC's task ended in {reply.summary()}")
+                return _answer(reply) if own else SendResult("unknown", f"the BMC's task ended in {reply.summary()}")
             if (left := deadline - time.monotonic()) <= 0:
                 raise NoAnswer(f"timed out: the BMC's task did not end within {self._seconds:g}s")
             await asyncio.sleep(min(max(retry_after(reply), interval), left))
@@ -132,15 +132,15 @@ class ChangeSender:
                 reply = await client.request("GET", monitor, None, None, client.timeout)
 
 
-def _answer(reply: Reply) -> Answer:
+def _answer(reply: Reply) -> SendResult:
     status = reply.status
     if reply.ok:
-        return Answer("accepted")
+        return SendResult("accepted")
     if reply.device_busy:
-        return Answer("refused", f"the device is busy ({reply.summary()})", status)
+        return SendResult("refused", f"the device is busy ({reply.summary()})", status)
     if status == 405:
-        return Answer("refused", "this BMC does not support the write (HTTP 405)", status)
+        return SendResult("refused", "this BMC does not support the write (HTTP 405)", status)
     if (400 <= status < 500) or status in (501, 503):
-        return Answer("refused", f"the BMC answered {reply.summary()}", status)
+        return SendResult("refused", f"the BMC answered {reply.summary()}", status)
     over = status in (500, 502) and not reply.has_error_code(_TIMED_OUT)
-    return Answer("failed" if over else "unknown", f"the BMC answered {reply.summary()}", status)
+    return SendResult("failed" if over else "unknown", f"the BMC answered {reply.summary()}", status)

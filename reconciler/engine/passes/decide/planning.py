@@ -1,4 +1,4 @@
-"""Keep a pass supplied with a plan for the present state of things, and with the cuts alone while there is none.
+"""Replan in the background when a pass's inputs change. Until the new plan is ready, supply only its cuts.
 
 The whole plan is made in a thread, since a placement search or the first reads may take long. It is thrown away if
 anything that it was made for changes meanwhile.

@@ -1,4 +1,4 @@
-"""Send the lowerings that a plan asks for, at once, reading first wherever the ledger's word could be too high."""
+"""Send a plan's lowerings at once. Read a node first if its real cap may be lower than the ledger says."""
 
 from collections.abc import Mapping
 from math import inf

@@ -1,4 +1,4 @@
-"""Make a plan's raises: wait for the lowerings to bite, look for nodes that have lost their caps, record, and send."""
+"""Raise caps: wait for lowerings to take effect, check for rebooted nodes, store the raises, then send them."""
 
 import asyncio
 from collections.abc import Callable

@@ -10,7 +10,7 @@ from time import monotonic
 from reconciler.engine.engine import Engine
 from reconciler.engine.passes.decide.conditions import conditions_now
 from reconciler.engine.passes.execute.lowering import Lowering
-from reconciler.model.inbox import CutNeeded, LoweringWithoutLock
+from reconciler.model.inbox import CutNeeded, LocklessCutNotice
 from reconciler.model.layout import UNKNOWN, Mask
 from reconciler.model.observed import Chip, Observed
 from reconciler.planner.safety.cuts import Cuts, plan_cuts
@@ -22,7 +22,7 @@ SECONDS_BETWEEN_WARNINGS = 5
 SECONDS_BEFORE_TRYING_A_FAILED_CHIP = 10
 
 
-class CutsWithoutLock:
+class LocklessCutter:
     def __init__(self, engine: Engine, question: str | None = None) -> None:
         """`question` is the id of a message just posted, which the holder must take if it is alive."""
         self._engine, self._journal = engine, engine.journal
@@ -76,7 +76,7 @@ class CutsWithoutLock:
         if self.lowering:
             if not state_is_lost and now - self._warned_at > SECONDS_BETWEEN_WARNINGS:
                 self._warned_at = now
-                self._engine.inbox.post(LoweringWithoutLock())
+                self._engine.inbox.post(LocklessCutNotice())
             cuts = self._present_cuts()
             self._lowering.await_reading(journal.site.layout.nodes_of(self._never_read(cuts)))
             self._lowering.lower_to(cuts.caps)

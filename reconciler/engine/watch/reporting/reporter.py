@@ -1,4 +1,4 @@
-"""Keep what `watch` shows true to the present: the state that each pass reached, and the verdict on it.
+"""Update the status and the verdict that `watch` shows, after and between passes.
 
 It runs beside the loop, as a task, and does its arithmetic in a thread.
 """

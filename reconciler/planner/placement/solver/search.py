@@ -38,9 +38,9 @@ class SolverSearch:
         aim: SearchGoal,
         given: Arrangement | None = None,
     ) -> Arrangement | None:
-        """Where these groups would be around those given, each with its required replicas but for the undecided.
+        """Place these groups around those in `given`, without changing the state.
 
-        The board is left as it is.
+        Each gets its required replicas, unless it is in `undecided`.
         """
         pairs = FIRST_PAIRS
         while aim == "improve" or self._work_left > 0:

@@ -32,7 +32,10 @@ class PlacementState:
         self.power_mattered = False
 
         self.wiring, names = BudgetsByNode(grants), {request.name: holding for request, holding in running.items()}
-        low, high = grants.as_victims(grants.eligible), grants.bounded(np.maximum(grants.ladder.request, grants.caps))
+        low, high = (
+            grants.lowest_for_request(grants.eligible),
+            grants.bounded(np.maximum(grants.ladder.request, grants.caps)),
+        )
         self.headroom = PowerHeadroom(site, grants, self.wiring, names, low, whole=False)
         self.headroom_without_victims = PowerHeadroom(
             site, grants, self.wiring, names, np.where(grants.grouped, grants.caps, low), whole=False
