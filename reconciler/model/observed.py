@@ -81,6 +81,8 @@ class WriteResult(NamedTuple):
     """Why it is not confirmed. Like `NodeReading.error`, it does not name the node."""
     draw: float | None = None
     """What the chip drew when it was read back, where the device says."""
+    renumbered: bool = False
+    """The node's GPUs turned out to have changed places since they were last identified."""
 
 
 class MeterReading(NamedTuple):

@@ -295,6 +295,8 @@ class Journal:
         caps = np.array([result.cap or UNKNOWN for result in results], dtype=np.int64)
         outcomes = np.array([result.outcome for result in results], dtype=str)
         capping = np.array([result.write.watts is not None or result.write.reset for result in results], dtype=bool)
+        for node in {result.write.chip.node for result in results if result.renumbered}:
+            self._doubt_whole_node(node, now)
         expected, answered = self.in_flight[slots], caps != UNKNOWN
         failed = capping & (outcomes != "confirmed")
 
@@ -329,6 +331,14 @@ class Journal:
         """A node's result is the worst of its writes."""
         if (known := self.results.setdefault(node, result)) != result:
             self.results[node] = max(result, known, key=_WORST_LAST.index)
+
+    def _doubt_whole_node(self, node: str, now: int) -> None:
+        """Like writes to GPUs that had swapped places do no harm, unless one failed: then it is not known whose."""
+        table, slots = self.table, np.array(self.site.layout.gpu_slots(node))
+        if self.write_failed[slots].any():
+            table.unconfirmed[slots] = np.maximum(table.confirmed, table.unconfirmed)[slots].max()
+            table.lands_by[slots] = now + self._lifetimes[slots]
+            self.surprises += 1
 
     def _note_draw(self, slots: Ints, draws: Sequence[float | None], now: int) -> None:
         draw, read = np.full(len(self.in_flight), np.nan), np.zeros(len(self.in_flight), dtype=bool)

@@ -78,6 +78,21 @@ class Grants:
         level = np.where(self.devices.layout.is_cpu, self.ladder.floor, self.ladder.minimum)
         return np.where(self.eligible, self.down_to(level), self.caps)
 
+    def cut_under_unconfirmed(self, caps: Ints) -> Ints:
+        """These caps, with cuts for the budgets that are over because unconfirmed raises count as landed.
+
+        Lowering such a GPU frees nothing on paper. But its raise may never come, as when its sender is frozen or dead,
+        and what it has now must fit all the same.
+        """
+        devices, ladder = self.devices, self.ladder
+        free = (devices.table.unconfirmed != UNKNOWN) & self.eligible & ~(devices.fixed | devices.disobeying)
+        if not free.any() or not (free := free & ~self.pinned & self.budgets.under(self.over())).any():
+            return caps
+        least = np.where(devices.layout.is_cpu, ladder.floor, np.maximum(ladder.minimum, self.shared_minimum))
+        present = np.where(devices.fixed, devices.counted, caps)
+        lowest = np.where(free, np.minimum(least, present), present)
+        return np.where(free, fill(self.budgets, ladder, lowest, present), caps)
+
     def filled_up_to(self, level: Ints) -> Ints:
         """The caps after a fill between the present ones and a level."""
         return fill(self.budgets, self.ladder, self.caps, self.bounded(np.maximum(level, self.caps)), self.used)

@@ -73,7 +73,8 @@ def _caps_to_write(inputs: PlanInputs, grants: Grants) -> Ints:
     devices, budgets = grants.devices, grants.budgets
     caps = np.minimum(grants.caps, grants.ladder.request)
     held = budgets.under(grants.over()) & ~grants.pinned | devices.dead | (inputs.ledger.pause is not None)
-    return np.where(devices.fixed, devices.reading, np.where(held, np.minimum(caps, devices.reading), caps))
+    caps = np.where(devices.fixed, devices.reading, np.where(held, np.minimum(caps, devices.reading), caps))
+    return grants.cut_under_unconfirmed(caps)
 
 
 def _next_ledger(

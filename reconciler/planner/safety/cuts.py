@@ -41,7 +41,7 @@ def plan_cuts(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, 
     if (over := grants.over()).any():
         lowest = np.where(budgets.under(over), np.minimum(grants.lowest_for_limit(), grants.caps), grants.caps)
         grants.set(fill(budgets, grants.ladder, lowest, grants.caps))
-    return Cuts(np.minimum(grants.caps, devices.reading), overloaded)
+    return Cuts(grants.cut_under_unconfirmed(np.minimum(grants.caps, devices.reading)), overloaded)
 
 
 def _kept(inputs: PlanInputs, name: str, held: Holding) -> Holding:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.sites.emergency_rack import limit, rack, shows_verdict
+from tests.support.sites.emergency_rack import above, limit, rack, shows_verdict
 from tests.support.sites.watched_hall import URGENT, batch_at, caps, curtailment
 
 
@@ -96,3 +96,17 @@ def test_a_holder_that_wakes_does_not_lower_on_the_ledgers_word(tmp_path):
         holder.thaw()
         assert holder.outcome().report["verdict"] == "compliant"
         assert (site.fleet.caps(), site.raises()) == (caps(300, 300, 200), [])
+
+
+@pytest.mark.parametrize("fate", ["freeze", "kill"])
+def test_limit_lowers_the_gpus_whose_raises_were_recorded_and_never_came(tmp_path, fate):
+    with rack(tmp_path, batch_at(500)) as site:
+        gate = site.hold(None, when=above(500))
+        holder = site.carry_out("apply", batch_at(700))
+        gate.wait(2)
+        getattr(holder, fate)()
+        held = site.run(*limit(2300))
+        assert site.fleet.caps() == caps(400, 400, 200)
+        assert (held.code, held.report["verdict"]) == (3, "over") and "unconfirmed" in held.said()
+        holder.kill()
+        site.limit = 3500  # The two raises that were sent land when the gate opens.

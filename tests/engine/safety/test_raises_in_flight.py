@@ -43,7 +43,9 @@ def test_a_raise_that_lands_after_a_cut_is_lowered_too(tmp_path, command):
         gate.release()
         site.until(lambda: any(write.before == 700 and write[:3] == ("n1", False, 0) for _, write in site.writes))
         site.falls_to(1700)
-        assert holding.outcome().report["verdict"] == "compliant"
+        holding.outcome()  # It may have ended before the raise landed.
+        shown = site.run("status").report
+        assert (shown["verdict"], shown["caps"]) == ("compliant", site.fleet.caps())
 
 
 @either_command

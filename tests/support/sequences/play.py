@@ -350,6 +350,10 @@ class Sequence:
         kind, count = dice.choice(family), dice.choice([None, 1, 2, 3])
         if node in self.unseen and family in (READ_FAULTS, BLIND_SPOTS):
             return
+        hardware = self.fleet.hardware(node)
+        no_request = any(gpu.oneshot is None and gpu.persistent is None for gpu in hardware.gpus)
+        if kind == "enforced" and hardware.offers_persistence and no_request:
+            return  # Such a BMC shows the other limit in place of the cap, and nothing could tell them apart.
         if kind == "delay":
             site.delays[node] = count or 100
         elif kind.startswith("hung"):

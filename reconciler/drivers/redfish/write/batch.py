@@ -28,6 +28,8 @@ async def write_node(inventory_check: InventoryCheck, pending_writes: Sequence[P
             inventory_check, await inventory_check.current_inventory(any_age=inventory_check.client.cut), seconds
         ).run(pending_writes)
     except StaleInventory:
+        for pending in pending_writes:
+            pending.renumbered = True
         # What was already sent is only read back, from wherever its GPU is now.
         with contextlib.suppress(StaleInventory):
             await _NodeWrites(inventory_check, await inventory_check.rediscover(), seconds).run(

@@ -19,6 +19,7 @@ class PendingWrite:
     draw: float | None = None
     target: int | None = None
     sent: bool = False
+    renumbered: bool = False
     answer: SendResult | None = None
     """The BMC's answer to the last change of the cap, until that has been read back."""
     profiles_problem: str = ""
@@ -42,7 +43,7 @@ class PendingWrite:
             outcome, detail = self.outcome, self.detail or interruption
             if outcome == "confirmed":
                 outcome, detail = "unconfirmed" if self.profiles_problem else "confirmed", self.profiles_problem
-            self.result = WriteResult(self.write, outcome, self.cap, detail, self.draw)
+            self.result = WriteResult(self.write, outcome, self.cap, detail, self.draw, self.renumbered)
             if self.progress:
                 self.progress.finished(self.result)
         return self.result

@@ -38,8 +38,16 @@ class LocklessCutter:
 
     @property
     def needed(self) -> bool:
-        """Whether, at the last step, a budget was over and something could still be lowered for it."""
-        return self._needed_since < inf
+        """Whether, at the last step, a budget was over and something could still be lowered for it.
+
+        A GPU with a raise in flight is left to a holder that answers, which lowers it when that raise lands.
+        """
+        if self._needed_since == inf or self._cuts is None:
+            return False
+        cuts, unconfirmed = self._cuts[1], self._journal.table.unconfirmed != UNKNOWN
+        holder_answers = not self.lowering and not (self._question and self._engine.inbox.is_waiting(self._question))
+        others = (self._lowering.wanted(cuts.caps) & ~unconfirmed) | self._never_read(cuts)
+        return not holder_answers or bool(others.any())
 
     @property
     def overloaded_nodes(self) -> list[str]:
