@@ -148,6 +148,8 @@ class Plan:
     """Each GPU's measured draw, for the nodes that report any."""
     assessment: Assessment | None = None
     """What was seen, beside the arithmetic of `compliant`. None in a plan."""
+    counted: Ints | None = None
+    """For each slot, the watts that the budgets count it at."""
 
     @property
     def compliant(self) -> bool:

@@ -41,6 +41,7 @@ def assemble_plan(
         now=inputs.now,
         ledger=_next_ledger(inputs, power.grants, records, profiles.asked, placement.stamp),
         caps=caps,
+        counted=counted,
         groups=group_reports(inputs, power, records, np.where(devices.fixed, counted, caps)),
         budgets=budgets,
         changes=changes_between(inputs.ledger.documents, site.documents),

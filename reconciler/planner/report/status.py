@@ -33,6 +33,7 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime, began:
         now=now,
         ledger=replace(ledger, caps=devices.table, hardware=devices.hardware),
         caps=devices.reading,
+        counted=devices.counted,
         groups=group_reports(inputs, power, records, devices.counted),
         budgets=budgets,
         quotas=quota_reports(inputs.site, records, now),

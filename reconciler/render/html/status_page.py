@@ -14,9 +14,8 @@ from reconciler.model.reports.verdict import Verdict
 from reconciler.model.units import format_watts
 from reconciler.render.html.element_tree import power_tree
 from reconciler.render.html.templating import page_template, stylesheet
-from reconciler.render.html.unread_caps import counted_while_unread
 from reconciler.render.wording import phrases
-from reconciler.render.wording.node_ranges import fold_caps, fold_holding
+from reconciler.render.wording.node_ranges import counted_while_unread, fold_caps, fold_holding
 from reconciler.render.wording.notable import by_priority, fullness, gravest_first, tightest, tightest_first
 from reconciler.render.wording.summary import troubles
 from reconciler.render.wording.verdict import HEADLINES, is_over_by_meter, prediction, reading_age, shown_verdict

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
+from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.model.names import fold, fold_numbers
 from reconciler.model.plan import NodeResult, Plan, Verb
 from reconciler.model.reports.history import RecordedActions
 from reconciler.model.site import Holding
-from reconciler.render.html.unread_caps import counted_while_unread
 
 # Power that is taken away comes first, because a reviewer must not miss it.
 _VERB_ORDER: dict[Verb, int] = {"steal": 0, "release": 1, "apply": 2, "giveback": 3, "steer": 4}
@@ -113,6 +115,12 @@ def fold_results(plan: Plan) -> dict[NodeResult, list[str]]:
     for node, result in plan.results.items():
         nodes[result].append(node)
     return {result: names for result, names in nodes.items() if names}
+
+
+def counted_while_unread(plan: Plan) -> Ints:
+    """What each unread GPU counts at. UNKNOWN for the other slots, and for a GPU that counts as drawing nothing."""
+    counted = plan.caps if plan.counted is None else plan.counted
+    return np.where((plan.caps == UNKNOWN) & ~plan.site.layout.is_cpu & (counted > 0), counted, UNKNOWN)
 
 
 def fold_caps(plan: Plan) -> list[FoldedCaps]:

@@ -62,7 +62,7 @@ def site(nodes=None, elements=None, *, simulated=(), survive=(), documents=None,
 def plan(where=None, **fields):
     where = where or site()
     defaults = {"ledger": Ledger(), "caps": np.full(where.layout.size, 700), "groups": {}, "budgets": ()}
-    return Plan(site=where, now=NOW, **(defaults | fields))
+    return Plan(site=where, now=NOW, counted=np.full(where.layout.size, 700), **(defaults | fields))
 
 
 def action(node, verb="steal", group="batch", before=700, after=500, reason="rack is full", indexes=ALL, cpu=False):

@@ -49,6 +49,7 @@ def finished(plan: Plan, progress: PassProgress) -> Plan:
     return replace(
         reached,
         caps=present.caps,
+        counted=present.counted,
         budgets=present.budgets,
         actions=present.actions,
         diagnostics=[*plan.diagnostics, *notices],
