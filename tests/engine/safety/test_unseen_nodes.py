@@ -141,3 +141,14 @@ def test_gpus_whose_power_control_is_disabled_get_capped(tmp_path):
         done = site.carry_out("apply", URGENT).outcome()
         assert (done.code, done.said("error"), done.report["verdict"]) == (0, set(), "compliant")
         assert site.fleet.caps() == done.report["caps"] == STOLEN
+
+
+def test_a_lowering_that_lands_after_a_reboot_does_not_hide_that_reboot(tmp_path):
+    one_gpu = {"ResourceGroup/small": {"members": [{"node": "n3", "gpus": [0]}], "policyBundle": "mid"}}
+    with rack(tmp_path, batch_at(500), one_gpu) as site:
+        gate = site.hold("n3")
+        applying = site.carry_out("apply", batch_at(700))
+        gate.wait()
+        site.fleet.fault("n3", "reboot")
+        gate.release()
+        assert (applying.outcome().code, site.fleet.caps()) == (0, USUAL)

@@ -43,7 +43,7 @@ class Command:
     readings: dict = field(default_factory=lambda: defaultdict(list))
     """By chip, when it was shown which cap."""
     wrote_at: dict = field(default_factory=dict)
-    has_sent_a_raise: bool = False
+    first_raise_at: float = inf
     has_lowered_without_lock: bool = False
 
 
@@ -208,11 +208,12 @@ class Oracle:
     def _check_raise(self, request, node, raised, watts, what):
         command, sent_at = request.command, request.sent_at
         self._totals["raises"] += 1
+        under_way_at = max(min(command.first_raise_at, sent_at), sent_at - SECONDS_TO_NOTICE)
 
         def counted(hardware, chip):
             cap = max(watts if chip is raised else hardware.limit(chip), self._site.pending.get(chip, 0))
-            # Excused: a node that rebooted when the raise was on its way already.
-            cap = min([cap, *(had for at, had in self._rebooted[chip] if at > sent_at and chip is not raised)])
+            # Excused: a node that rebooted when the raises were on their way already.
+            cap = min([cap, *(had for at, had in self._rebooted[chip] if at > under_way_at and chip is not raised)])
             # A GPU that has not obeyed its lowering yet counts at its draw.
             draw = 0 if chip.cpu or chip is raised else hardware.draw(chip)
             return round(draw) if draw > hardware.limit(chip) * DRAW_TOLERANCE and draw > cap else cap
@@ -255,7 +256,8 @@ class Oracle:
         command = self.commands[name]
         self._request.set(Request(command, float(sent_at), holds_lock == "1"))
         if request.method == "PATCH" and (chip := _chip_at(hardware, request.path)):
-            command.has_sent_a_raise |= json.loads(await request.read())["PowerLimitWatts"]["SetPoint"] > chip.cap
+            is_raise = json.loads(await request.read())["PowerLimitWatts"]["SetPoint"] > chip.cap
+            command.first_raise_at = min(command.first_raise_at, float(sent_at) if is_raise else inf)
         response = await answer(request)
         if request.method == "GET" and b"PowerLimitWatts" in (response.body or b""):
             for path in _paths_with_limits(json.loads(response.body)):

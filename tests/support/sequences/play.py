@@ -269,7 +269,7 @@ class Sequence:
         silent, lowerings = self.dice.random() < 0.3 and node not in self.unseen, iter(range(self.dice.randrange(3)))
 
         def reboot(request, write):
-            if write.after < write.before and not request.command.has_sent_a_raise and next(lowerings, None) is None:
+            if write.after < write.before and request.command.first_raise_at == inf and next(lowerings, None) is None:
                 site.on_write = None
                 site.reboot(node)
                 self.drew("reboots in mid-pass", node)

@@ -27,8 +27,8 @@ class PlanConditions(NamedTuple):
     """How many chips have been unreadable for longer than `unreachableGrace`."""
 
 
-def conditions_now(journal: Journal) -> PlanConditions:
-    site, ledger, now, since = journal.site, journal.base, journal.now(), journal.table.unread_since
+def conditions_now(journal: Journal, now: datetime | None = None) -> PlanConditions:
+    site, ledger, now, since = journal.site, journal.base, now or journal.now(), journal.table.unread_since
     past_grace = (since != UNKNOWN) & (milliseconds(now) - since >= site.settings.unreachable_grace * 1000)
     return PlanConditions(
         targets_in_force(site, ledger, now),

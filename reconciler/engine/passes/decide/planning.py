@@ -64,6 +64,8 @@ class PassPlanner:
         self.planned_from = self._journal.base
         self._stored_caps, self._adopted = self._journal.base.caps, False
         self._basis = _Basis(conditions_now(self._journal), self._journal.surprises, frozenset())
+        self._now = self._journal.now()
+        """The moment of that basis. A plan is made for the very same one, in case the clock jumps in between."""
         self._attempt: _PlanUnderWay | None = None
         self._planned_around = np.zeros(self._journal.site.layout.size, dtype=bool)
         self._late_in_plan = frozenset[Chip]()
@@ -87,8 +89,8 @@ class PassPlanner:
         return self.valid and self._basis[:2] == (conditions_now(journal), journal.surprises)
 
     def notice_changes(self, late: Collection[Chip]) -> None:
-        journal, before = self._journal, self._basis
-        self._basis = _Basis(conditions_now(journal), journal.surprises, frozenset(late))
+        journal, before, self._now = self._journal, self._basis, self._journal.now()
+        self._basis = _Basis(conditions_now(journal, self._now), journal.surprises, frozenset(late))
         tighter = self._basis.conditions != before.conditions or bool(journal.found_higher)
         if tighter:
             self._engine.writer.withdraw_raises()
@@ -143,7 +145,7 @@ class PassPlanner:
         if settings.adopt and not self._adopted:
             journal.base, self._adopted = adopt(journal.site, journal.ledger(), Observed(), journal.now()), True
             self._stored_caps = journal.base.caps
-        site, ledger, observed, now = journal.site, self._ledger(), self._observed(), journal.now()
+        site, ledger, observed, now = journal.site, self._ledger(), self._observed(), self._now
         options = replace(settings.options, began=CapsBeforePass(self._stored_caps, journal.as_found()))
         if self.plan:
             work = in_background(lambda: plan(site, ledger, observed, now, options))

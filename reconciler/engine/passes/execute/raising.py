@@ -102,7 +102,7 @@ class Raising:
         check = await in_background(lambda: RaiseCheck(site, ledger, now))
         at_risk = check.slots_to_check(rising, caps)
         readable = at_risk & (journal.table.unread_since == UNKNOWN)
-        unchecked = self._start_looks(readable, check.rise_if_reset)
+        unchecked = self._start_looks(readable)
         began = monotonic()
         while self._unanswered() and (
             monotonic() - began < SECONDS_FOR_A_LOOK or monotonic() - engine.reader.answered_at < SECONDS_OF_QUIET
@@ -119,14 +119,17 @@ class Raising:
             self.held_back_by = layout.nodes_of(silent)
         return rising[fitting[rising] > journal.table.confirmed[rising]], fitting
 
-    def _start_looks(self, slots: Mask, rise_if_reset: Ints) -> list[str]:
-        """Read the chip of each node that a reset would change most. Returns the nodes that have none to read."""
+    def _start_looks(self, slots: Mask) -> list[str]:
+        """Read one chip of each node. Returns the nodes that have none to read.
+
+        It is the chip that was seen longest ago, since one that was written after a reboot would hide that reboot.
+        """
         engine, journal, layout = self._engine, self._journal, self._journal.site.layout
         if len(layout.nodes_of(slots)) > MOST_NODES_READ_AFRESH:
             slots = slots & (journal.seen_at < monotonic() - SECONDS_A_READING_WILL_DO)
         usable = np.flatnonzero(slots)
         being_written = journal.in_flight[usable] != UNKNOWN
-        usable = usable[np.lexsort((-rise_if_reset[usable], layout.is_cpu[usable], being_written))]
+        usable = usable[np.lexsort((layout.is_cpu[usable], journal.seen_at[usable], being_written))]
         positions, firsts = np.unique(layout.node_of[usable], return_index=True)
         for position, slot in zip(positions.tolist(), usable[firsts].tolist(), strict=True):
             if (node := layout.nodes[position]) not in self._looks and node in journal.hardware:
