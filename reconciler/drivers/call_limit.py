@@ -2,10 +2,20 @@
 
 import asyncio
 from collections import Counter, deque
-from typing import Literal
+from typing import Literal, NamedTuple
 
 CallKind = Literal["cut", "ordinary", "extra"]
 """An `extra` slot is a further one for a call that is running already."""
+
+# Started together, a large fleet's calls all crawl, and the first cut lands almost as late as the last. So this many
+# go ahead, and the rest follow as those end, or when they have waited for this long.
+FIRST_WAVE = 128
+SECONDS_BEHIND_THE_FIRST_WAVE: dict[CallKind, float] = {"cut": 0.3, "ordinary": 1}
+
+
+class _Waiting(NamedTuple):
+    turn: asyncio.Future[None]
+    overdue_at: float
 
 
 class CallLimit:
@@ -17,11 +27,13 @@ class CallLimit:
         self._unreserved = total - (total + 2) // 4
         self._most_of_a_kind = most_of_a_kind
         self._running: Counter[CallKind] = Counter()
-        self._queues: dict[CallKind, deque[asyncio.Future[None]]] = {"cut": deque(), "ordinary": deque()}
+        self._queues: dict[CallKind, deque[_Waiting]] = {"cut": deque(), "ordinary": deque()}
+        self._timers: dict[CallKind, asyncio.TimerHandle] = {}
 
     async def take(self, kind: Literal["cut", "ordinary"]) -> None:
-        turn = asyncio.get_running_loop().create_future()
-        self._queues[kind].append(turn)
+        loop = asyncio.get_running_loop()
+        turn = loop.create_future()
+        self._queues[kind].append(_Waiting(turn, loop.time() + SECONDS_BEHIND_THE_FIRST_WAVE[kind]))
         self._admit()
         try:
             await turn
@@ -45,12 +57,24 @@ class CallLimit:
         for kind, queue in self._queues.items():
             limit = self._total if kind == "cut" else self._unreserved
             while queue:
-                if not queue[0].cancelled():
+                turn, overdue_at = queue[0]
+                if not turn.cancelled():
                     if self.in_use >= limit or self._running[kind] >= self._most_of_a_kind:
                         return
+                    if self._running[kind] >= FIRST_WAVE and turn.get_loop().time() < overdue_at:
+                        self._admit_again(kind, overdue_at)
+                        return
                     self._count(kind, 1)
-                    queue[0].set_result(None)
+                    turn.set_result(None)
                 queue.popleft()
+
+    def _admit_again(self, kind: CallKind, at: float) -> None:
+        def again() -> None:
+            del self._timers[kind]
+            self._admit()
+
+        if kind not in self._timers:
+            self._timers[kind] = asyncio.get_running_loop().call_at(at, again)
 
     def _count(self, kind: CallKind, change: int) -> None:
         self._running[kind] += change

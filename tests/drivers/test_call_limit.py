@@ -1,6 +1,6 @@
 import asyncio
 
-from reconciler.drivers.call_limit import CallLimit
+from reconciler.drivers.call_limit import FIRST_WAVE, CallLimit
 
 
 async def queue(slots, *kinds):
@@ -35,5 +35,18 @@ def test_a_cancelled_call_keeps_no_slot():
         just_admitted.cancel()
         await asyncio.wait_for(last, 10)
         assert slots.in_use == 1
+
+    asyncio.run(story())
+
+
+def test_a_burst_of_calls_starts_with_one_wave_and_the_rest_follow_even_if_that_hangs():
+    async def story():
+        slots = CallLimit(10_000, 10_000)
+        calls = await queue(slots, *["cut"] * (FIRST_WAVE + 2))
+        assert slots.in_use == FIRST_WAVE
+        slots.give_back("cut")
+        assert slots.in_use == FIRST_WAVE
+        await asyncio.wait_for(asyncio.gather(*calls), 10)
+        assert slots.in_use == FIRST_WAVE + 1
 
     asyncio.run(story())
