@@ -113,7 +113,8 @@ class Sequence:
             self.step_clock()
         done = self.apply(mortal=True)
         # `limit` goes by the config last applied, whose timeouts must suit the faults in force.
-        if done.code >= 0 and len(self.site.configs) == 1 and "interrupted" not in done.said() and dice.random() < 0.2:
+        applied = done.code in (0, 3) and len(self.site.configs) == 1 and "interrupted" not in done.said()
+        if applied and dice.random() < 0.2:
             self.hold_or_clear()
         if dice.random() < 0.05:
             self.site.run("status")
