@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 
-from reconciler.model.documents.bundle import ChipLimit, Dpm, Limits, PolicyBundleSpec, Steering
+from reconciler.model.documents.bundle import Dpm, GpuLimit, Limits, PolicyBundleSpec, Steering
 from reconciler.model.documents.device import Chips, DeviceModelSpec, Gpus
 from reconciler.model.units import Percent
 
@@ -24,7 +24,7 @@ def _model(flavor: str, gpus: _ChipRange, cpus: _ChipRange | None, overhead: int
 
 def _bundle(percent: int, *, steering: bool = False) -> PolicyBundleSpec:
     return PolicyBundleSpec.model_construct(
-        limits=Limits.model_construct(gpu=ChipLimit.model_construct(target=Percent(percent))),
+        limits=Limits.model_construct(gpu=GpuLimit.model_construct(target=Percent(percent))),
         dpm=Dpm.model_construct(strategy="proportional"),
         steering=Steering.model_construct() if steering else None,
     )

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from reconciler.model.documents.drivers import MeterSettings
-from reconciler.model.observed import MeterReading, NodeReading, Write, WriteResult
+from reconciler.model.documents.drivers import MeterSettings, TelemetrySettings
+from reconciler.model.observed import MeterReading, NodeReading, TelemetryReading, Write, WriteResult
 from reconciler.model.site import Node
 
 
@@ -65,6 +65,16 @@ class MeterDriver(Protocol):
 
     async def read_meter(self, meter: MeterSettings) -> MeterReading:
         """A reading that is missing, stale or doubtful has no watts and says why. It is never an exception or zero."""
+
+    async def close(self) -> None:
+        """End every session and connection."""
+
+
+class TelemetryDriver(Protocol):
+    """Reads the draw of all of a site's GPUs from one source, such as a Prometheus server."""
+
+    async def read_draws(self, source: TelemetrySettings) -> TelemetryReading:
+        """At most one sample for a GPU. It is never an exception, and it ends by the source's own timeout."""
 
     async def close(self) -> None:
         """End every session and connection."""

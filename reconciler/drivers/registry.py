@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any, Self, cast
 
-from reconciler.drivers.protocol import Driver, MeterDriver
-from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, MeterSettings
-from reconciler.model.observed import MeterReading, NodeReading, Write, WriteResult
+from reconciler.drivers.protocol import Driver, MeterDriver, TelemetryDriver
+from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, MeterSettings, TelemetrySettings
+from reconciler.model.observed import MeterReading, NodeReading, TelemetryReading, Write, WriteResult
 from reconciler.model.site import Node
 
 
@@ -28,6 +28,9 @@ class DriverRegistry:
 
     def meter_driver(self, settings: MeterSettings) -> MeterDriver:
         return cast(MeterDriver, self._start(settings))
+
+    def telemetry_driver(self, settings: TelemetrySettings) -> TelemetryDriver:
+        return cast(TelemetryDriver, self._start(settings))
 
     def _start(self, settings: DeviceSettings) -> Any:
         if settings.implementation not in self._started:
@@ -57,6 +60,9 @@ class _BrokenDriver:
 
     async def read_meter(self, meter: MeterSettings) -> MeterReading:
         return MeterReading(None, self._why)
+
+    async def read_draws(self, source: TelemetrySettings) -> TelemetryReading:
+        return TelemetryReading(problem=self._why)
 
     async def close(self) -> None:
         pass

@@ -1,6 +1,6 @@
 """What the drivers read from devices, and what they are asked to write."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -90,6 +90,27 @@ class MeterReading(NamedTuple):
     problem: str | None = None
     previous: float | None = None
     """What it read in the pass before, which `watch` remembers."""
+
+
+class DrawSample(NamedTuple):
+    """One GPU's draw, as a telemetry source labels it."""
+
+    host: str
+    number: int | None
+    """The GPU's index on that host."""
+    uuid: str
+    """Empty where the source gives none."""
+    watts: float
+    age: float
+    """Seconds since it was sampled, by the source's own clock."""
+
+
+class TelemetryReading(NamedTuple):
+    """A GPU whose sample is missing, stale or not a number is left out."""
+
+    samples: Sequence[DrawSample] = ()
+    problem: str | None = None
+    """Why some or all are left out."""
 
 
 @dataclass(frozen=True)

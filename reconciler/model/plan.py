@@ -58,6 +58,12 @@ class GroupReport(NamedTuple):
     """Why it is not active, or why its change was refused."""
     tenant: str | None = None
     measured_watts: float | None = None
+    throughput: float | None = None
+    """An estimate from its curve: its speed at its grants, as a share of its speed at its requests."""
+    lent_watts: int = 0
+    """What it does not draw and has lent to others. `granted_watts` is that much lower."""
+    borrowed_watts: int = 0
+    """The part of `granted_watts` that is on loan."""
 
 
 class BudgetReport(NamedTuple):
@@ -81,6 +87,19 @@ class BudgetReport(NamedTuple):
     """The element whose load it limits. Empty for an aggregate policy or a pool."""
     lost: str = ""
     """For a loss case, the element that is lost."""
+    cap_limit: float | None = None
+    """Given only where `limit` is held against `measured` and not against `load`: what `load` may then reach."""
+
+    @property
+    def by_meter(self) -> bool:
+        return self.cap_limit is not None
+
+    @property
+    def excess(self) -> float:
+        """Watts over the limit, or with a minus sign the watts to spare."""
+        if self.cap_limit is None:
+            return self.load - self.limit
+        return max(self.load - self.cap_limit, (self.measured or 0) - self.limit)
 
 
 class QuotaReport(NamedTuple):

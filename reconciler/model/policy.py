@@ -7,10 +7,15 @@ from typing import TypeVar
 
 from reconciler.model.documents.bundle import ChipLimit, NodeLimit, PolicyBundleSpec
 from reconciler.model.documents.device import Chips, DeviceModelSpec
+from reconciler.model.documents.throughput import points_of
 from reconciler.model.site import Site
+from reconciler.model.speed_curve import SpeedCurve, speed_curve
 from reconciler.model.units import Percent, exact, plain
 
 T = TypeVar("T")
+
+LOCKSTEP_ADVICE = "expected `steering: {enabled: false}`, since steering gives each GPU a cap of its own"
+LOCKSTEP_WITH_GPU_LIMITS = "gives GPUs limits of their own, but the dpm strategy is lockstep; expected one or the other"
 
 _EMPTY = PolicyBundleSpec.model_construct()
 
@@ -24,6 +29,7 @@ class BundleProblem:
     """From the bundle's spec, such as ("limits", "gpu", "target")."""
     message: str
     """Names the value, the model and what is allowed."""
+    code: str = "out-of-range"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +43,12 @@ class Policy:
     cpu_request: int
     cpu_floor: int
     dpm: bool
+    lockstep: bool
     aggregate: bool
     steering: bool
+    lend_after: float
+    """Seconds for which watts must go unused before they are lent; zero where it does not lend."""
+    curve: SpeedCurve | None
     profiles: tuple[str, ...] | None
     sources: tuple[tuple[str, str], ...]
     """Each policy type in force, and the bundle that it came from."""
@@ -62,6 +72,7 @@ def compose(site: Site, model_name: str, topology: str, bundle: str | None, *, g
     cpu = first("limits.cpu", [spec.limits.cpu for _, spec in layers])
     node = first("limits.node", [spec.limits.node for _, spec in layers])
     dpm = first("dpm", [spec.dpm for _, spec in layers])
+    throughput = first("throughput", [spec.throughput for _, spec in layers])
     aggregate = first("aggregate", [spec.aggregate for _, spec in layers])
     steering = first("steering", [spec.steering for _, spec in layers])
     profiles = first("workloadProfiles", [spec.workload_profiles for _, spec in layers])
@@ -103,6 +114,24 @@ def compose(site: Site, model_name: str, topology: str, bundle: str | None, *, g
             total = max(min(total, left), gpus.min * gpus.count)
             request, floor = total // gpus.count, max(floor, left_at_floor // gpus.count)
 
+    curve = None
+    if throughput and gpus.count:
+        curve, disorder = speed_curve(points_of(throughput), gpus.max)
+        if disorder:
+            message = f"does not suit model {model_name}: {disorder}"
+            problems.append(BundleProblem(sources["throughput"], ("throughput",), message, "invalid-value"))
+    if gpu and gpu.max_slowdown is not None and not throughput:
+        message = (
+            "needs a throughput curve; expected one in this bundle or the topology's, such as `throughput: training`"
+        )
+        problems.append(BundleProblem(sources["limits.gpu"], ("limits", "gpu", "maxSlowdown"), message, "missing-key"))
+    elif gpu and gpu.max_slowdown is not None and curve:
+        floor = max(floor, curve.lowest_cap_within(gpu.max_slowdown, gpus.min, request))
+
+    lockstep, steered = dpm is not None and dpm.strategy == "lockstep", steering is not None and steering.enabled
+    if lockstep and steered and sources["dpm"] != sources["steering"]:
+        problems.append(_lockstep_with_steering(sources["dpm"], sources["steering"], bundle))
+
     return Policy(
         gpu_request=request,
         gpu_floor=min(floor, request),
@@ -110,12 +139,24 @@ def compose(site: Site, model_name: str, topology: str, bundle: str | None, *, g
         cpu_request=cpu_request,
         cpu_floor=cpu_floor,
         dpm=dpm is not None,
+        lockstep=lockstep,
         aggregate=aggregate is not None,
-        steering=steering is not None and steering.enabled,
+        steering=steered and not lockstep,
+        lend_after=steering.lending_window if steering else 0,
+        curve=curve,
         profiles=profiles,
         sources=tuple(sources.items()),
         problems=tuple(problems),
     )
+
+
+def _lockstep_with_steering(dpm_from: str, steering_from: str, bundle: str | None) -> BundleProblem:
+    """Of the two bundles, it is told of the group's own."""
+    if steering_from == bundle:
+        message = f"is enabled, but bundle {dpm_from} sets the dpm strategy lockstep; {LOCKSTEP_ADVICE}"
+        return BundleProblem(steering_from, ("steering",), message, "invalid-value")
+    message = f"is lockstep, but bundle {steering_from} enables steering; {LOCKSTEP_ADVICE}"
+    return BundleProblem(dpm_from, ("dpm", "strategy"), message, "invalid-value")
 
 
 def _besides_gpus(model: DeviceModelSpec, cpu_request: int) -> Fraction:

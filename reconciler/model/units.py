@@ -71,6 +71,15 @@ def _parse_watts(text: str) -> float:
     return plain(watts)
 
 
+def parse_amount(value: object, unit: str) -> Fraction:
+    """A number above zero, with this unit or none."""
+    allowed = f"expected a number above zero, with no unit or with {unit}"
+    number, written = _split(value, allowed)
+    if written.lower() not in ("", unit.lower()) or number <= 0:
+        raise ValueError(allowed)
+    return Fraction(number)
+
+
 def parse_percent(value: object) -> Percent:
     """`80%`, or a bare 80."""
     allowed = "expected a percentage from 0% to 100%"

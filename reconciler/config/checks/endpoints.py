@@ -7,11 +7,14 @@ from reconciler.config.checks.unchecked_config import UncheckedConfig
 from reconciler.config.reading.line_numbers import FieldPath
 from reconciler.config.reading.raw_document import RawDocument
 from reconciler.model.documents.drivers import NODE_PLACEHOLDER, DeviceSettings, InvalidSetting
-from reconciler.model.documents.envelope import TopologyDocument
+from reconciler.model.documents.envelope import SiteDocument, TopologyDocument
 from reconciler.model.secrets import show_value
 
 
 def check_endpoints(config: UncheckedConfig, found: Findings) -> None:
+    for entry, site in config.each(SiteDocument):
+        if site.spec.telemetry:
+            _addresses(entry, ("spec", "telemetry"), site.spec.telemetry, ("",), found)
     owners: dict[str, str] = {}
     for entry, document in config.each(TopologyDocument):
         for index, element in enumerate(document.spec.elements):

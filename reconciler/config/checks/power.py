@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
@@ -10,7 +11,7 @@ from reconciler.config.reading.raw_document import RawDocument
 from reconciler.model.documents.bundle import ChipLimit, NodeLimit
 from reconciler.model.documents.device import Chips
 from reconciler.model.names import did_you_mean, fold
-from reconciler.model.policy import Policy, compose, over_own_share
+from reconciler.model.policy import LOCKSTEP_ADVICE, LOCKSTEP_WITH_GPU_LIMITS, Policy, compose, over_own_share
 from reconciler.model.secrets import show_value
 from reconciler.model.site import NO_BUNDLE, Group, Site
 from reconciler.model.units import Percent
@@ -31,11 +32,11 @@ class _PolicyChecker:
             policy = self._known[key] = compose(self.site, model, topology, bundle)
             for problem in policy.problems:
                 if written := self.config.entries["PolicyBundle"].get(problem.bundle):
-                    self.found.error(written, ("spec", *problem.path), "out-of-range", problem.message)
+                    self.found.error(written, ("spec", *problem.path), problem.code, problem.message)
                 else:
                     own = user if problem.bundle == bundle else self.config.entries["Topology"][topology]
                     message = f"is {problem.bundle}, whose {'.'.join(problem.path)} {problem.message}"
-                    self.found.error(own, ("spec", "policyBundle"), "out-of-range", message)
+                    self.found.error(own, ("spec", "policyBundle"), problem.code, message)
             spec = self.site.models[model]
             for kind, name in policy.sources:
                 if kind in ("limits.gpu", "limits.cpu") and (chips := spec.gpus if "gpu" in kind else spec.cpus):
@@ -68,6 +69,8 @@ def check_power(site: Site, config: UncheckedConfig, offers: Offers, found: Find
     for model, topology in _node_kinds(site, site.nodes):
         if topology in site.topologies:
             policies.of(model, topology, None, config.entries["Topology"][topology])
+    _check_lone_bundles(site, config, found)
+    _check_job_bundles(site, config, found)
     for group in site.groups.values():
         entry, spec = config.entries["ResourceGroup"][group.name], group.spec
         if spec.placement:
@@ -84,6 +87,26 @@ def check_power(site: Site, config: UncheckedConfig, offers: Offers, found: Find
             _check_shared_minimum(site, entry, spec.shared_gpu_minimum, [model for model, _ in kinds], found)
         if spec.gpu_limits:
             _check_gpu_limits(site, group, entry, policies, found)
+
+
+def _check_lone_bundles(site: Site, config: UncheckedConfig, found: Findings) -> None:
+    for name, entry in config.entries["PolicyBundle"].items():
+        spec = site.bundles.get(name)
+        if spec and spec.dpm and spec.dpm.strategy == "lockstep" and spec.steering and spec.steering.enabled:
+            message = f"is lockstep, but steering is enabled; {LOCKSTEP_ADVICE}"
+            found.error(entry, ("spec", "dpm", "strategy"), "invalid-value", message)
+
+
+def _check_job_bundles(site: Site, config: UncheckedConfig, found: Findings) -> None:
+    """A job may land on any node. Watts outside that node's range are no error: the nearest cap is taken."""
+    if not site.settings.slurm:
+        return
+    bundles = {rule.policy_bundle for rule in site.settings.slurm.rules} | {site.settings.global_policy_bundle}
+    kinds = _node_kinds(site, site.nodes)
+    problems = (compose(site, *kind, bundle).problems for bundle in sorted(filter(None, bundles)) for kind in kinds)
+    for problem in dict.fromkeys(chain.from_iterable(problems)):
+        if problem.code != "out-of-range" and (written := config.entries["PolicyBundle"].get(problem.bundle)):
+            found.error(written, ("spec", *problem.path), problem.code, problem.message)
 
 
 def _node_kinds(site: Site, names: Iterable[str]) -> list[tuple[str, str]]:
@@ -126,14 +149,12 @@ def _limits_problem(
     if outside := [f"{watts}W" for watts in dict.fromkeys(limits) if not gpus.min <= watts <= gpus.max]:
         allowed = f"a GPU of model {node.model} takes {gpus.min}W to {gpus.max}W"
         return "out-of-range", f"has {', '.join(outside)}, but {allowed}"
-    if (
-        group.spec.shared_gpu_enable
-        or bundle is None
-        or not held
-        or not _bundles_valid(policies, bundle, node.topology)
-    ):
+    if bundle is None or not held or not _bundles_valid(policies, bundle, node.topology):
         return None
-    reason = over_own_share(limits, held, policies.of(node.model, node.topology, bundle, entry), gpus.count)
+    policy = policies.of(node.model, node.topology, bundle, entry)
+    if policy.lockstep:
+        return "invalid-value", LOCKSTEP_WITH_GPU_LIMITS
+    reason = None if group.spec.shared_gpu_enable else over_own_share(limits, held, policy, gpus.count)
     return ("over-own-share", reason) if reason else None
 
 

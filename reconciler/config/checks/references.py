@@ -25,6 +25,10 @@ def check_references(site: Site, config: UncheckedConfig, found: Findings) -> No
         found.error(reserved, ("metadata", "name"), "invalid-value", message)
     for entry, target in config.each(LoadTargetDocument):
         found.check_names(entry, ("spec", "element"), [target.spec.element], "element", site.elements)
+        element = site.elements.get(target.spec.element)
+        if target.spec.measured and element and not element.meter:
+            message = f"is measured, but {element.name} has no meter; expected a meter on that element, or caps"
+            found.error(entry, ("spec", "basis"), "invalid-value", message)
     _check_renames(config, found)
 
 

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from reconciler.config.field_descriptions import descriptions
 from reconciler.config.reading.line_numbers import FieldPath
 from reconciler.config.wording import show_path
-from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, MeterSettings
+from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, MeterSettings, TelemetrySettings
 from reconciler.model.documents.installed import installed
 from reconciler.model.names import did_you_mean
 from reconciler.model.secrets import looks_secret, show_value
@@ -61,7 +61,7 @@ def keys_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if annotation in (DriverSettings, MeterSettings):
+    if annotation in (DriverSettings, MeterSettings, TelemetrySettings):
         yield from installed(annotation).models.values()
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
@@ -107,12 +107,15 @@ def describe(problem: FieldError) -> tuple[str, str]:
         return "missing-key", f"{where} is required{_field_description(key, problem.owner)}"
     if kind == "union_tag_not_found":
         return "missing-key", f"{where}.type is required; expected one of {', '.join(installed(DriverSettings).models)}"
-    about_whole_mapping = problem.expected_model or "listed twice" in problem.details["msg"]
+    about_whole_mapping = (
+        problem.expected_model or key in ("limit", "throughput") or "listed twice" in problem.details["msg"]
+    )
     if kind == "value_error" and isinstance(value, dict) and about_whole_mapping:
         return "invalid-value", f"{where}: {_expected(problem, key)}"
     if kind == "union_tag_invalid":
         value = value.get("type") if isinstance(value, dict) else value
-        if broken := installed(MeterSettings if key == "meter" else DriverSettings).broken.get(str(value)):
+        base = {"meter": MeterSettings, "telemetry": TelemetrySettings}.get(key, DriverSettings)
+        if broken := installed(base).broken.get(str(value)):
             return "invalid-value", f"{where} is {show_value(value)}, which is installed, but {broken}"
     shown = "not valid" if key == "credentials" else show_value(value)
     return "invalid-value", f"{where} is {shown}; {_expected(problem, key)}"

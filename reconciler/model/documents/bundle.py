@@ -1,11 +1,14 @@
 """The PolicyBundle document: the power policies that a topology or a group runs under."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
-from reconciler.model.documents.fields import CapOrPercent, Limit, Names, StrictModel
+from reconciler.model.documents.fields import CapOrPercent, Limit, Names, Percentage, StrictModel, Timeout
+from reconciler.model.documents.throughput import Throughput
 from reconciler.model.names import did_you_mean
+
+DEFAULT_LEND_AFTER = 60
 
 # In the order of NVML's profile ids, which are also the bits of a Redfish profile mask.
 PROFILES = (
@@ -42,6 +45,19 @@ class ChipLimit(StrictModel):
     """What it needs. Default: a GPU's hardware minimum, a CPU's target."""
 
 
+class GpuLimit(ChipLimit):
+    """The limit of one GPU: watts, or a percentage of its maximum."""
+
+    max_slowdown: Percentage | None = None
+    """In place of `floor`: the floor is the lowest cap that the `throughput` curve says is at most this much slower."""
+
+    @model_validator(mode="after")
+    def _one_floor(self) -> Self:
+        if self.floor is not None and self.max_slowdown is not None:
+            raise ValueError("maxSlowdown stands in place of floor; expected one of them, not both")
+        return self
+
+
 class NodeLimit(StrictModel):
     """The limit of a whole node. Its GPUs share what overhead, memory and CPU caps leave."""
 
@@ -54,7 +70,7 @@ class NodeLimit(StrictModel):
 class Limits(StrictModel):
     """With both a GPU and a node limit, the lower target and the higher floor apply."""
 
-    gpu: ChipLimit | None = None
+    gpu: GpuLimit | None = None
     """For each GPU."""
     cpu: ChipLimit | None = None
     """For each CPU that can be capped."""
@@ -65,8 +81,8 @@ class Limits(StrictModel):
 class Dpm(StrictModel):
     """Dynamic power management."""
 
-    strategy: Literal["proportional"]
-    """GPUs of one priority give and regain power in proportion."""
+    strategy: Literal["proportional", "lockstep"]
+    """`proportional`: each GPU gives and regains power by itself. `lockstep`: all the group's GPUs move together."""
 
 
 class Aggregate(StrictModel):
@@ -81,6 +97,15 @@ class Steering(StrictModel):
 
     enabled: bool = True
     """Move watts from GPUs well under their cap to those pressed against it."""
+    lend: bool | None = None
+    """Lend the watts that the group's GPUs do not draw to throttled groups. Default: false."""
+    lend_after: Timeout | None = None
+    """How long watts must have gone unused before they are lent. Default: 60 seconds."""
+
+    @property
+    def lending_window(self) -> float:
+        """In seconds; zero where it does not lend."""
+        return (self.lend_after or DEFAULT_LEND_AFTER) if self.lend else 0
 
 
 class PolicyBundleSpec(StrictModel):
@@ -90,6 +115,8 @@ class PolicyBundleSpec(StrictModel):
     """Targets and floors."""
     dpm: Dpm | None = None
     """With a strategy, a group may be lowered for a budget or for another group."""
+    throughput: Throughput | None = None
+    """A GPU's speed at each cap, such as `{400W: 80%, 700W: 100%}`, or the built-in `training` or `inference`."""
     aggregate: Aggregate | None = None
     """A limit on the bound nodes together."""
     steering: Steering | None = None

@@ -56,3 +56,7 @@ class DriverSettings(DeviceSettings):
 
 class MeterSettings(DeviceSettings):
     """How a meter is reached. Subclasses are registered in the entry point group `reconciler.meters`."""
+
+
+class TelemetrySettings(DeviceSettings):
+    """Where every GPU's draw is read. Subclasses are registered in the entry point group `reconciler.telemetry`."""

@@ -34,7 +34,7 @@ class StrictModel(BaseModel):
     )
 
 
-def _parsed(parse: Callable[[object], Any]) -> GetPydanticSchema:
+def parsed_by(parse: Callable[[object], Any]) -> GetPydanticSchema:
     """Like PlainValidator, but the value is dumped as it is, with no call into Python and no cast to float."""
     return GetPydanticSchema(lambda _type, _handler: core_schema.no_info_plain_validator_function(parse))
 
@@ -55,7 +55,7 @@ def _above_zero(parse: Callable[[object], float], allowed: str) -> Callable[[obj
     return checked
 
 
-def _cap_or_percent(value: object) -> int | Percent:
+def parse_cap_or_percent(value: object) -> int | Percent:
     return units.parse_percent(value) if "%" in str(value) else _cap(value)
 
 
@@ -89,30 +89,31 @@ def _scalar(*examples: str) -> WithJsonSchema:
 _POWER = _scalar("700W", "30kW")
 _TEXT = {"type": ["string", "number"]}
 
-Watts = Annotated[float, _parsed(units.parse_watts), _POWER]
-Limit = Annotated[
-    float, _parsed(_above_zero(units.parse_watts, "expected a limit above zero; to lift a limit, delete it")), _POWER
-]
-Cap = Annotated[int, _parsed(_cap), _POWER]
+Watts = Annotated[float, parsed_by(units.parse_watts), _POWER]
+parse_limit = _above_zero(units.parse_watts, "expected a limit above zero; to lift a limit, delete it")
+Limit = Annotated[float, parsed_by(parse_limit), _POWER]
+Cap = Annotated[int, parsed_by(_cap), _POWER]
 CapOrPercent = Annotated[
     int | Percent,
-    _parsed(_cap_or_percent),
+    parsed_by(parse_cap_or_percent),
     PlainSerializer(lambda value: value if isinstance(value, int) else str(value)),
     _scalar("600W", "70%"),
 ]
-Percentage = Annotated[float, _parsed(lambda value: units.parse_percent(value).value), _scalar("75", "75%")]
-Ratio = Annotated[float, _parsed(units.parse_ratio), _scalar("80%")]
-Duration = Annotated[float, _parsed(units.parse_duration), _scalar("2s", "5m")]
-Timeout = Annotated[float, _parsed(_above_zero(units.parse_duration, "expected a duration above zero")), _scalar("30s")]
+Percentage = Annotated[float, parsed_by(lambda value: units.parse_percent(value).value), _scalar("75", "75%")]
+Ratio = Annotated[float, parsed_by(units.parse_ratio), _scalar("80%")]
+Duration = Annotated[float, parsed_by(units.parse_duration), _scalar("2s", "5m")]
+Timeout = Annotated[
+    float, parsed_by(_above_zero(units.parse_duration, "expected a duration above zero")), _scalar("30s")
+]
 Time = Annotated[
     datetime,
-    _parsed(units.parse_time),
+    parsed_by(units.parse_time),
     PlainSerializer(lambda time: time.isoformat().replace("+00:00", "Z")),
     WithJsonSchema({"type": "string", "examples": ["2027-01-05T15:00:00Z"]}),
 ]
 Name = Annotated[str, AfterValidator(names.check_name), WithJsonSchema(_TEXT)]
 Names = Annotated[
-    tuple[str, ...], _parsed(_names), WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]})
+    tuple[str, ...], parsed_by(_names), WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]})
 ]
 Labels = Annotated[
     dict[str, Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]],

@@ -9,9 +9,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, GetPydanticSchema
 
-from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, MeterSettings
+from reconciler.model.documents.drivers import DeviceSettings, DriverSettings, MeterSettings, TelemetrySettings
 
-GROUPS: dict[type, str] = {DriverSettings: "reconciler.drivers", MeterSettings: "reconciler.meters"}
+GROUPS: dict[type, str] = {
+    DriverSettings: "reconciler.drivers",
+    MeterSettings: "reconciler.meters",
+    TelemetrySettings: "reconciler.telemetry",
+}
 
 
 class InstalledTypes(NamedTuple):
@@ -71,3 +75,4 @@ def _any_of(base: type[DeviceSettings], default_type: str | None = None) -> GetP
 DriverField = Annotated[DriverSettings, _any_of(DriverSettings)]
 """`driver: sim` is short for `{type: sim}`."""
 MeterField = Annotated[MeterSettings, _any_of(MeterSettings, default_type="redfish")]
+TelemetryField = Annotated[TelemetrySettings, _any_of(TelemetrySettings, default_type="prometheus")]

@@ -14,6 +14,7 @@ from reconciler.model.documents.fields import (
     StrictModel,
     Timeout,
 )
+from reconciler.model.documents.installed import TelemetryField
 from reconciler.model.documents.kueue import KueueSettings
 
 
@@ -65,6 +66,10 @@ class SiteSpec(StrictModel):
     """How long a GPU that cannot be read counts at its last confirmed cap, before counting at its maximum."""
     ramp_up: Limit | None = None
     """The most that `watch` raises in a minute."""
+    sharing: Literal["stable", "priority"] | None = None
+    """`stable`, the default: a group keeps the watts that it has. `priority`: watts follow today's priorities."""
+    telemetry: TelemetryField | None = None
+    """Where `watch` reads every GPU's draw, in place of the nodes' drivers."""
     meter_interval: Timeout | None = None
     """How often `watch` reads the meters. Default: every two seconds, or `--interval` if that is shorter."""
     excursion_hold: Duration = 60

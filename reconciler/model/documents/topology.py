@@ -1,10 +1,11 @@
 """The Topology and LoadTarget documents: how power reaches the nodes, and how much of it."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from reconciler.model.documents.electrical import Rating
 from reconciler.model.documents.fields import Duration, Labels, Limit, Name, Names, Ratio, StrictModel, Time, Watts
 from reconciler.model.documents.installed import DriverField, MeterField
 from reconciler.model.units import format_time
@@ -15,8 +16,8 @@ class Element(StrictModel):
 
     name: Name
     """Unique across the site."""
-    limit: Limit
-    """Its rating."""
+    limit: Rating
+    """Its rating: watts, or `{amps, volts, phases, powerFactor}`, or `{kVA, powerFactor}`."""
     parents: Names = ()
     """The elements that feed it. Its load splits evenly over the live ones."""
     derate: Ratio = 1
@@ -76,12 +77,18 @@ class LoadTargetSpec(StrictModel):
     """When it ends. Default: when the document is deleted."""
     lead: Duration = 0
     """It is in force this much before `start`, so that it is met on time."""
+    basis: Literal["caps", "measured"] | None = None
+    """What is held under the limit: the sum of the `caps`, which is the default, or what the element's meter reads."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.start and self.end and self.end <= self.start:
             raise ValueError(f"end {format_time(self.end)} is not after start {format_time(self.start)}")
         return self
+
+    @property
+    def measured(self) -> bool:
+        return self.basis == "measured"
 
     @property
     def begins(self) -> datetime | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from reconciler.model.diagnostics import Diagnostic, error
 from reconciler.model.documents.envelope import key_of
 from reconciler.model.ledger import GroupRecord, Ledger
-from reconciler.model.policy import compose, over_own_share
+from reconciler.model.policy import LOCKSTEP_WITH_GPU_LIMITS, compose, over_own_share
 from reconciler.model.site import NO_BUNDLE, Group, Site
 from reconciler.planner.inputs.inventory import inventory_of
 
@@ -46,12 +46,16 @@ def inherited_bundle_errors(site: Site, records: Mapping[str, GroupRecord]) -> l
                 checked.add((model, topology, bundle))
                 for problem in compose(site, model, topology, bundle).problems:
                     where = f"ResourceGroup {name} takes bundle {problem.bundle}, whose {'.'.join(problem.path)}"
-                    errors.append(error("out-of-range", f"{where} {problem.message}", origin))
-        for node, limits in () if group.spec.shared_gpu_enable else group.spec.gpu_limits.items():
+                    errors.append(error(problem.code, f"{where} {problem.message}", origin))
+        for node, limits in group.spec.gpu_limits.items():
             model, topology = site.nodes[node].model, site.nodes[node].topology
-            policy = compose(site, model, topology, bundle)
-            if why := over_own_share(limits, group.members[node], policy, site.models[model].gpus.count):
-                errors.append(error("out-of-range", f"ResourceGroup {name}: spec.gpuLimits.{node} {why}", origin))
+            policy, where = compose(site, model, topology, bundle), f"ResourceGroup {name}: spec.gpuLimits.{node}"
+            if policy.lockstep:
+                errors.append(error("invalid-value", f"{where} {LOCKSTEP_WITH_GPU_LIMITS}", origin))
+            elif not group.spec.shared_gpu_enable and (
+                why := over_own_share(limits, group.members[node], policy, site.models[model].gpus.count)
+            ):
+                errors.append(error("out-of-range", f"{where} {why}", origin))
     return errors
 
 

@@ -1,0 +1,1 @@
+"""Read meters, and the draw of every GPU, from a Prometheus server."""
