@@ -1,0 +1,1 @@
+"""The parts of the benchmark of work per megawatt. docs/reference/work-per-megawatt.md describes it."""
