@@ -95,6 +95,9 @@ def _check_lone_bundles(site: Site, config: UncheckedConfig, found: Findings) ->
         if spec and spec.dpm and spec.dpm.strategy == "lockstep" and spec.steering and spec.steering.enabled:
             message = f"is lockstep, but steering is enabled; {LOCKSTEP_ADVICE}"
             found.error(entry, ("spec", "dpm", "strategy"), "invalid-value", message)
+        if spec and spec.steering and spec.steering.lend_after and spec.steering.lend is None:
+            message = "does nothing by itself; add `lend: true` to lend the watts that go unused"
+            found.warning(entry, ("spec", "steering", "lendAfter"), "no-effect", message)
 
 
 def _check_job_bundles(site: Site, config: UncheckedConfig, found: Findings) -> None:
