@@ -9,11 +9,13 @@ from typing import Any
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
+from reconciler.model.reports.capacity import Capacity, CapacityOption
 from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare
 from reconciler.model.reports.history import PassRecord
 from reconciler.model.reports.verdict import Assessment
 from reconciler.model.site import Revision, Site
 from reconciler.model.units import format_time, plain
+from reconciler.render.wording.verdict import limit_on_caps
 
 FORMAT = 1
 
@@ -114,6 +116,21 @@ def explanation_json(explanation: Explanation) -> str:
     )
 
 
+def capacity_json(capacity: Capacity) -> str:
+    return _dump(
+        {
+            "format": FORMAT,
+            **_revision(capacity.revision),
+            "at": format_time(capacity.at),
+            "elements": capacity.elements,
+            "model": capacity.model,
+            "bundle": capacity.bundle,
+            "options": {option.name: _capacity_option(option) for option in capacity.options},
+            "diagnostics": _diagnostics(capacity.diagnostics),
+        }
+    )
+
+
 def history_json(records: Iterable[PassRecord]) -> str:
     return _dump({"format": FORMAT, "passes": [_pass(record) for record in records], "diagnostics": []})
 
@@ -172,6 +189,10 @@ def _watts(watts: float | None) -> float | None:
     return plain(watts) if watts is not None and isfinite(watts) else None
 
 
+def _share(share: float | None) -> float | None:
+    return None if share is None else round(share, 4)
+
+
 def _time(time: datetime | None) -> str | None:
     return format_time(time) if time else None
 
@@ -188,7 +209,10 @@ def _group(group: GroupReport) -> _Object:
         "gpus": group.gpus,
         "requestedWatts": group.requested_watts,
         "grantedWatts": group.granted_watts,
+        "lentWatts": group.lent_watts,
+        "borrowedWatts": group.borrowed_watts,
         "measuredWatts": _watts(group.measured_watts),
+        "throughput": _share(group.throughput),
         "tenant": group.tenant,
         "reason": group.reason,
     }
@@ -206,6 +230,8 @@ def _budget(budget: BudgetReport) -> _Object:
         "kind": budget.kind,
         "loadBefore": _watts(budget.load_before),
         "measured": _watts(budget.measured),
+        "basis": "measured" if budget.by_meter else "caps",
+        "capLimit": _watts(limit_on_caps(budget)),
     }
 
 
@@ -266,6 +292,38 @@ def _cap_explanation(cap: CapExplanation) -> _Object:
         "why": cap.why,
         "binding": cap.binding and _budget(cap.binding),
         "ahead": [_group_share(share) for share in cap.ahead],
+    }
+
+
+def _capacity_option(option: CapacityOption) -> _Object:
+    return {
+        "nodes": option.nodes,
+        "gpus": option.gpus,
+        "gpuWatts": option.gpu_watts,
+        "nodeWatts": _watts(option.node_watts),
+        "throughput": _share(option.throughput),
+        "stoppedBy": [
+            {
+                "name": budget.name,
+                "kind": budget.kind,
+                "limit": _watts(budget.limit),
+                "target": budget.target,
+                "spareWatts": _watts(budget.spare_watts),
+                "wattsPerNode": _watts(budget.watts_a_node),
+            }
+            for budget in option.stopped_by
+        ],
+        "costs": [
+            {
+                "group": cost.group,
+                "priority": cost.priority,
+                "wattsBefore": cost.watts_before,
+                "wattsAfter": cost.watts_after,
+                "throughputBefore": _share(cost.throughput_before),
+                "throughputAfter": _share(cost.throughput_after),
+            }
+            for cost in option.costs
+        ],
     }
 
 

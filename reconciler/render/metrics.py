@@ -14,7 +14,7 @@ from reconciler.model.reports.health import Health
 from reconciler.model.reports.verdict import Verdict
 from reconciler.render.wording.notable import is_repeat
 from reconciler.render.wording.phrases import size_of, visible
-from reconciler.render.wording.verdict import is_over_by_meter
+from reconciler.render.wording.verdict import is_over_by_meter, lacks_reading, limit_on_caps
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +83,15 @@ def _reason(plan: Plan | None) -> str:
     if plan.assessment.verdict == "over":
         return "meter-over-limit" if any(map(is_over_by_meter, plan.budgets)) else "caps-over-limit"
     if plan.assessment.verdict == "unknown":
-        return "cannot-enforce" if plan.assessment.cannot_enforce else "doubtful-nodes"
+        if plan.assessment.cannot_enforce:
+            return "cannot-enforce"
+        unread = any(map(lacks_reading, plan.budgets)) or not plan.assessment.doubtful_nodes
+        return "meter-unread" if unread else "doubtful-nodes"
     return "within-limits"
 
 
 def _site(plan: Plan) -> Iterator[Metric]:
-    yield _single("compliant", "1 if every counted load is within its limit. Alert on the verdict.", plan.compliant)
+    yield _single("compliant", "1 if every budget is within its limit. Alert on the verdict.", plan.compliant)
     yield _single("paused", "1 while raises are paused.", plan.ledger.pause is not None)
     holds = len(plan.ledger.holds_in_force(plan.now))
     yield _single("holds", "Load targets held with `reconciler limit`.", holds)
@@ -111,9 +114,12 @@ def _budgets(plan: Plan) -> Iterator[Metric]:
         ("load_watts", "The load with every chip at its cap.", "load"),
         ("uncapped_load_watts", "The load with every chip at its hardware maximum.", "uncapped_load"),
         ("measured_watts", "The measured draw.", "measured"),
-        ("compliant", "1 if the load is within the limit.", "compliant"),
+        ("compliant", "1 if the budget is within its limit.", "compliant"),
+        ("judged_by_meter", "1 if the limit is on the measured draw, 0 if it is on the load.", "by_meter"),
     ):
         yield _gauge(f"budget_{name}", about, ("budget", "kind"), ((key, getattr(b, field)) for key, b in budgets))
+    cap_limits = ((key, limit_on_caps(b)) for key, b in budgets)
+    yield _gauge("budget_cap_limit_watts", "What the load may reach, on either basis.", ("budget", "kind"), cap_limits)
     verdicts = (((*key, b.verdict), 1) for key, b in budgets if b.verdict)
     yield _gauge("budget_verdict", "1 for the verdict that the budget has.", ("budget", "kind", "verdict"), verdicts)
 
@@ -123,10 +129,15 @@ def _groups(plan: Plan) -> Iterator[Metric]:
     for field, about in (
         ("requested_watts", "The sum of the group's requests."),
         ("granted_watts", "The sum of the group's grants."),
+        ("lent_watts", "What the group does not draw and has lent. Its grants are that much lower."),
+        ("borrowed_watts", "The part of the group's grants that is on loan."),
         ("measured_watts", "The measured draw of the group's GPUs."),
         ("priority", "Lower is more important."),
     ):
         yield _gauge(f"group_{field}", about, ("group",), (((name,), getattr(g, field)) for name, g in groups))
+    speeds = (((name,), g.throughput) for name, g in groups)
+    about = "An estimate, from the group's curve, of its speed as a share of its speed at its requests."
+    yield _gauge("group_estimated_speed_ratio", about, ("group",), speeds)
     yield _gauge("group_gpus", "GPUs or slices held.", ("group",), (((name,), size_of(g.gpus)) for name, g in groups))
     statuses = (((name, g.tenant or "", g.status), 1) for name, g in groups)
     yield _gauge("group_status", "1 for the status that the group has.", ("group", "tenant", "status"), statuses)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reconciler.model.layout import Floats
 from reconciler.model.reports.replay import BudgetSeries, GroupSeries, Replay
 from reconciler.model.units import format_duration, format_time, format_watts, plain
 from reconciler.render.json import FORMAT, diagnostic_object
 from reconciler.render.text.terminal import TableRow, Terminal, page
-from reconciler.render.wording.phrases import count
+from reconciler.render.wording.phrases import count, speed_text
 
 _ROWS = 8
 
@@ -20,6 +21,8 @@ class BudgetSummary(NamedTuple):
     peak_load: float
     least_spare: float
     seconds_over: float
+    seconds_by_meter: float
+    """For so long its limit was on its meter's reading, so its load may rightly have been above it."""
 
 
 class GroupSummary(NamedTuple):
@@ -28,7 +31,9 @@ class GroupSummary(NamedTuple):
     lowest_grant: float
     seconds_throttled: float
     withheld: float
-    """Kilowatt-hours requested and not granted."""
+    """Kilowatt-hours requested, and neither granted nor lent."""
+    lowest_speed: float | None
+    """An estimate; None without a curve."""
 
 
 def budget_summaries(replay: Replay) -> list[BudgetSummary]:
@@ -36,15 +41,16 @@ def budget_summaries(replay: Replay) -> list[BudgetSummary]:
 
     def rank(series: BudgetSeries) -> tuple[bool, bool, float]:
         steady = np.nanmin(series.limit) == np.nanmax(series.limit)
-        return not series.over.any(), steady, -np.nanmax(series.load / np.maximum(series.limit, 1))
+        return not series.over.any(), steady, -np.nanmax(series.excess / np.maximum(series.limit, 1))
 
     return [
         BudgetSummary(
             series,
             _number(np.nanmin(series.limit)),
             _number(np.nanmax(series.load)),
-            _number(np.nanmin(series.limit - series.load)),
+            _number(-np.nanmax(series.excess)),
             _number(replay.lasting[series.over].sum()),
+            _number(replay.lasting[series.by_meter].sum()),
         )
         for series in sorted(replay.budgets, key=rank)
     ]
@@ -52,17 +58,20 @@ def budget_summaries(replay: Replay) -> list[BudgetSummary]:
 
 def group_summaries(replay: Replay) -> list[GroupSummary]:
     """Those that lose most first."""
-    summaries = [
-        GroupSummary(
-            series,
-            _number(series.requested.max()),
-            _number(series.granted.min()),
-            _number(replay.lasting[series.granted < series.requested].sum()),
-            _number((series.requested - series.granted).clip(0) @ replay.lasting / 3.6e6),
-        )
-        for series in replay.groups
-    ]
+    summaries = (_group_summary(series, replay.lasting) for series in replay.groups)
     return sorted(summaries, key=lambda group: (-group.withheld, group.series.priority, group.series.name))
+
+
+def _group_summary(series: GroupSeries, lasting: Floats) -> GroupSummary:
+    withheld = (series.requested - series.granted - series.lent).clip(0)
+    return GroupSummary(
+        series,
+        _number(series.requested.max()),
+        _number(series.granted.min()),
+        _number(lasting[withheld > 0].sum()),
+        _number(withheld @ lasting / 3.6e6),
+        None if np.isnan(series.throughput).all() else round(float(np.nanmin(series.throughput)), 4),
+    )
 
 
 def _number(value: float) -> float:
@@ -90,21 +99,30 @@ def replay_text(replay: Replay, report: str, *, colour: bool) -> str:
 
     def table(title: str, rows: list[TableRow], *header: str) -> list[str]:
         more = [terminal.line(f"  and {len(rows) - _ROWS:,} more", "dim")] if len(rows) > _ROWS else []
-        return terminal.section(title, terminal.table(rows[:_ROWS], "<>>>>", header) + more)
+        return terminal.section(title, terminal.table(rows[:_ROWS], "<>>>>>", header) + more)
 
     def lasting(seconds: float) -> str:
         return format_duration(seconds) if seconds else ""
 
     budgets = [
         TableRow(
-            (series.name, *map(format_watts, watts), lasting(seconds)),
+            (series.name, *map(format_watts, watts), lasting(over), lasting(by_meter)),
             "red" if series.over.any() else "plain",
         )
-        for series, *watts, seconds in budget_summaries(replay)
+        for series, *watts, over, by_meter in budget_summaries(replay)
     ]
     groups = [
-        TableRow((series.name, str(series.priority), format_watts(requested), format_watts(lowest), lasting(seconds)))
-        for series, requested, lowest, seconds, _ in group_summaries(replay)
+        TableRow(
+            (
+                series.name,
+                str(series.priority),
+                format_watts(requested),
+                format_watts(lowest),
+                lasting(seconds),
+                speed_text(speed),
+            )
+        )
+        for series, requested, lowest, seconds, _, speed in group_summaries(replay)
         if seconds
     ]
     errors = [
@@ -116,8 +134,12 @@ def replay_text(replay: Replay, report: str, *, colour: bool) -> str:
     return page(
         [
             [terminal.line(description(replay), "dim")],
-            table("Budgets", budgets, "budget", "lowest limit", "peak load", "least spare", "over for"),
-            table("Throttled", groups, "group", "priority", "requested", "lowest grant", "for"),
+            table(
+                "Budgets", budgets, "budget", "lowest limit", "peak load", "least spare", "over for", "by its meter for"
+            ),
+            table(
+                "Throttled", groups, "group", "priority", "requested", "lowest grant", "for", "lowest estimated speed"
+            ),
             terminal.section("First errors" if len(errors) > _ROWS else "Errors", errors[:_ROWS]),
             [terminal.line(done, "green" if replay.compliant else "red")],
         ]
@@ -142,6 +164,7 @@ def replay_json(replay: Replay, report: str) -> str:
                 "peakLoad": budget.peak_load,
                 "leastSpare": budget.least_spare,
                 "secondsOver": budget.seconds_over,
+                "secondsByMeter": budget.seconds_by_meter,
                 "compliant": not budget.series.over.any(),
             }
             for budget in budget_summaries(replay)
@@ -153,6 +176,7 @@ def replay_json(replay: Replay, report: str) -> str:
                 "lowestGrantedWatts": group.lowest_grant,
                 "secondsThrottled": group.seconds_throttled,
                 "withheldKilowattHours": group.withheld,
+                "lowestThroughput": group.lowest_speed,
             }
             for group in group_summaries(replay)
         },

@@ -23,6 +23,10 @@ class BudgetSeries(NamedTuple):
     load: Floats
     drawn: Floats
     over: Mask
+    excess: Floats
+    """As `BudgetReport.excess`."""
+    by_meter: Mask
+    """Where `limit` is held against `drawn`, and not against `load`."""
 
 
 class GroupSeries(NamedTuple):
@@ -33,6 +37,9 @@ class GroupSeries(NamedTuple):
     requested: Floats
     granted: Floats
     drawn: Floats
+    lent: Floats
+    throughput: Floats
+    """NaN without a curve."""
 
 
 class ReplayEvent(NamedTuple):

@@ -7,6 +7,7 @@ from reconciler.model.units import format_duration
 from reconciler.render.html.chart import power_scale, stairs, time_ticks
 from reconciler.render.html.templating import page_template, stylesheet
 from reconciler.render.replay_summary import budget_summaries, description, group_summaries, verdict
+from reconciler.render.wording.phrases import speed_text
 
 
 def replay_page(replay: Replay) -> str:
@@ -14,6 +15,7 @@ def replay_page(replay: Replay) -> str:
         "replay.html",
         stylesheet("status.css") + stylesheet("replay.css"),
         duration=format_duration,
+        speed=speed_text,
         stairs=lambda values, top, columns: stairs(replay.elapsed, values, top, columns),
     )
     return template.render(

@@ -16,9 +16,23 @@ from reconciler.render.html.element_tree import power_tree
 from reconciler.render.html.templating import page_template, stylesheet
 from reconciler.render.wording import phrases
 from reconciler.render.wording.node_ranges import counted_while_unread, fold_caps, fold_holding
-from reconciler.render.wording.notable import by_priority, fullness, gravest_first, tightest, tightest_first
+from reconciler.render.wording.notable import (
+    by_priority,
+    fullness,
+    gravest_first,
+    is_throttled,
+    tightest,
+    tightest_first,
+)
 from reconciler.render.wording.summary import troubles
-from reconciler.render.wording.verdict import HEADLINES, is_over_by_meter, prediction, reading_age, shown_verdict
+from reconciler.render.wording.verdict import (
+    HEADLINES,
+    is_over_by_meter,
+    limit_on_caps,
+    prediction,
+    reading_age,
+    shown_verdict,
+)
 
 _BUDGETS_SHOWN = 4
 _GROUPS_SHOWN = 24
@@ -53,6 +67,8 @@ def status_page(plan: Plan, history: Sequence[PassRecord], *, refresh: int | Non
         draws=draws,
         measured=bool(draws) or any(budget.measured is not None for budget in plan.budgets),
         active=active,
+        lent=sum(group.lent_watts for group in active),
+        estimated=any(group.throughput is not None for _, group in groups),
         tightest=tightest(plan.budgets, _BUDGETS_SHOWN),
         tree=power_tree(plan),
         aggregates=tightest_first(budget for budget in plan.budgets if budget.kind == "aggregate"),
@@ -73,9 +89,11 @@ def starting_page(reason: str, *, refresh: int, dry_run: bool = False) -> str:
 def _group_rank(group: GroupReport) -> int:
     if group.status in ("rejected", "denied") or (group.status == "active" and group.reason):
         return 0
-    if group.status == "waiting" or group.granted_watts < group.requested_watts:
+    if group.status == "waiting" or is_throttled(group):
         return 1
-    return 2 if group.status == "active" else 3
+    if group.lent_watts or group.borrowed_watts:
+        return 2
+    return 3 if group.status == "active" else 4
 
 
 def _bar_width(part: float, whole: float) -> int:
@@ -119,10 +137,12 @@ def _template() -> Template:
     return page_template(
         "status.html",
         stylesheet("status.css") + bars,
+        basis=phrases.basis_text,
         caps=phrases.caps_text,
         counts_as=phrases.counted_text,
         fullness=fullness,
         holding=fold_holding,
+        limit_on_caps=limit_on_caps,
         margin=phrases.margin_text,
         measured=phrases.measured_text,
         over_by_meter=is_over_by_meter,
@@ -134,6 +154,8 @@ def _template() -> Template:
         roughly=_rounded_duration,
         signed=phrases.signed_watts,
         size=phrases.size_of,
+        speed=phrases.speed_text,
+        throttled=is_throttled,
         verdict=shown_verdict,
         verdict_class=_VERDICT_CLASSES.__getitem__,
         width=_bar_width,

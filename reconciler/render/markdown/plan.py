@@ -20,10 +20,19 @@ from reconciler.render.wording.notable import (
     by_priority,
     gravest_first,
     held_up,
+    net_watts,
     quotas_concerned,
     tightest,
 )
-from reconciler.render.wording.phrases import NO_GROUP, count, measured_text, signed_watts, size_of
+from reconciler.render.wording.phrases import (
+    NO_GROUP,
+    count,
+    loan_text,
+    measured_text,
+    signed_watts,
+    size_of,
+    speed_text,
+)
 from reconciler.render.wording.summary import Summary, plan_summary, status_summary
 from reconciler.render.wording.verdict import is_met
 
@@ -37,7 +46,7 @@ def plan_markdown(plan: Plan, *, done: bool = False) -> str:
     return fit(
         _opening(plan, plan_summary(plan, done=done)),
         [
-            _diagnostics(plan.diagnostics),
+            diagnostics_section(plan.diagnostics),
             _impact(plan),
             _moves(plan, done=done),
             _held_up(plan),
@@ -54,7 +63,7 @@ def plan_markdown(plan: Plan, *, done: bool = False) -> str:
 def status_markdown(plan: Plan) -> str:
     budgets = _budgets(tightest(plan.budgets, _BUDGETS_IN_STATUS), before=False)
     sections = [
-        _diagnostics(plan.diagnostics),
+        diagnostics_section(plan.diagnostics),
         budgets,
         _held_up(plan),
         _groups(plan),
@@ -68,7 +77,7 @@ def diagnostics_markdown(diagnostics: Iterable[Diagnostic]) -> str:
     found = list(diagnostics)
     severities = Counter(diagnostic.severity for diagnostic in found)
     counts = [count(severities[severity], severity) for severity in ("error", "warning") if severities[severity]]
-    return fit(f"### {' and '.join(counts) or 'No errors'}", [_diagnostics(found)])
+    return fit(f"### {' and '.join(counts) or 'No errors'}", [diagnostics_section(found)])
 
 
 def explanation_markdown(explanation: Explanation) -> str:
@@ -96,7 +105,7 @@ def _group(group: str | None) -> str:
     return name(group) if group else NO_GROUP
 
 
-def _diagnostics(diagnostics: Sequence[Diagnostic]) -> Section:
+def diagnostics_section(diagnostics: Sequence[Diagnostic]) -> Section:
     def line(diagnostic: Diagnostic) -> str:
         place = phrases.place_of(diagnostic)
         where = f" in {name(place)}" if place else ""
@@ -107,14 +116,13 @@ def _diagnostics(diagnostics: Sequence[Diagnostic]) -> Section:
 
 def _impact(plan: Plan) -> Section:
     """Each group's net gain, those that lose most first."""
-    watts: Counter[str | None] = Counter()
+    watts = net_watts(plan)
     gpus: Counter[str | None] = Counter()
-    for action in plan.actions:
-        watts[action.group] += sum(action.after) - sum(action.before)
     for move in plan.moves:
         gpus[move.group] += size_of(move.gained) - size_of(move.lost)
     affected = [group for group in watts.keys() | gpus.keys() if watts[group] or gpus[group]]
     affected.sort(key=lambda group: (min(gpus[group], 0), group is None, watts[group], group))
+    estimated = any(report.throughput is not None for report in map(plan.groups.get, filter(None, affected)) if report)
 
     def line(group: str | None) -> str:
         report = plan.groups.get(group or "")
@@ -124,9 +132,11 @@ def _impact(plan: Plan) -> Section:
             *([f"{gpus[group]:+,}" if gpus[group] else ""] if plan.moves else []),
             signed_watts(watts[group]),
             f"{format_watts(report.granted_watts)} of {format_watts(report.requested_watts)}" if report else "",
+            *([speed_text(report.throughput) if report else ""] if estimated else []),
         )
 
     columns = ["Priority", *(["GPUs"] if plan.moves else []), "Change of caps", "Granted of requested"]
+    columns += ["Estimated speed"] * estimated
     titles = header("<" + ">" * len(columns), "Group", *columns)
     return Section("Who loses and who gains", "group", 1, len(affected), map(line, affected), titles)
 
@@ -149,16 +159,22 @@ def _held_up(plan: Plan) -> Section:
 
 
 def _budgets(budgets: Sequence[BudgetReport], *, before: bool) -> Section:
+    metered = not before or any(budget.by_meter for budget in budgets)
+
     def line(budget: BudgetReport) -> str:
-        load, margin = format_watts(budget.load), phrases.margin_text(budget)
+        limit = format_watts(budget.limit) + (f" by {name(budget.target)}" if budget.target else "")
+        margin = phrases.margin_text(budget)
         return row(
             name(budget.name),
-            *((format_watts(budget.load_before), load) if before else (load, measured_text(budget.measured))),
-            format_watts(budget.limit) + (f" by {name(budget.target)}" if budget.target else ""),
+            *([format_watts(budget.load_before)] if before else []),
+            format_watts(budget.load),
+            *([measured_text(budget.measured)] if metered else []),
+            ", ".join(filter(None, [limit, phrases.basis_text(budget)])),
             margin if is_met(budget) else f"**{margin}**",
         )
 
-    titles = header("<>>><", "Budget", *(("Before", "After") if before else ("Load", "Measured")), "Limit", "")
+    columns = [*(["Before", "After"] if before else ["Load"]), *(["Measured"] if metered else []), "Limit"]
+    titles = header("<" + ">" * len(columns) + "<", "Budget", *columns, "")
     return Section("Tightest budgets", "budget", 0, len(budgets), map(line, budgets), titles)
 
 
@@ -203,6 +219,8 @@ def _results(plan: Plan) -> Section:
 
 
 def _groups(plan: Plan) -> Section:
+    loans = any(report.lent_watts or report.borrowed_watts for report in plan.groups.values())
+    estimated = any(report.throughput is not None for report in plan.groups.values())
     lines = (
         row(
             name(group),
@@ -211,11 +229,15 @@ def _groups(plan: Plan) -> Section:
             f"{size_of(report.gpus):,}",
             format_watts(report.requested_watts),
             format_watts(report.granted_watts),
+            *([loan_text(report.lent_watts), loan_text(report.borrowed_watts)] if loans else []),
             measured_text(report.measured_watts),
+            *([speed_text(report.throughput)] if estimated else []),
         )
         for group, report in by_priority(plan)
     )
-    titles = header("<<>>>>>", "Group", "Status", "Priority", "GPUs", "Requested", "Granted", "Measured")
+    columns = ["Priority", "GPUs", "Requested", "Granted", *(["Lent", "Borrowed"] if loans else []), "Measured"]
+    columns += ["Estimated speed"] * estimated
+    titles = header("<<" + ">" * len(columns), "Group", "Status", *columns)
     return Section("Groups", "group", 7, len(plan.groups), lines, titles)
 
 

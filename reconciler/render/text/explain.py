@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from reconciler.model.names import fold
+from reconciler.model.plan import BudgetReport
 from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare
 from reconciler.model.units import format_watts
 from reconciler.render.text.tables import budget_table, group_table
 from reconciler.render.text.terminal import TableRow, Terminal, page
 from reconciler.render.wording.node_ranges import chips_text
 from reconciler.render.wording.notable import is_repeat
-from reconciler.render.wording.phrases import NO_GROUP, count, margin_text
+from reconciler.render.wording.phrases import NO_GROUP, basis_text, count, margin_text, measured_text
 from reconciler.render.wording.verdict import is_met
 
 _MOST_AHEAD = 10
@@ -57,13 +58,17 @@ def _cap_explanation(terminal: Terminal, cap: CapExplanation) -> list[str]:
         rows.append(TableRow(("device has", "unread" if cap.present is None else format_watts(cap.present)), "yellow"))
     rows += (TableRow((source.policy, f"{source.value}, from {source.origin}")) for source in cap.sources)
     if budget := cap.binding:
-        limit = format_watts(budget.limit) + (f" (set by {budget.target})" if budget.target else "")
-        usage = f"{budget.name}: {format_watts(budget.load)} of {limit}, {margin_text(budget)}"
-        rows.append(TableRow(("bound by", usage), "yellow"))
+        rows.append(TableRow(("bound by", _usage(budget)), "yellow", basis_text(budget)))
     lines = [terminal.line(f"  {cap.why}"), *terminal.table(rows, "<<")]
     if cap.ahead:
         lines += ["  ahead of it:", *_group_shares(terminal, cap.ahead, _MOST_AHEAD, "    ")]
     return lines
+
+
+def _usage(budget: BudgetReport) -> str:
+    used = f"{measured_text(budget.measured) or 'nothing'} measured" if budget.by_meter else format_watts(budget.load)
+    limit = format_watts(budget.limit) + (f" (set by {budget.target})" if budget.target else "")
+    return f"{budget.name}: {used} of {limit}, {margin_text(budget)}"
 
 
 def _group_shares(terminal: Terminal, shares: Sequence[GroupShare], most: int, indent: str) -> list[str]:

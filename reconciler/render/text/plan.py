@@ -10,6 +10,7 @@ from reconciler.model.reports.history import PassRecord
 from reconciler.model.reports.verdict import Verdict
 from reconciler.model.units import format_time
 from reconciler.render.text import tables
+from reconciler.render.text.notes import diagnostic_lines, more_line
 from reconciler.render.text.terminal import TableRow, Terminal, Tone, page
 from reconciler.render.wording import phrases
 from reconciler.render.wording.document_changes import ChangeLine, change_lines
@@ -20,6 +21,7 @@ from reconciler.render.wording.notable import (
     gravest_first,
     held_up,
     quotas_concerned,
+    slowed,
     tightest,
 )
 from reconciler.render.wording.phrases import NO_GROUP, count
@@ -27,12 +29,12 @@ from reconciler.render.wording.summary import Summary, plan_summary, status_summ
 
 _BUDGETS_IN_A_PLAN = 5
 _BUDGETS_IN_STATUS = 12
+_SLOWED_IN_A_PLAN = 20
 _EVENTS_IN_STATUS = 10
 _LINES_OF_A_PASS = 12
 
 _OP_TONES: dict[str, Tone] = {"create": "green", "update": "yellow", "delete": "red"}
 _VERDICT_TONES: dict[Verdict, Tone] = {"compliant": "green", "unknown": "yellow", "over": "red"}
-_SEVERITY_TONES: dict[str, Tone] = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
 def plan_text(plan: Plan, *, colour: bool, done: bool = False) -> str:
@@ -45,13 +47,14 @@ def plan_text(plan: Plan, *, colour: bool, done: bool = False) -> str:
             terminal.section("Documents", _changes(terminal, change_lines(plan), done=done)),
             terminal.section("Placement", _moves(terminal, plan.moves, done=done)),
             terminal.section("Power", _actions(terminal, plan)),
+            terminal.section("Below full speed", _slowed(terminal, plan)),
             terminal.section("Workload profiles", _profiles(terminal, plan)),
             terminal.section("Tightest budgets", tables.budget_table(terminal, budgets, before=True)),
             terminal.section("Quotas", tables.quota_table(terminal, quotas_concerned(plan))),
             terminal.section("Diversity rules not met", tables.violation_table(terminal, plan) if plan.moves else []),
             terminal.section("Held up", tables.held_up_table(terminal, held_up(plan))),
             terminal.section("Results", _results(terminal, plan)),
-            _diagnostics(terminal, gravest_first(plan.diagnostics)),
+            diagnostic_lines(terminal, gravest_first(plan.diagnostics)),
             _summary(terminal, plan, plan_summary(plan, done=done)),
         ]
     )
@@ -70,14 +73,14 @@ def status_text(plan: Plan, *, colour: bool) -> str:
             terminal.section("Diversity rules not met", tables.violation_table(terminal, plan)),
             terminal.section("Held up", tables.held_up_table(terminal, held_up(plan))),
             terminal.section("Upcoming", _upcoming(terminal, plan)),
-            _diagnostics(terminal, gravest_first(plan.diagnostics)),
+            diagnostic_lines(terminal, gravest_first(plan.diagnostics)),
             _summary(terminal, plan, status_summary(plan)),
         ]
     )
 
 
 def diagnostics_text(diagnostics: Iterable[Diagnostic], *, colour: bool) -> str:
-    return page([_diagnostics(Terminal(colour), diagnostics)])
+    return page([diagnostic_lines(Terminal(colour), diagnostics)])
 
 
 def quota_text(plan: Plan, *, colour: bool) -> str:
@@ -87,7 +90,7 @@ def quota_text(plan: Plan, *, colour: bool) -> str:
         [
             tables.quota_table(terminal, plan.quotas, indent="") or ["No allocation is in force."],
             terminal.section("Held up", tables.held_up_table(terminal, stopped)),
-            _diagnostics(terminal, gravest_first(plan.diagnostics)),
+            diagnostic_lines(terminal, gravest_first(plan.diagnostics)),
         ]
     )
 
@@ -148,6 +151,12 @@ def _actions(terminal: Terminal, plan: Plan) -> list[str]:
     return terminal.table(rows, "<<<<<><")
 
 
+def _slowed(terminal: Terminal, plan: Plan) -> list[str]:
+    groups = slowed(plan)
+    table = tables.slowed_table(terminal, groups[:_SLOWED_IN_A_PLAN])
+    return table + more_line(terminal, len(groups) - _SLOWED_IN_A_PLAN, "more group")
+
+
 def _profiles(terminal: Terminal, plan: Plan) -> list[str]:
     rows = [
         TableRow(("set" if profiles else "clear", group or NO_GROUP, nodes, chips_text(indexes), ", ".join(profiles)))
@@ -188,22 +197,7 @@ def _caps(terminal: Terminal, plan: Plan) -> list[str]:
 
 def _upcoming(terminal: Terminal, plan: Plan) -> list[str]:
     rows = [TableRow((format_time(event.at), event.description)) for event in plan.upcoming[:_EVENTS_IN_STATUS]]
-    return terminal.table(rows, "<<") + _more(terminal, len(plan.upcoming) - len(rows), "later event")
-
-
-def _more(terminal: Terminal, number: int, noun: str) -> list[str]:
-    return [terminal.line(f"  and {count(number, noun)}; --output json lists them", "dim")] if number > 0 else []
-
-
-def _diagnostics(terminal: Terminal, diagnostics: Iterable[Diagnostic]) -> list[str]:
-    lines = []
-    for diagnostic in diagnostics:
-        place = phrases.place_of(diagnostic)
-        severity = terminal.line(f"{diagnostic.severity}:", _SEVERITY_TONES[diagnostic.severity])
-        lines.append(
-            f"{terminal.line(f'{place}: ', 'bold') if place else ''}{severity} {terminal.line(diagnostic.message)}"
-        )
-    return lines
+    return terminal.table(rows, "<<") + more_line(terminal, len(plan.upcoming) - len(rows), "later event")
 
 
 def _pass(terminal: Terminal, record: PassRecord) -> list[str]:
@@ -213,7 +207,7 @@ def _pass(terminal: Terminal, record: PassRecord) -> list[str]:
         parts = (f"commit {phrases.revision_text(revision)}", revision.author, revision.subject)
         lines.append(terminal.line("  " + "  ".join(filter(None, parts)), "yellow"))
     lines += (terminal.line(f"  {change}") for change in record.changes[:_LINES_OF_A_PASS])
-    lines += _more(terminal, len(record.changes) - _LINES_OF_A_PASS, "more change")
+    lines += more_line(terminal, len(record.changes) - _LINES_OF_A_PASS, "more change")
     lines += _moves(terminal, record.moves[:_LINES_OF_A_PASS], done=True)
     rows = [
         TableRow(
@@ -222,8 +216,8 @@ def _pass(terminal: Terminal, record: PassRecord) -> list[str]:
         )
         for s in record.steps[:_LINES_OF_A_PASS]
     ]
-    lines += terminal.table(rows, "<<<>><") + _more(terminal, len(record.steps) - len(rows), "more action")
+    lines += terminal.table(rows, "<<<>><") + more_line(terminal, len(record.steps) - len(rows), "more action")
     for result, nodes in record.results.items():
         lines.append(terminal.line(f"  {result}: {nodes}", "plain" if result == "confirmed" else "red"))
-    lines += (f"  {line}" for line in _diagnostics(terminal, gravest_first(record.diagnostics)[:_LINES_OF_A_PASS]))
-    return lines + _more(terminal, len(record.diagnostics) - _LINES_OF_A_PASS, "more diagnostic")
+    lines += (f"  {line}" for line in diagnostic_lines(terminal, gravest_first(record.diagnostics)[:_LINES_OF_A_PASS]))
+    return lines + more_line(terminal, len(record.diagnostics) - _LINES_OF_A_PASS, "more diagnostic")

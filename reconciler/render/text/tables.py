@@ -7,7 +7,18 @@ from reconciler.model.reports.verdict import Verdict
 from reconciler.model.units import format_time, format_watts
 from reconciler.render.text.terminal import TableRow, Terminal, Tone
 from reconciler.render.wording.node_ranges import fold_holding
-from reconciler.render.wording.phrases import margin_text, measured_text, shorten, size_of
+from reconciler.render.wording.notable import is_throttled
+from reconciler.render.wording.phrases import (
+    NO_CURVE,
+    basis_text,
+    loan_text,
+    margin_text,
+    measured_text,
+    shorten,
+    signed_watts,
+    size_of,
+    speed_text,
+)
 from reconciler.render.wording.verdict import shown_verdict
 
 _BUDGET_TONES: dict[Verdict, Tone] = {"compliant": "plain", "unknown": "yellow", "over": "red"}
@@ -40,6 +51,7 @@ def budget_table(terminal: Terminal, budgets: Iterable[BudgetReport], *, before:
                 budget.target or "",
             ),
             _BUDGET_TONES[shown_verdict(budget)],
+            basis_text(budget),
         )
         for budget in budgets
     ]
@@ -51,7 +63,6 @@ def group_table(terminal: Terminal, groups: Iterable[tuple[str, GroupReport]]) -
     rows = []
     for name, group in groups:
         held = size_of(group.gpus)
-        short = group.status == "active" and group.granted_watts < group.requested_watts
         cells = (
             name,
             group.status,
@@ -61,12 +72,34 @@ def group_table(terminal: Terminal, groups: Iterable[tuple[str, GroupReport]]) -
             f"{held:,}",
             format_watts(group.requested_watts),
             format_watts(group.granted_watts),
+            loan_text(group.lent_watts),
+            loan_text(group.borrowed_watts),
             measured_text(group.measured_watts),
+            speed_text(group.throughput),
             shorten(fold_holding(group.gpus), 60),
         )
-        rows.append(TableRow(cells, "yellow" if short else STATUS_TONES[group.status]))
-    header = ("group", "status", "priority", "tenant", "bundle", "GPUs", "requested", "granted", "measured", "holds")
-    return terminal.table(rows, "<<><<>>>><", header)
+        rows.append(TableRow(cells, "yellow" if is_throttled(group) else STATUS_TONES[group.status]))
+    watts = ("requested", "granted", "lent", "borrowed", "measured")
+    header = ("group", "status", "priority", "tenant", "bundle", "GPUs", *watts, "estimated speed", "holds")
+    return terminal.table(rows, "<<><<>>>>>>><", header)
+
+
+def slowed_table(terminal: Terminal, groups: Iterable[tuple[str, GroupReport, int]]) -> list[str]:
+    rows = [
+        TableRow(
+            (
+                name,
+                str(group.priority),
+                signed_watts(watts) if watts else "",
+                format_watts(group.granted_watts),
+                format_watts(group.requested_watts),
+                speed_text(group.throughput) or NO_CURVE,
+            ),
+            "yellow",
+        )
+        for name, group, watts in groups
+    ]
+    return terminal.table(rows, "<>>>>>", ("group", "priority", "change", "granted", "requested", "estimated speed"))
 
 
 def held_up_table(terminal: Terminal, groups: Sequence[tuple[str, GroupReport]]) -> list[str]:

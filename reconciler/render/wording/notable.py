@@ -1,19 +1,28 @@
 """Choose what is worth a person's attention, and in which order."""
 
+from collections import Counter
 from collections.abc import Iterable
 from math import inf
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
-from reconciler.render.wording.verdict import WORST_FIRST, is_met, shown_verdict
+from reconciler.render.wording.verdict import WORST_FIRST, is_met, limit_on_caps, shown_verdict
+
+PRIORITY_INVERSION = "priority-inversion"
 
 _SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
 
 
 def fullness(budget: BudgetReport) -> float:
-    if budget.limit > 0:
-        return budget.load / budget.limit
-    return inf if budget.load > 0 else 0
+    """One that is judged by its meter is as full as its reading or its caps, each against its own limit."""
+    by_caps = _share(budget.load, limit_on_caps(budget))
+    return max(by_caps, _share(budget.measured or 0, budget.limit)) if budget.by_meter else by_caps
+
+
+def _share(watts: float, limit: float) -> float:
+    if limit > 0:
+        return watts / limit
+    return inf if watts > 0 else 0
 
 
 def is_repeat(budget: BudgetReport) -> bool:
@@ -69,6 +78,31 @@ def by_priority(plan: Plan) -> list[tuple[str, GroupReport]]:
     return sorted(plan.groups.items(), key=lambda item: (item[1].priority, item[0]))
 
 
+def is_throttled(group: GroupReport) -> bool:
+    """What a group has lent is not withheld from it: it did not draw those watts, and has them back when it does."""
+    return group.status == "active" and group.granted_watts + group.lent_watts < group.requested_watts
+
+
+def net_watts(plan: Plan) -> Counter[str | None]:
+    """The net change of caps for each group that has an action."""
+    watts: Counter[str | None] = Counter()
+    for action in plan.actions:
+        watts[action.group] += sum(action.after) - sum(action.before)
+    return watts
+
+
+def slowed(plan: Plan) -> list[tuple[str, GroupReport, int]]:
+    """The groups that the plan acts on and leaves below full speed, slowest first, with their net change of caps.
+
+    Those that it lowers and that have no curve come last, and only beside others that have one.
+    """
+    watts = net_watts(plan)
+    short = [(name, group, watts[name]) for name, group in plan.groups.items() if name in watts and is_throttled(group)]
+    estimated = [item for item in short if item[1].throughput is not None and item[1].throughput < 1]
+    unknown = [item for item in short if estimated and item[1].throughput is None and item[2] < 0]
+    return sorted(estimated + unknown, key=lambda item: (item[1].throughput or inf, item[1].priority, item[0]))
+
+
 def held_up(plan: Plan) -> list[tuple[str, GroupReport]]:
     """The groups that did not get what they asked for, unless a diagnostic already says why."""
     explained = {diagnostic.group for diagnostic in plan.diagnostics}
@@ -80,5 +114,11 @@ def held_up(plan: Plan) -> list[tuple[str, GroupReport]]:
 
 
 def gravest_first(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """But a pause and holds before all else: they are few, and explain what follows."""
-    return sorted(diagnostics, key=lambda d: (d.code not in ("paused", "hold"), _SEVERITY_ORDER[d.severity]))
+    """But a pause and holds before all else: they are few, and explain what follows.
+
+    A priority inversion leads the warnings, so that those about single nodes do not push it out of sight.
+    """
+    return sorted(
+        diagnostics,
+        key=lambda d: (d.code not in ("paused", "hold"), _SEVERITY_ORDER[d.severity], d.code != PRIORITY_INVERSION),
+    )

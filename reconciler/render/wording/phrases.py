@@ -8,9 +8,10 @@ from reconciler.model.plan import BudgetReport, Move
 from reconciler.model.site import Holding, Revision, Site
 from reconciler.model.units import format_watts
 from reconciler.render.wording.node_ranges import fold_holding
-from reconciler.render.wording.verdict import is_over_by_meter
+from reconciler.render.wording.verdict import is_over_by_meter, lacks_reading, limit_on_caps
 
 NO_GROUP = "(no group)"
+NO_CURVE = "no curve"
 
 _MOVED = {"place": "placed", "move": "moved", "preempt": "preempted", "revoke": "revoked"}
 
@@ -42,6 +43,17 @@ def measured_text(watts: float | None) -> str:
     return "" if watts is None else format_watts(round(watts))
 
 
+def loan_text(watts: int) -> str:
+    return format_watts(watts) if watts else ""
+
+
+def speed_text(share: float | None) -> str:
+    """In whole percent, since it is an estimate; but whatever is slowed at all is never shown as 100%."""
+    if share is None:
+        return ""
+    return f"{min(share, 0.99) if share < 1 else share:.0%}"
+
+
 def caps_text(caps: Sequence[int | None]) -> str:
     """`700` where all are alike, else in index order, such as `3×500 700`."""
     runs = [("unread" if cap is None else str(cap), len(list(run))) for cap, run in groupby(caps)]
@@ -64,17 +76,35 @@ def counted_text(counted: Sequence[int | None]) -> str:
 
 def margin_text(budget: BudgetReport) -> str:
     """Such as `200 W spare` or `over by 50 W`. Spare watts are never claimed if the verdict is `over` or `unknown`."""
-    spare = round(budget.limit - budget.load, 1)
+    spare, basis = round(-budget.excess, 1), _nearer_limit(budget)
     if not budget.compliant:
-        over = f"over by {format_watts(max(-spare, 0.1))}" if budget.load > budget.limit else "over"
+        over = f"over by {format_watts(max(-spare, 0.1))}{basis}" if budget.excess > 0 else "over"
         return over if budget.verdict in (None, "over") else f"would be {over}"
     if is_over_by_meter(budget):
         return f"over: its meter reads {measured_text(budget.measured)}"
     if budget.verdict == "over":
         return "over at present"
+    if lacks_reading(budget):
+        return "unknown: its meter gives no reading"
     if budget.verdict == "unknown":
         return "unknown: may be over"
-    return f"{format_watts(spare)} spare" if spare > 0 else "full"
+    if budget.by_meter and (budget.measured or 0) > budget.limit:
+        # A plan that cuts for the meter still carries the reading from before the cut.
+        return f"its meter reads {measured_text(budget.measured)} at present"
+    return (f"{format_watts(spare)} spare" if spare > 0 else "full") + basis
+
+
+def _nearer_limit(budget: BudgetReport) -> str:
+    """A budget that is judged by its meter has two limits, so its margin says which one it is from."""
+    if not budget.by_meter:
+        return ""
+    on_caps = budget.measured is None or budget.load - limit_on_caps(budget) > budget.measured - budget.limit
+    return " in caps" if on_caps else " at the meter"
+
+
+def basis_text(budget: BudgetReport) -> str:
+    """Empty for the usual basis, the caps."""
+    return f"judged by its meter; caps may reach {measured_text(budget.cap_limit)}" if budget.by_meter else ""
 
 
 def move_verb(move: Move, *, done: bool) -> str:

@@ -7,6 +7,7 @@ from reconciler.model.layout import UNKNOWN
 from reconciler.model.names import fold
 from reconciler.model.plan import Plan
 from reconciler.model.reports.verdict import Assessment
+from reconciler.render.wording.notable import PRIORITY_INVERSION
 from reconciler.render.wording.phrases import count, move_verb, shorten, signed_watts
 from reconciler.render.wording.verdict import HEADLINES, prediction, reading_age
 
@@ -58,6 +59,8 @@ def troubles(plan: Plan) -> list[str]:
         parts.append(f"{count(failed, 'node')} failed")
     if errors := sum(diagnostic.severity == "error" for diagnostic in plan.diagnostics):
         parts.append(count(errors, "error"))
+    if any(diagnostic.code == PRIORITY_INVERSION for diagnostic in plan.diagnostics):
+        parts.append("priorities are inverted")
     if plan.ledger.pause:
         parts.append("raises are paused")
     return parts

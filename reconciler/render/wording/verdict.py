@@ -20,7 +20,18 @@ def is_met(budget: BudgetReport) -> bool:
 
 
 def is_over_by_meter(budget: BudgetReport) -> bool:
-    return budget.verdict == "over" and budget.measured is not None and budget.measured > budget.limit
+    judged_over = budget.verdict == "over" or (budget.by_meter and not budget.compliant)
+    return judged_over and budget.measured is not None and budget.measured > budget.limit
+
+
+def lacks_reading(budget: BudgetReport) -> bool:
+    """Its limit is on a meter that gives no reading."""
+    return budget.by_meter and budget.measured is None
+
+
+def limit_on_caps(budget: BudgetReport) -> float:
+    """What its `load` may reach, on either basis."""
+    return budget.limit if budget.cap_limit is None else budget.cap_limit
 
 
 def prediction(plan: Plan) -> str:

@@ -122,7 +122,7 @@ class _ReplayRecorder:
     def __init__(self) -> None:
         self.passes: list[datetime] = []
         self.happenings: list[ReplayEvent] = []
-        self._budgets, self._groups = _SeriesTable(nan, nan, nan, 0), _SeriesTable(0, 0, nan)
+        self._budgets, self._groups = _SeriesTable(nan, nan, nan, 0, nan, 0), _SeriesTable(0, 0, nan, 0, nan)
         self._kinds: dict[str, BudgetKind] = {}
         self._priorities: dict[str, int] = {}
         self._already_shown: set[tuple[str, str]] = set()
@@ -133,14 +133,18 @@ class _ReplayRecorder:
             if budget.name in self._kinds or not budget.compliant or not (budget.implied or budget.kind == "pool"):
                 self._kinds[budget.name] = budget.kind
                 measured = loads.get(budget.name, nan) if budget.kind == "element" else nan
-                self._budgets.put(budget.name, before, budget.limit, budget.load, measured, not budget.compliant)
+                judgement = (not budget.compliant, budget.excess, budget.by_meter)
+                self._budgets.put(budget.name, before, budget.limit, budget.load, measured, *judgement)
         watts, layout = None if drawn is None else drawn.tolist(), reached.site.layout
         for name, group in reached.groups.items():
             self._priorities[name] = group.priority
             nodes = (node for node in group.gpus if not reached.site.nodes[node].offline)
             slots = (layout.gpu_slots(node)[index] for node in nodes for index in set(group.gpus[node]))
             measured = nan if watts is None else sum(watts[slot] for slot in slots)
-            self._groups.put(name, before, group.requested_watts, group.granted_watts, measured)
+            speed = nan if group.throughput is None else group.throughput
+            self._groups.put(
+                name, before, group.requested_watts, group.granted_watts, measured, group.lent_watts, speed
+            )
         self.passes.append(reached.now)
         self._record_events(reached)
 
@@ -157,8 +161,8 @@ class _ReplayRecorder:
 
     def budgets(self) -> Iterator[BudgetSeries]:
         for name, kind in self._kinds.items():
-            limit, load, drawn, over = self._budgets.columns(name, len(self.passes))
-            yield BudgetSeries(name, kind, limit, load, drawn, over > 0)
+            limit, load, drawn, over, excess, by_meter = self._budgets.columns(name, len(self.passes))
+            yield BudgetSeries(name, kind, limit, load, drawn, over > 0, excess, by_meter > 0)
 
     def groups(self) -> Iterator[GroupSeries]:
         for name, priority in self._priorities.items():

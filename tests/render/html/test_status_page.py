@@ -12,10 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
+from reconciler.model.diagnostics import warning
 from reconciler.model.layout import UNKNOWN
 from reconciler.render.html.status_page import starting_page, status_page
 from tests.support import needs
-from tests.support.planning.plans import ASSESSED, fleet, plan, saying, site
+from tests.support.planning.plans import ASSESSED, budget, fleet, group, plan, saying, site
 
 FLAGS = [
     "--headless",
@@ -175,6 +176,46 @@ def test_an_unread_node_is_named_and_never_shown_as_nothing(browser):
     browser.show(status_page(replace(ASSESSED["unknown"], caps=np.full(32, UNKNOWN)), []))
     assert "unread\n32 unread GPUs, counted as 22.4 kW" in browser.text(".tiles")
     assert not re.search(r"(?<![\d,])0 W", browser.text("body"))
+
+
+def rows(browser, selector):
+    found = browser.ask(f"return [...document.querySelectorAll({json.dumps(selector)})].map(row => row.innerText)")
+    return [" ".join(row.split()) for row in found]
+
+
+def test_groups_show_their_estimated_speed_and_loans_and_a_lender_is_not_throttled(browser):
+    groups = {
+        "chat": group(granted=4400, lent_watts=1200),
+        "train": group(priority=1, granted=5200, borrowed_watts=1200, throughput=0.9132),
+    }
+    browser.show(status_page(plan(groups=groups), []))
+    titles, chat, train = rows(browser, "#groups tr")
+    assert titles.endswith("REQUESTED ESTIMATED SPEED")
+    assert chat.endswith("active lends 1,200 W 8 4,400 W 5,600 W")
+    assert train.endswith("throttled borrows 1,200 W 8 5,200 W 5,600 W 91%")
+    assert browser.ask("return document.querySelectorAll('#groups .tight').length") == 1
+    assert "1.2 kW lent between groups" in browser.text(".tiles")
+
+
+@pytest.mark.parametrize(
+    ("reading", "verdict", "used", "bar"),
+    [(30_600, "compliant", "85%", "bar w80 metered m85"), (37_800, "over", "105%", "bar w80 metered m100 over")],
+)
+def test_a_budget_judged_by_its_meter_is_drawn_by_its_reading(browser, reading, verdict, used, bar):
+    rack = budget("rack", 40_000, 36_000, measured=reading, cap_limit=50_000, verdict=verdict)
+    browser.show(status_page(plan(budgets=[rack._replace(compliant=verdict == "compliant")]), []))
+    for section in ("#tightest", "#power"):
+        (row,) = rows(browser, f"{section} .row:not(.head)")
+        assert "judged by its meter; caps may reach 50,000 W" in row
+        assert row.endswith(f"{used} 40,000 W {reading:,} W 36,000 W")
+        assert browser.ask(f"return document.querySelector('{section} .row .bar').className") == bar
+
+
+def test_a_priority_inversion_is_not_folded_away_behind_other_warnings(browser):
+    said = [*(warning("drift", f"node{n} drifted") for n in range(30)), warning("priority-inversion", "chat waits")]
+    browser.show(status_page(plan(diagnostics=said), []))
+    assert "priorities are inverted" in browser.text("header")
+    assert "chat waits" in browser.text("#attention")
 
 
 def test_a_dry_run_says_so_first_and_wherever_numbers_are_only_planned(browser):
