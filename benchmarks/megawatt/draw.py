@@ -32,7 +32,7 @@ class Demand(NamedTuple):
 def demand_of(job: Job, seconds: Ints) -> Demand:
     running = (job.start <= seconds) & (seconds < job.end)
     if job.band.synchronous:
-        return Demand(_training_watts(job, seconds), running * float(len(job.gpus)))
+        return Demand(_training_watts(job, seconds), running.astype(float) * len(job.gpus))
     load = _inference_load().take(seconds, mode="wrap")
     watts = IDLE + (MAXIMUM - IDLE) * load
     return Demand(np.repeat(watts[:, None], len(job.gpus), axis=1), running * load * len(job.gpus))
@@ -43,7 +43,8 @@ def _training_watts(job: Job, seconds: Ints) -> Floats:
     recorded = traces.node_watts(RUNS[job.band])
     nodes = recorded.take(seconds - job.start, axis=0, mode="wrap")
     gpus = nodes.take(np.array(job.gpus) // GPUS_A_NODE, axis=1, mode="wrap")
-    return np.clip((gpus - MEASURED_OVERHEAD) / GPUS_A_NODE, IDLE, MAXIMUM)
+    watts: Floats = np.clip((gpus - MEASURED_OVERHEAD) / GPUS_A_NODE, IDLE, MAXIMUM)
+    return watts
 
 
 @cache

@@ -36,7 +36,7 @@ class Window:
         watts, seconds = np.full((len(self.seconds), self.gpus), float(IDLE)), np.array(self.seconds)
         for job, demand in self.jobs.items():
             running = (job.start <= seconds) & (seconds < job.end)
-            watts[np.ix_(running, job.gpus)] = demand.watts[running]
+            watts[np.ix_(np.flatnonzero(running), np.array(job.gpus))] = demand.watts[running]
         return watts
 
 

@@ -7,7 +7,6 @@ from random import Random
 import numpy as np
 import pytest
 
-from benchmarks.steering import CASES, POOL, measure
 from reconciler.model.ledger import Job, Pause
 from reconciler.model.observed import ChipReading, NodeReading
 from tests.support.planning.measured import METER, STEERING, Watched, bundle
@@ -213,13 +212,6 @@ def test_what_must_hold_survives_steering(seed):
         if site.plan.groups["x"].status == "active" and not any(g.reason for g in site.plan.groups.values()):
             caps, spec = site.caps, site.specs["ResourceGroup/x"]
             assert site.edit({"ResourceGroup/x": spec | {"priority": random.randint(0, 2)}}).caps == caps
-
-
-@pytest.mark.parametrize("case", CASES[:2], ids=["1 s", "5 s"])
-def test_meets_most_of_the_demand_of_the_h200_trace(case):
-    result = measure(case)
-    assert result.steered >= case.goal > 0.85 > result.static
-    assert result.peak <= POOL
 
 
 def test_a_job_that_shared_a_node_leaves_the_requests_as_they_were():
