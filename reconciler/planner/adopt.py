@@ -31,7 +31,7 @@ def adopt(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Ledg
     claims = claims_for(site, devices, {name: record.gpus for name, record in records.items()}, records)
     for number, stamp in claims.updates.items():
         mine, name = claims.of(number), claims.groups[number].name
-        if (requests := clamped(claims, devices, number, claims.target[mine])) is not None:
+        if (requests := clamped(claims, devices, number, claims.target[mine], claims.target[mine])) is not None:
             claims.request[mine] = requests
             records[name] = records[name]._replace(limits=limits_of(claims, devices, number), limits_stamp=stamp)
 

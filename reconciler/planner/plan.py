@@ -12,7 +12,7 @@ from reconciler.model.plan import Plan
 from reconciler.model.site import Holding, Site
 from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.inputs.plan_inputs import PlanInputs
-from reconciler.planner.measured.steered_shares import with_fair_shares
+from reconciler.planner.measured.steered_shares import even_out, spread_as_steered
 from reconciler.planner.measured.steering import steer
 from reconciler.planner.options import Options
 from reconciler.planner.placement.placer import Placer
@@ -26,7 +26,6 @@ from reconciler.planner.report.assemble import assemble_plan
 def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options | None = None) -> Plan:
     inputs = gather_inputs(site, ledger, observed, now, options or Options())
     placement, power = place_groups(inputs)
-    power = with_fair_shares(inputs, power, share_power)
     power, steering_warnings = steer(inputs, power)
     return assemble_plan(inputs, placement, power, steering_warnings)
 
@@ -46,6 +45,7 @@ def share_power(
 ) -> PowerState:
     """The four steps. `wanted` is the GPUs that each group is to have, and no cap ends below `least`."""
     power = let_go(inputs, wanted, records, least)  # 1. Drop to what is still requested.
+    steered = even_out(inputs, power)
     admission, grants = Admission(inputs, power), power.grants
     while True:
         caps_before, pending_before = grants.caps.copy(), len(admission.pending)
@@ -59,6 +59,8 @@ def share_power(
         changed = len(admission.pending) != pending_before or not np.array_equal(grants.caps, caps_before)
         if not (changed and (still_over or admission.has_pending_update)):
             break
+    if steered:
+        spread_as_steered(power, steered)
 
     # A raise that was never confirmed counts at its higher value. That need not bend a plan which goes as high anyway,
     # so a pass that was killed is finished by the next one exactly as it was planned.

@@ -49,10 +49,13 @@ def group_budgets_for(site: Site, graph: PowerGraph, devices: DeviceStates, clai
             sums.budgets.append(aggregate(name, nodes, policy.limit))
 
     in_pool = pooled(claims, devices)
+    most = np.maximum(claims.request, devices.table.unconfirmed[claims.slot])
+    excess = np.bincount(claims.group_of, (most - claims.share) * in_pool, len(claims.groups)).tolist()
     for number, (group, bundle) in enumerate(zip(claims.groups, claims.bundles, strict=True)):
         policy = site.bundles[bundle].aggregate if bundle else None
         # Other pools cannot bind, since the requests in them add up to no more than the pool.
-        binding = group.spec.shared_gpu_enable and (bool(group.spec.gpu_limits) or number in claims.steered)
+        steered_over = number in claims.steered and excess[number] > 1e-3
+        binding = group.spec.shared_gpu_enable and (bool(group.spec.gpu_limits) or steered_over)
         if not policy and not binding:
             continue
         mine = claims.of(number)

@@ -120,6 +120,30 @@ class Budgets:
         np.minimum.at(first, entries.owners[binding], entries.rows[binding])
         return np.where(first < len(self.rows), first, -1)[entries.cell_of]
 
+    def loads_by_mover(self, entries: MatrixSlice, watts: Ints, movers: Ints, among: Mask) -> tuple[Ints, Ints, Scaled]:
+        """What the slots of each mover add together to each of some budgets: movers, rows and loads, in that order."""
+        kept = np.flatnonzero(among[entries.rows])
+        if not len(kept):
+            return kept, kept, kept
+        # Neighbours of one cell and one mover are added up first.
+        firsts = np.flatnonzero(np.diff(entries.cell_of, prepend=-1) | np.diff(movers, prepend=-1))
+        sums = np.add.reduceat(watts, firsts)
+        firsts, sums = firsts[sums != 0], sums[sums != 0]
+        counts = np.bincount(entries.owners[kept], minlength=len(entries.firsts))
+        cells = entries.cell_of[firsts]
+        found = kept[spans((np.cumsum(counts) - counts)[cells], counts[cells])]
+        pairs = np.repeat(movers[firsts], counts[cells]) * len(self.rows) + entries.rows[found]
+        pairs, pair_of = np.unique(pairs, return_inverse=True)
+        added = np.zeros(len(pairs), dtype=self.room.dtype)
+        np.add.at(added, pair_of, np.repeat(sums, counts[cells]) * entries.weights[found])
+        return pairs // len(self.rows), pairs % len(self.rows), added
+
+    def obstacles(self, used: Scaled, entries: MatrixSlice, watts: Ints, movers: Ints) -> tuple[Ints, Ints]:
+        """Slots of one mover rise by their watts together. Each mover that cannot, with each budget in its way."""
+        whose, rows, added = self.loads_by_mover(entries, watts, movers, self.over(used + self.load_of(watts, entries)))
+        blocked = np.greater(added, (self.ceiling - used)[rows]).astype(bool)
+        return whose[blocked], rows[blocked]
+
     def enforce(self, rows: Sequence[int], in_force: bool) -> None:
         for row in rows:
             self.ceiling[row] = self.room[row] if in_force else self._unreachable

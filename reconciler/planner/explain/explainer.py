@@ -129,7 +129,7 @@ class Explainer:
         throttled = (grants.caps < grants.ladder.request)[slots] & ~devices.fixed[slots]
         if self.inputs.ledger.pause or devices.dead.any():
             throttled &= (grants.caps < grants.most)[slots]
-        binding = np.where(throttled, grants.budgets.tightest(grants.used, grants.budgets.entries_for(slots)), UNKNOWN)
+        binding = np.where(throttled, grants.binding_budgets(slots), UNKNOWN)
         groups = self.power.claims.groups
         on_node: dict[tuple[int, tuple[object, ...]], list[int]] = defaultdict(list)
         columns = (layout.is_cpu, self.owner, devices.reading, grants.caps, grants.ladder.request, grants.ladder.floor)
@@ -227,7 +227,9 @@ class Explainer:
                 return f"It is below {level}, and is not raised while every element that feeds it is offline."
             if row == UNKNOWN:
                 return f"It is below {level}, and raises are paused."
-            return f"It is below {level} because {limit_words(grants.budgets, row)}."
+            together = grants.ladder.leader is not None and grants.ladder.leader[slot] != UNKNOWN
+            lockstep = " Its group is in lockstep, so what holds one of its GPUs holds them all." * bool(together)
+            return f"It is below {level} because {limit_words(grants.budgets, row)}.{lockstep}"
         if owner == UNKNOWN:
             return "It is in no group, and has all that it requests."
         if owner in self.power.rejections:

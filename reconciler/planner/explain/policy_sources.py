@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from reconciler.model.documents.bundle import ChipLimit, NodeLimit, PolicyBundleSpec
+from reconciler.model.documents.bundle import ChipLimit, GpuLimit, NodeLimit, PolicyBundleSpec, Steering
+from reconciler.model.documents.throughput import Throughput, as_written
 from reconciler.model.policy import Policy
 from reconciler.model.reports.explanation import PolicySource
 from reconciler.model.site import Group, Node, Site
-from reconciler.model.units import Percent, format_watts
+from reconciler.model.units import Percent, format_duration, format_watts
 
-_GPUS_ONLY = ("limits.gpu", "limits.node", "steering", "workloadProfiles")
+_GPUS_ONLY = ("limits.gpu", "limits.node", "throughput", "steering", "workloadProfiles")
 
 
 def sources_of(
@@ -42,14 +43,30 @@ def _value(kind: str, spec: PolicyBundleSpec) -> str:
     values = {
         "dpm": spec.dpm and spec.dpm.strategy,
         "aggregate": spec.aggregate and format_watts(spec.aggregate.limit),
-        "steering": "on" if spec.steering and spec.steering.enabled else "off",
+        "throughput": spec.throughput and _curve(spec.throughput),
+        "steering": spec.steering and _steering(spec.steering),
         "workloadProfiles": ", ".join(spec.workload_profiles or ()),
     }
     return values[kind] or "none"
 
 
+def _curve(throughput: Throughput) -> str:
+    written = as_written(throughput)
+    return written if isinstance(written, str) else ", ".join(f"{speed} at {cap}" for cap, speed in written.items())
+
+
+def _steering(steering: Steering) -> str:
+    lends = f", lends what is unused for {format_duration(steering.lending_window)}" if steering.lend else ""
+    return ("on" if steering.enabled else "off") + lends
+
+
 def _limit(limit: ChipLimit | NodeLimit) -> str:
-    parts = (("target", limit.target), ("floor", limit.floor))
+    slowdown = limit.max_slowdown if isinstance(limit, GpuLimit) else None
+    parts = (
+        ("target", limit.target),
+        ("floor", limit.floor),
+        ("maxSlowdown", None if slowdown is None else Percent(slowdown)),
+    )
     return ", ".join(
         f"{word} {value if isinstance(value, Percent) else format_watts(value)}"
         for word, value in parts

@@ -4,7 +4,9 @@ The group keeps the same total of grants, and the same total of requests, each a
 where its maximum allows. So when power is stolen or given back, the group's share is what it would have been unsteered.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import Floats, Ints, Mask
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.plan_inputs import PlanInputs
-from reconciler.planner.power.claims import steerable, steering_stamp
-from reconciler.planner.power.grants import Grants, give_back
+from reconciler.planner.measured.segments import Segments
+from reconciler.planner.power.claims import steerable, steering_stamps
+from reconciler.planner.power.grants import Grants, give_back_what_is_free
 from reconciler.planner.power.state import PowerState
 
 # As shares of a GPU's maximum: it is pressed within the first of its cap, keeps the second above its draw, and is not
@@ -35,32 +38,35 @@ def steer(inputs: PlanInputs, power: PowerState) -> tuple[PowerState, list[Diagn
     free = steady & ~(devices.fixed | devices.dead) & (grants.caps <= grants.ladder.request) & ~budgets.under(strained)
     movable = steerable(claims, devices) & claims.held & ~claims.shared & free[claims.slot]
     hungry = _pressed(grants) & (grants.caps < devices.maximum)
+    groups = np.setdiff1d(claims.group_of[movable & hungry[claims.slot]], list(power.rejections))
+    places = np.flatnonzero(movable & np.isin(claims.group_of, groups))
+    if not len(places):
+        return power, []
+    slots, group_of = claims.slot[places], claims.group_of[places]
+    before = grants.caps[slots]
 
-    diagnostics = []
-    for group in np.unique(claims.group_of[movable & hungry[claims.slot]]).tolist():
-        if group in power.rejections:
-            continue
-        places = claims.of(group).start + np.flatnonzero(movable[claims.of(group)])
-        slots = claims.slot[places]
-        caps = _proposal(grants, slots)
-        if broken := _broken_by(grants, slots, caps):
-            message = (
-                f"steering of group {claims.groups[group].name} is dropped: response violates topology constraints"
-            )
-            diagnostics.append(warning("steering", f"{message} at {broken}"))
-            caps = grants.caps[slots]
-            for alike in _wired_alike(graph.wiring[devices.layout.node_of[slots]]):
-                caps[alike] = _proposal(grants, slots[alike])
-            if _broken_by(grants, slots, caps):
-                continue
-        if (caps != grants.caps[slots]).any():
-            grants.steered[slots] = caps != grants.caps[slots]
-            claims.request[places] = grants.ladder.request[slots] = _requests(grants, slots, caps)
-            claims.steered[group] = steering_stamp(claims, devices, group)
-            grants.set_some(slots, caps)
-    if grants.steered.any():
-        give_back(grants)
-    return power, diagnostics
+    dropped = _take_what_fits(grants, slots, _proposal(grants, slots, Segments.of(group_of)), group_of)
+    if dropped:
+        # Watts moved among nodes with the same parents change no element's load.
+        again = np.flatnonzero(np.isin(group_of, list(dropped)))
+        wiring = graph.wiring[devices.layout.node_of[slots[again]]]
+        order = np.lexsort((wiring, group_of[again]))
+        again, alike = again[order], Segments.of(group_of[again][order], wiring[order])
+        _take_what_fits(grants, slots[again], _proposal(grants, slots[again], alike), group_of[again])
+
+    grants.steered[slots] = grants.caps[slots] != before
+    if (moved := Segments.of(group_of).max(grants.steered[slots])).any():
+        slots, group_of = slots[moved], group_of[moved]
+        claims.request[places[moved]] = grants.ladder.request[slots] = _requests(grants, slots, Segments.of(group_of))
+        claims.steered |= steering_stamps(claims, devices, set(np.unique(group_of).tolist()) - claims.steered.keys())
+        give_back_what_is_free(grants)
+    why = "response violates topology constraints"
+    return power, [
+        warning(
+            "steering", f"steering of group {claims.groups[group].name} is dropped: {why} at {budgets.rows[row].name}"
+        )
+        for group, row in dropped.items()
+    ]
 
 
 def _pressed(grants: Grants, slots: Ints | slice = slice(None)) -> Mask:
@@ -68,42 +74,49 @@ def _pressed(grants: Grants, slots: Ints | slice = slice(None)) -> Mask:
     return np.greater_equal(devices.draw[slots], grants.caps[slots] - PRESSED * devices.maximum[slots])
 
 
-def _wired_alike(wiring: Ints) -> Iterator[Mask]:
-    """Watts moved among nodes with the same parents change no element's load."""
-    return (wiring == kind for kind in np.unique(wiring))
-
-
-def _broken_by(grants: Grants, slots: Ints, caps: Ints) -> str | None:
-    budgets = grants.budgets
-    broken = (
-        budgets.over(grants.used + budgets.load_of(caps - grants.caps[slots], budgets.entries_for(slots)))
-        & ~grants.over()
+def _take_what_fits(grants: Grants, slots: Ints, caps: Ints, group_of: Ints) -> dict[int, int]:
+    """Give each group in turn its new caps. For those left out, the result has a budget that they would break."""
+    budgets, change = grants.budgets, caps - grants.caps[slots]
+    entries = budgets.entries_for(slots)
+    at_risk = budgets.over(grants.used + budgets.load_of(np.maximum(change, 0), entries)) & ~grants.over()
+    loads = zip(
+        *(column.tolist() for column in budgets.loads_by_mover(entries, change, group_of, at_risk)), strict=True
     )
-    return budgets.rows[int(broken.argmax())].name if broken.any() else None
+    spare, dropped = (budgets.ceiling - grants.used).tolist(), {}
+    for group, found in groupby(loads, itemgetter(0)):
+        added = [(row, watts) for _, row, watts in found]
+        if broken := [row for row, watts in added if watts > spare[row]]:
+            dropped[group] = broken[0]
+            continue
+        for row, watts in added:
+            spare[row] -= watts
+    grants.set_some(slots, np.where(np.isin(group_of, list(dropped)), grants.caps[slots], caps))
+    return dropped
 
 
-def _proposal(grants: Grants, slots: Ints) -> Ints:
+def _proposal(grants: Grants, slots: Ints, sets: Segments) -> Ints:
+    """New caps with the same total for each set."""
     caps, most, step = grants.caps[slots], grants.devices.maximum[slots], grants.ladder.step
     least, pressed = grants.down_to(grants.ladder.floor, slots), _pressed(grants, slots)
     least = np.maximum(least, np.minimum(grants.shared_minimum[slots], caps))
-    draw, total, deadband = grants.devices.draw[slots], int(caps.sum()), _in_steps(DEADBAND * most.astype(float), step)
+    draw, deadband = grants.devices.draw[slots], _in_steps(DEADBAND * most.astype(float), step)
     need = np.where(pressed, most, np.clip(_in_steps(draw + CUSHION * most, step), least, caps))
     # How much a pressed GPU would use is unknown, so those that cannot all be satisfied are brought level.
-    level = _highest_within(total, int(most.max()), lambda watts: np.clip(watts, least, need)) // step * step
-    goal = np.clip(level, least, need)
+    level = _highest_within(sets, caps, most // step, lambda steps: np.clip(steps * step, least, need)) * step
+    goal, kept = np.clip(level, least, need), np.maximum(need, caps)
 
-    def cushioned(percent: int) -> Ints:
-        return np.clip(_in_steps(draw * percent / 100, step), need, np.maximum(need, caps))
+    def cushioned(percent: Ints) -> Ints:
+        return np.clip(_in_steps(draw * percent / 100, step), need, kept)
 
     # What nobody needs is left with the busiest of the others, which are the likeliest to want it next.
-    percent = _highest_within(total, 100 * int(most.max() / draw.min() + 1), cushioned)
-    surplus = caps - (cushioned(percent) if percent else goal)
+    percent = _highest_within(sets, caps, 100 * (most / draw + 1).astype(np.int64), cushioned)
+    surplus = caps - np.where(percent > 0, cushioned(percent), goal)
     # A small share is rounded up to the deadband, and fewer GPUs are written. That must not be undone next pass.
     able = (surplus > 0) & (caps - goal >= deadband * (1 + pressed))
     gives = np.maximum(surplus, deadband) * able
     takes = np.minimum(np.maximum(goal - caps, deadband), most - caps) * (pressed & (caps <= level))
-    moved = min(int(gives.sum()), int(takes.sum()))
-    proposal: Ints = caps - _largest_first(gives, moved) + _largest_first(takes, moved)
+    moved = np.minimum(sets.sum(gives), sets.sum(takes))
+    proposal: Ints = caps - sets.largest_first(gives, moved) + sets.largest_first(takes, moved)
     return proposal
 
 
@@ -111,32 +124,26 @@ def _in_steps(watts: Floats, step: int) -> Ints:
     return np.ceil(watts / step).astype(np.int64) * step
 
 
-def _highest_within(total: int, high: int, caps_at: Callable[[int], Ints]) -> int:
-    """The highest setting at which the caps, which rise with it, add up to no more than the total."""
-    low = 0
-    while low < high:
+def _highest_within(sets: Segments, caps: Ints, most: Ints, caps_at: Callable[[Ints], Ints]) -> Ints:
+    """For each set, the highest setting at which the caps, which rise with it, add up to no more than they do now."""
+    total, high = np.add.reduceat(caps, sets.starts), np.maximum.reduceat(most, sets.starts)
+    low = np.zeros_like(high)
+    while (searching := low < high).any():
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if caps_at(middle).sum() <= total else (low, middle - 1)
-    return low
+        fits = np.add.reduceat(caps_at(middle[sets.number]), sets.starts) <= total
+        low, high = np.where(searching & fits, middle, low), np.where(searching & ~fits, middle - 1, high)
+    found: Ints = low[sets.number]
+    return found
 
 
-def _largest_first(amounts: Ints, total: int) -> Ints:
-    """So much of the amounts, in as few writes as may be."""
-    order = np.argsort(-amounts, kind="stable")
-    shares = np.zeros_like(amounts)
-    shares[order] = np.clip(total - (np.cumsum(amounts[order]) - amounts[order]), 0, amounts[order])
-    return shares
-
-
-def _requests(grants: Grants, slots: Ints, caps: Ints) -> Ints:
+def _requests(grants: Grants, slots: Ints, groups: Segments) -> Ints:
     """The caps, with what the group is throttled by shared out in proportion to how far each is above its floor."""
+    caps = grants.caps[slots]
     room = grants.devices.maximum[slots] - caps
-    short = min(int(grants.ladder.request[slots].sum() - caps.sum()), int(room.sum()))
-    if short <= 0:
-        return caps
-    above: Floats = (caps - grants.ladder.floor[slots]).astype(float)
-    extra = np.minimum((short * above / max(above.sum(), 1)).astype(np.int64), room)
-    left, room = short - int(extra.sum()), room - extra
-    even = room * left // max(int(room.sum()), 1)
-    requests: Ints = caps + extra + even + _largest_first(np.minimum(room - even, 1), left - int(even.sum()))
+    short = np.clip(groups.sum(grants.ladder.request[slots] - caps), 0, groups.sum(room))
+    above = caps - grants.ladder.floor[slots]
+    extra = np.minimum(short * above // np.maximum(groups.sum(above), 1), room)
+    left, room = short - groups.sum(extra), room - extra
+    even = room * left // np.maximum(groups.sum(room), 1)
+    requests: Ints = caps + extra + even + groups.first_come(np.minimum(room - even, 1), left - groups.sum(even))
     return requests

@@ -14,6 +14,7 @@ import numpy as np
 from reconciler.model.layout import Ints
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.batching import Batching
+from reconciler.planner.power.claims import leaders
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.fill_bounds import FillBounds
 from reconciler.planner.power.requests import PowerRequest, Rejection, barred_requests, new_or_raised, requesters
@@ -26,9 +27,13 @@ class Admission:
 
     def __init__(self, inputs: PlanInputs, power: PowerState) -> None:
         self._power, self._claims, self._grants = power, power.claims, power.grants
-        asked = requesters(self._claims, self._grants)
-        power.rejections.update(barred_requests(inputs, self._claims, self._grants, asked))
-        self.pending = [group for group in asked if group not in power.rejections]
+        self._barred = barred_requests(inputs, self._claims, self._grants)
+        power.rejections.update(self._barred)
+        self.pending = [
+            group
+            for group in requesters(self._claims, self._grants)
+            if group not in self._barred or group in self._claims.updates
+        ]
         self._batching = Batching(self._claims, self._grants)
         self._protected = np.zeros(len(self._grants.caps), dtype=bool)
         """The slots of strict groups that were just admitted. They are no victims until the first retry."""
@@ -46,10 +51,9 @@ class Admission:
             for groups, share_a_fill in self._batching.batches(tried):
                 self._admit(groups, own_fill=not share_a_fill)
             self._fill()
-            self.pending = [group for group in tried if group in self._power.rejections]
-            protected_itself = self._first_round and any(self._claims.groups[g].spec.strict for g in self.pending)
+            self.pending = [group for group in tried if group in self._power.rejections and group not in self._barred]
             self._protected[:] = self._first_round = False
-            if self.pending == tried and not protected_itself:
+            if self.pending == tried:
                 break
 
     def _admit(self, groups: list[int], *, own_fill: bool) -> None:
@@ -65,7 +69,7 @@ class Admission:
     def _try(self, groups: list[int], *, own_fill: bool, pinned: Ints | None = None) -> Rejection | None:
         """`pinned` are slots of the group that must keep their caps."""
         bounds, spec = self._bounds(), self._claims.groups[groups[0]].spec
-        proposal = bounds.propose(self._claims, groups, pinned, keep_all=spec.strict and self._first_round)
+        proposal = bounds.propose(self._claims, groups, pinned)
         self._use_budgets_of(groups, admitted=True)
         if rejection := bounds.rejection_of(proposal, spec, bounds.low):
             self._use_budgets_of(groups, admitted=False)
@@ -99,22 +103,30 @@ class Admission:
         return self._try(groups, own_fill=True, pinned=pinned) if may_fill else later
 
     def _try_update(self, group: int) -> Rejection | None:
-        """A shared-GPU update, together with whatever else the group asks for. A rejection undoes both."""
+        """A shared-GPU update, together with whatever else the group asks for.
+
+        A rejection undoes both, except that an update with no increase always stands.
+        """
         claims, grants, ladder, mine = self._claims, self._grants, self._grants.ladder, self._claims.of(group)
         if claims.held[mine].any():
             self._fill()
         update = update_for(claims, grants, group)
+        rejection = self._barred.get(group)
         if isinstance(update, str):
-            return Rejection(update)
+            return rejection or Rejection(update)
+        if rejection and update.increases:
+            return rejection
         slots = update.slots
         written, updating = claims.request[mine].copy(), claims.updating[mine].copy()
         standing = grants.caps[slots], ladder.request[slots], ladder.floor[slots]
         claims.request[mine], claims.updating[mine] = update.requests, False
         grants.set_some(slots, update.caps)
         ladder.request[slots], ladder.floor[slots] = update.slot_requests, update.slot_floors
-        grants.budgets.enforce(self._power.group_budgets.standing.get(group, ()), False)
 
-        if new_or_raised(claims, grants, mine).any() and (rejection := self._try([group], own_fill=True, pinned=slots)):
+        if not rejection and new_or_raised(claims, grants, mine).any():
+            grants.budgets.enforce(self._power.group_budgets.standing.get(group, ()), False)
+            rejection = self._try([group], own_fill=True, pinned=slots)
+        if rejection and update.increases:
             claims.request[mine], claims.updating[mine] = written, updating
             grants.set_some(slots, standing[0])
             ladder.request[slots], ladder.floor[slots] = standing[1:]
@@ -126,7 +138,7 @@ class Admission:
         claims.limits[group] = limits_of(claims, grants.devices, group), claims.updates.pop(group)
         if (update.requests < written).any():
             self._power.clamped.add(group)
-        return None
+        return rejection
 
     def _grant(self, request: PowerRequest, caps: Ints) -> None:
         """Make a request the standing one. Its victims pay at the next fill."""
@@ -140,6 +152,9 @@ class Admission:
         grants.set_some(slots, caps)
         self._bounds().high[slots] = request.upper
         claims.held[request.places] = True
+        grants.strict[claims.slot[request.places]] |= claims.strict[request.places]
+        if ladder.leader is not None:
+            ladder.leader.put(*leaders(claims, grants.devices, request.places))
         if self._first_round and claims.groups[request.groups[0]].spec.strict:
             self._protected[claims.slot[request.places]] = True
         self._awaiting_fill += request.groups

@@ -1,6 +1,6 @@
 """A claim is what one group asks of one GPU or CPU. Build all of them, as arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import chain
@@ -37,6 +37,9 @@ class Claims:
     """What it brings to its group's pool."""
     band: Ints
     eligible: Mask
+    strict: Mask
+    lockstep: Mask
+    """Its policy's strategy is lockstep."""
     shared_minimum: Ints
     """`sharedGpuMinimum`."""
     held: Mask
@@ -68,6 +71,16 @@ class Claims:
         return np.array(values, dtype=np.int64)[self.group_of]
 
 
+def leaders(claims: Claims, devices: DeviceStates, places: Ints) -> tuple[Ints, Ints]:
+    """Of these claims' slots, those that move in lockstep, and for each the first such slot of its group.
+
+    A fixed GPU is left out, and so is one that groups share, since it cannot keep step with them all.
+    """
+    places = places[claims.lockstep[places] & ~claims.shared[places] & ~devices.fixed[claims.slot[places]]]
+    slots, first = claims.slot[places], np.diff(claims.group_of[places], prepend=-1) != 0
+    return slots, slots[first][np.cumsum(first) - 1]
+
+
 def steerable(claims: Claims, devices: DeviceStates) -> Mask:
     """Claims on GPUs of a group with steering on, a shared pool and `dpmEnable`, other than its `gpuLimits`."""
     by_policy = claims.from_policy([policy.steering for policy in claims.policies])
@@ -76,23 +89,25 @@ def steerable(claims: Claims, devices: DeviceStates) -> Mask:
     return found
 
 
-def steering_stamp(claims: Claims, devices: DeviceStates, group: int) -> str:
-    mine, spec = claims.of(group), claims.groups[group].spec
-    steering = [claims.policies[policy].steering for policy in dict.fromkeys(claims.policy_of[mine].tolist())]
-    bounds = claims.target[mine].tobytes(), claims.floor[mine].tobytes(), spec.shared_gpu_minimum
+def steering_stamps(claims: Claims, devices: DeviceStates, groups: Iterable[int]) -> dict[int, str]:
+    """For each of these groups, a digest of all that it is steered within."""
     # A fixed GPU takes its share out of the pool, and no steal could bring an ineligible group back under that.
-    fixed = (devices.fixed[claims.slot[mine]] & ~claims.eligible[mine]).tobytes()
-    return claims.stamp(
-        group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds, fixed, claims.shared[mine].tobytes()
-    )
+    fixed, policy_of = devices.fixed[claims.slot] & ~claims.eligible, claims.policy_of.tolist()
+    stamps = {}
+    for group in groups:
+        mine, spec = claims.of(group), claims.groups[group].spec
+        steering = [claims.policies[policy].steering for policy in dict.fromkeys(policy_of[mine])]
+        bounds = claims.target[mine].tobytes(), claims.floor[mine].tobytes(), spec.shared_gpu_minimum
+        apart = fixed[mine].tobytes(), claims.shared[mine].tobytes()
+        stamps[group] = claims.stamp(group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds, *apart)
+    return stamps
 
 
 def _keep_steered(claims: Claims, devices: DeviceStates, records: Mapping[str, GroupRecord]) -> None:
     """Steered requests stand until anything that they were steered within changes; then the bundle's return."""
-    for number, group in enumerate(claims.groups):
-        stamp = records[group.name].steering_stamp if group.name in records else ""
-        if stamp and stamp == steering_stamp(claims, devices, number):
-            claims.steered[number] = stamp
+    found = ((number, records.get(group.name)) for number, group in enumerate(claims.groups))
+    if stored := {number: record.steering_stamp for number, record in found if record and record.steering_stamp}:
+        claims.steered.update(steering_stamps(claims, devices, stored).items() & stored.items())
     if claims.steered:
         steered = steerable(claims, devices) & claims.held & ~claims.shared
         steered &= np.isin(claims.group_of, list(claims.steered))
@@ -135,12 +150,15 @@ def claims_for(
     is_cpu = layout.is_cpu[slot]
 
     columns = [
-        (p.gpu_request, p.gpu_floor, p.cpu_request, p.cpu_floor, p.gpu_total, p.dpm, p.aggregate) for p in policies
+        (p.gpu_request, p.gpu_floor, p.cpu_request, p.cpu_floor, p.gpu_total, p.dpm, p.aggregate, p.lockstep)
+        for p in policies
     ]
-    gpu, gpu_floor, cpu, cpu_floor, total, dpm, aggregate = (c[policy_of] for c in _columns(columns, 7))
+    gpu, gpu_floor, cpu, cpu_floor, total, dpm, aggregate, lockstep = (c[policy_of] for c in _columns(columns, 8))
     specs = [group.spec for group in groups]
-    columns_of_groups = [(s.priority, s.workload, (s.shared_gpu_enable and s.shared_gpu_minimum) or 0) for s in specs]
-    band, workload, shared_minimum = (column[group_of] for column in _columns(columns_of_groups, 3))
+    columns_of_groups = [
+        (s.priority, s.workload, s.strict, (s.shared_gpu_enable and s.shared_gpu_minimum) or 0) for s in specs
+    ]
+    band, workload, strict, shared_minimum = (column[group_of] for column in _columns(columns_of_groups, 4))
     target = np.where(is_cpu, cpu, gpu)
     claims = Claims(
         groups=groups,
@@ -157,6 +175,8 @@ def claims_for(
         share=total / np.maximum(layout.gpu_counts[node_of], 1) * ~is_cpu,
         band=band,
         eligible=(dpm & (workload | aggregate)).astype(bool),
+        strict=strict > 0,
+        lockstep=(lockstep > 0) & ~is_cpu,
         shared_minimum=shared_minimum * ~is_cpu,
         held=is_held,
         shared=np.bincount(slot)[slot] > 1,

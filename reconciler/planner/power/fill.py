@@ -1,33 +1,25 @@
 """Fill: the one algorithm that shares power.
 
 The result is defined step by step: on each rung of the ladder the proportionally lowest GPU takes its next step, and
-one that would break a budget stops. The same result is reached here by halving. A stretch of the ladder is taken
-whole by every slot whose budgets can bear the whole stretch, since the order of steps cannot matter to those. For the
-rest, the stretch is cut in two (by band, then by fraction of the rung, then by slot) and the halves are taken in turn.
+one that would break a budget stops. The GPUs of a lockstep group take their steps as one, and stop as one.
+
+The same result is reached here by halving. A stretch of the ladder is taken whole by every slot whose budgets can bear
+the whole stretch, since the order of steps cannot matter to those. For the rest, the stretch is cut in two (by band,
+then by fraction of the rung, then by slot) and the halves are taken in turn.
 """
 
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
-from reconciler.model.layout import Ints
+from reconciler.model.layout import Ints, Mask
 from reconciler.planner.budgets.matrix import Budgets, MatrixSlice, Scaled
+from reconciler.planner.power.ladder import RUNG, Ladder
 
-# Fractions of a rung are compared as multiples of 2**-42, which keeps apart any two with denominators up to a million.
-_ONE = 2**42
 # A stretch with no more steps than this is quicker to walk than to halve.
 _FEW_STEPS = 400
-
-
-@dataclass(frozen=True, eq=False)
-class Ladder:
-    """For each slot: the levels that fill raises it through, and its priority. `step` is the watts of one move."""
-
-    minimum: Ints
-    floor: Ints
-    request: Ints
-    band: Ints
-    step: int
 
 
 def fill(budgets: Budgets, ladder: Ladder, lower: Ints, upper: Ints, used: Scaled | None = None) -> Ints:
@@ -36,10 +28,11 @@ def fill(budgets: Budgets, ladder: Ladder, lower: Ints, upper: Ints, used: Scale
     if not (upper > lower).any():
         return caps
     used = budgets.load_of(lower) if used is None else used.copy()
+    upper, stopped = ladder.levelled(upper), np.zeros(len(caps), dtype=bool)
     for bottom, top in ((ladder.minimum, ladder.floor), (ladder.floor, ladder.request)):
         goal = np.minimum(upper, top)
         slots = np.flatnonzero((caps >= bottom) & (caps < goal))
-        _Rung(budgets, ladder, bottom, top - bottom, caps, used).climb(slots, goal[slots])
+        _Rung(budgets, ladder, bottom, top - bottom, caps, used, stopped).climb(slots, goal[slots])
     return caps
 
 
@@ -51,6 +44,8 @@ class _Rung:
     height: Ints
     caps: Ints
     used: Scaled
+    stopped: Mask
+    """True at the leader of each lockstep group that has met a budget."""
 
     def climb(self, slots: Ints, goal: Ints) -> None:
         """Take, in ladder order, every step that these slots can on the way to their goals."""
@@ -58,11 +53,12 @@ class _Rung:
             return
         budgets, step = self.budgets, self.ladder.step
         caps, matrix = self.caps[slots], budgets.entries_for(slots)
-        next_step = np.minimum(caps // step * step + step, goal) - caps
-        moving = (next_step > 0) & (next_step <= budgets.headroom(self.used, matrix))
+        moving = self._can_move(slots, caps, goal, matrix)
         rise = (goal - caps) * moving
         whole = budgets.load_of(rise, matrix)
-        contested = moving & budgets.under(budgets.over(self.used + whole), matrix)
+        contested = moving & self._with_their_groups(
+            slots, moving & budgets.under(budgets.over(self.used + whole), matrix)
+        )
         if not contested.any():
             self.caps[slots] += rise
             self.used += whole
@@ -80,39 +76,71 @@ class _Rung:
         self.climb(slots[first], halfway[first])
         self.climb(slots[second], goal[second])
 
+    def _can_move(self, slots: Ints, caps: Ints, goal: Ints, matrix: MatrixSlice) -> Mask:
+        """Loads only grow, so a step that does not fit now never will."""
+        steps = self.ladder.next_steps(slots, caps, goal)
+        if self.ladder.leader is None:
+            return (steps > 0) & (steps <= self.budgets.headroom(self.used, matrix))
+        movers = self.ladder.movers(slots)
+        self.stopped[self.budgets.obstacles(self.used, matrix, steps, movers)[0]] = True
+        return (goal > caps) & ~self.stopped[movers]
+
+    def _with_their_groups(self, slots: Ints, some: Mask) -> Mask:
+        """Some of the slots, and all that are in lockstep with one of those."""
+        if self.ladder.leader is None:
+            return some
+        movers = self.ladder.movers(slots)
+        return np.isin(movers, movers[some], kind="table")
+
     def _halfway(self, slots: Ints, caps: Ints, goal: Ints) -> Ints:
         """The caps at some point of the ladder that has steps both before and after it."""
         band = self.ladder.band[slots]
         if band.min() < band.max():
-            middle = np.partition(band, len(band) // 2)[len(band) // 2]
-            return np.where(band < middle if middle > band.min() else band == middle, goal, caps)
+            return np.where(_lower_half(band), goal, caps)
         step, bottom, height = self.ladder.step, self.bottom[slots], self.height[slots]
         last_start = np.maximum((goal - 1) // step * step, caps)
-        lowest = int(((caps - bottom) * _ONE // height).min())
-        highest = int(((last_start - bottom) * _ONE // height).max())
+        lowest = int(((caps - bottom) * RUNG // height).min())
+        highest = int(((last_start - bottom) * RUNG // height).max())
         if lowest == highest:
-            return np.where(np.arange(len(slots)) < len(slots) // 2, goal, caps)
-        level = bottom - (-((lowest + highest + 1) // 2) * height // _ONE)
+            return np.where(_lower_half(self.ladder.movers(slots)), goal, caps)
+        level = bottom - (-((lowest + highest + 1) // 2) * height // RUNG)
         return np.where(caps >= level, caps, np.minimum(-(-level // step) * step, goal))
 
     def _walk(self, slots: Ints, goal: Ints) -> None:
         step, before = self.ladder.step, self.caps[slots]
         matrix = self.budgets.entries_for(slots)
-        columns = (self.ladder.band[slots], self.bottom[slots], self.height[slots], before, goal)
-        steps = sorted(
-            (band, (start - bottom) * _ONE // height, place, start, min(start // step * step + step, end))
-            for place, (band, bottom, height, cap, end) in enumerate(zip(*(c.tolist() for c in columns), strict=True))
-            for start in (cap, *range(cap // step * step + step, end, step))
+        columns = (
+            self.ladder.band[slots],
+            self.ladder.movers(slots),
+            self.bottom[slots],
+            self.height[slots],
+            before,
+            goal,
         )
         entries, spare = self._contested_entries(matrix, goal - before)
-        caps, cell_of = before.tolist(), matrix.cell_of.tolist()
-        for _, _, place, start, end in steps:
-            weights = entries[cell_of[place]]
-            if caps[place] == start and all((end - start) * weight <= spare[row] for row, weight in weights):
+        rows = enumerate(zip(*(column.tolist() for column in columns), strict=True))
+        steps = sorted(
+            ((band, (start - bottom) * RUNG // height, mover), place, min(start // step * step + step, end))
+            for place, (band, mover, bottom, height, cap, end) in rows
+            for start in (cap, *range(cap // step * step + step, end, step))
+        )
+        caps, cell_of, stopped = before.tolist(), matrix.cell_of.tolist(), set[int]()
+        for (_, _, mover), found in groupby(steps, itemgetter(0)):
+            if mover in stopped:
+                continue
+            together, added = list(found), dict[int, int]()
+            for _, place, end in together:
+                for row, weight in entries[cell_of[place]]:
+                    added[row] = added.get(row, 0) + (end - caps[place]) * weight
+            if any(watts > spare[row] for row, watts in added.items()):
+                stopped.add(mover)
+                continue
+            for _, place, end in together:
                 caps[place] = end
-                for row, weight in weights:
-                    spare[row] -= (end - start) * weight
+            for row, watts in added.items():
+                spare[row] -= watts
         self.caps[slots] = caps
+        self.stopped[list(stopped)] = True
         self.used += self.budgets.load_of(self.caps[slots] - before, matrix)
 
     def _contested_entries(self, matrix: MatrixSlice, rise: Ints) -> tuple[list[list[tuple[int, int]]], dict[int, int]]:
@@ -125,3 +153,10 @@ class _Rung:
         ):
             entries[owner].append((row, weight))
         return entries, dict(zip(rows.tolist(), (self.budgets.ceiling[rows] - self.used[rows]).tolist(), strict=True))
+
+
+def _lower_half(values: Ints) -> Mask:
+    """About half of them, with equal values kept together. Some are always left, unless all are equal."""
+    middle = np.partition(values, len(values) // 2)[len(values) // 2]
+    half: Mask = values < middle if middle > values.min() else values == middle
+    return half

@@ -9,6 +9,7 @@ from reconciler.model.layout import Ints, Mask
 from reconciler.model.units import format_watts
 from reconciler.planner.budgets.matrix import Budgets, MatrixSlice, Scaled
 from reconciler.planner.power.claims import Claims
+from reconciler.planner.power.fill import fill
 from reconciler.planner.power.grants import Grants
 from reconciler.planner.power.requests import PowerRequest, Rejection, request_of
 
@@ -46,24 +47,25 @@ class FillBounds:
         self._under_overload = grants.budgets.under(self._over)
         self.low = CapsWithLoad(grants.budgets, grants.lowest_for_request(grants.eligible & ~protected))
         """Every victim at its floor."""
-        self.high = grants.filled_up_to(grants.ladder.request)
+        self.high = np.maximum(grants.caps, grants.given_back(by_priority=grants.by_priority))
         """What each slot would get without any request, so that a newcomer does not jump the queue for free power."""
-        self.groups_at_high = (
-            CapsWithLoad(grants.budgets, np.where(grants.grouped, self.high, self.low.watts))
-            if short_of_fills
-            else None
-        )
-        """`high` for groups and `low` for ungrouped GPUs. Only batching uses it."""
+        self.groups_at_high = self._groups_at_high() if short_of_fills else None
+        """Groups as near `high` as fits, and ungrouped GPUs at `low`. Only batching uses it."""
         self._only_ungrouped_low: CapsWithLoad | None = None
         self._groups_are_high = False
 
-    def propose(self, claims: Claims, groups: list[int], pinned: Ints | None, *, keep_all: bool) -> Proposal:
-        """A group's other members are its first victims, unless they are pinned or all are to be kept."""
+    def _groups_at_high(self) -> CapsWithLoad:
+        grants = self._grants
+        lower, upper = (np.where(grants.grouped, watts, self.low.watts) for watts in (grants.caps, self.high))
+        return CapsWithLoad(self._budgets, fill(self._budgets, grants.ladder, lower, upper))
+
+    def propose(self, claims: Claims, groups: list[int], pinned: Ints | None) -> Proposal:
+        """A group's other members are its first victims, unless they are pinned."""
         grants, request = self._grants, request_of(claims, self._grants, groups, self.low.watts)
         if not len(request.others):
             return Proposal(request, request.slots, self._budgets.entries_for(request.slots), request.lower)
         slots = np.union1d(request.slots, request.others)
-        kept = self._under_overload[slots] | keep_all | (pinned is not None and np.isin(slots, pinned))
+        kept = self._under_overload[slots] | (pinned is not None and np.isin(slots, pinned))
         lower = np.where(kept, grants.caps[slots], grants.down_to(grants.ladder.floor, slots))
         lower[np.searchsorted(slots, request.slots)] = request.lower
         return Proposal(request, slots, self._budgets.entries_for(slots), lower)
@@ -100,8 +102,8 @@ class FillBounds:
 
     def raise_groups_to_high(self) -> None:
         """Before a request skips its fill, the groups get what that fill would have given them."""
-        if not self._groups_are_high:
-            self._grants.set(np.where(self._grants.grouped, self.high, self._grants.caps))
+        if self.groups_at_high and not self._groups_are_high:
+            self._grants.set(np.where(self._grants.grouped, self.groups_at_high.watts, self._grants.caps))
             self.low, self._groups_are_high = CapsWithLoad(self._budgets, self._lowest_as_victims(slice(None))), True
 
     def note_victims(self, proposal: Proposal) -> None:

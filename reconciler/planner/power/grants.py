@@ -9,8 +9,9 @@ from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.planner.budgets.matrix import Budgets, Scaled
 from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.inputs.plan_inputs import PlanInputs
-from reconciler.planner.power.claims import Claims, ungrouped_policies, within_range
-from reconciler.planner.power.fill import Ladder, fill
+from reconciler.planner.power.claims import Claims, leaders, ungrouped_policies, within_range
+from reconciler.planner.power.fill import fill
+from reconciler.planner.power.ladder import Ladder
 
 UNGROUPED = MAX_PRIORITY + 1
 
@@ -25,7 +26,10 @@ class Grants:
     caps: Ints
     used: Scaled
     """The load that `caps` put on each budget."""
+    by_priority: bool
+    """The site's `sharing` is priority."""
     eligible: Mask
+    strict: Mask
     shared_minimum: Ints
     """Its group's `sharedGpuMinimum`."""
     least: Ints
@@ -78,6 +82,32 @@ class Grants:
         level = np.where(self.devices.layout.is_cpu, self.ladder.floor, self.ladder.minimum)
         return np.where(self.eligible, self.down_to(level), self.caps)
 
+    def lowest_for_give_back(self, *, by_priority: bool) -> Ints:
+        """Where each slot starts from when the free power is handed out."""
+        ladder, grouped = self.ladder, self.grouped
+        level = np.where(grouped | self.devices.layout.is_cpu, ladder.floor, ladder.minimum)
+        yielding = ~grouped | self.eligible & ~self.strict if by_priority else ~grouped
+        return self.bounded(ladder.levelled(np.where(yielding, self.down_to(level), self.caps)))
+
+    def given_back(self, *, by_priority: bool) -> Ints:
+        """The caps once the free power is handed out."""
+        lower = self.lowest_for_give_back(by_priority=by_priority)
+        return fill(self.budgets, self.ladder, lower, self.bounded(np.maximum(self.ladder.request, lower)))
+
+    def binding_budgets(self, slots: Ints) -> Ints:
+        """For each of these throttled slots, the budget that holds it, or the group that it keeps step with, down."""
+        budgets, ladder = self.budgets, self.ladder
+        binding = budgets.tightest(self.used, budgets.entries_for(slots))
+        if ladder.leader is None:
+            return binding
+        together = np.flatnonzero(ladder.leader != UNKNOWN)
+        steps = ladder.next_steps(together, self.caps[together], ladder.request[together])
+        stopped, rows = budgets.obstacles(self.used, budgets.entries_for(together), steps, ladder.leader[together])
+        row_of = np.full(len(self.caps), len(budgets.rows))
+        np.minimum.at(row_of, stopped, rows)
+        found = row_of[ladder.movers(slots)]
+        return np.where(found < len(budgets.rows), found, binding)
+
     def cut_under_unconfirmed(self, caps: Ints) -> Ints:
         """These caps, with cuts for the budgets that are over because unconfirmed raises count as landed.
 
@@ -125,6 +155,11 @@ def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least:
     band = -_highest(size, slots, -claims.band[held], -UNGROUPED, grouped)
     eligible = np.ones(size, dtype=bool)
     eligible[slots[~claims.eligible[held]]] = False
+    strict = np.zeros(size, dtype=bool)
+    strict[slots[claims.strict[held]]] = True
+    leader = np.full(size, UNKNOWN) if claims.lockstep.any() else None
+    if leader is not None:
+        leader.put(*leaders(claims, devices, np.flatnonzero(held)))
 
     start = np.where(devices.layout.is_cpu, floor, devices.minimum)
     caps = start if inputs.options.rebalance else np.where(table.grant == UNKNOWN, start, table.grant)
@@ -138,10 +173,12 @@ def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least:
     return Grants(
         devices=devices,
         budgets=budgets,
-        ladder=Ladder(devices.minimum, floor, request, band, site.settings.step),
+        ladder=Ladder(devices.minimum, floor, request, band, site.settings.step, leader),
         caps=caps,
         used=budgets.load_of(caps),
+        by_priority=site.settings.sharing == "priority",
         eligible=eligible,
+        strict=strict,
         shared_minimum=_highest(size, slots, claims.shared_minimum[held], 0, grouped),
         least=least,
         most=most,
@@ -178,5 +215,10 @@ def _lift_cpus(grants: Grants) -> None:
 
 
 def give_back(grants: Grants) -> None:
-    """Raise every slot toward its standing request, as far as the budgets allow."""
-    grants.set(grants.filled_up_to(grants.ladder.request))
+    """Raise every slot toward its standing request. Ungrouped GPUs give way, and with `sharing: priority` groups do."""
+    grants.set(grants.given_back(by_priority=grants.by_priority))
+
+
+def give_back_what_is_free(grants: Grants) -> None:
+    """The same, but whatever the site's `sharing` no group is lowered."""
+    grants.set(grants.given_back(by_priority=False))

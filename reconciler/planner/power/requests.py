@@ -54,6 +54,13 @@ def new_or_raised(claims: Claims, grants: Grants, places: Ints | slice = slice(N
     return found
 
 
+def asks_for_more(claims: Claims, grants: Grants) -> Mask:
+    """Claims that are new or raised, or that a shared-GPU update increases."""
+    increased = claims.updating & claims.listed & (claims.request > grants.ladder.request[claims.slot])
+    found: Mask = new_or_raised(claims, grants) | increased
+    return found
+
+
 def requesters(claims: Claims, grants: Grants) -> list[int]:
     """By priority and then name."""
     return sorted({*np.unique(claims.group_of[new_or_raised(claims, grants)]).tolist(), *claims.updates})
@@ -63,7 +70,8 @@ def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints)
     """`low` is how far each slot could be lowered as a victim, which still binds one that another group shares."""
     numbers = np.array(groups, dtype=np.int64)
     places = spans(claims.starts[numbers], claims.starts[numbers + 1] - claims.starts[numbers])
-    wanted = new_or_raised(claims, grants, places)
+    # A strict group asks in full for what it holds too.
+    wanted = new_or_raised(claims, grants, places) | claims.strict[places] & ~grants.devices.fixed[claims.slot[places]]
     asked = places[wanted]
     slots, slot_of = np.unique(claims.slot[asked], return_inverse=True)
     ladder, devices = grants.ladder, grants.devices
@@ -77,9 +85,7 @@ def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints)
     request = highest(claims.request[asked], ladder.request[slots])
     floor = highest(np.minimum(claims.floor[asked], claims.request[asked]), ladder.floor[slots])
     shared_minimum = highest(claims.shared_minimum[asked], grants.shared_minimum[slots])
-    strict = np.array([claims.groups[group].spec.strict for group in groups])
-    strict = np.repeat(strict, claims.starts[numbers + 1] - claims.starts[numbers])[wanted]
-    lower = highest(np.where(strict, claims.request[asked], 0), np.zeros_like(slots))
+    lower = highest(np.where(claims.strict[asked], claims.request[asked], 0), np.zeros_like(slots))
     lower = np.maximum(lower, np.maximum(floor, np.minimum(shared_minimum, request)))
     joined = grouped & (highest(~claims.held[asked] * 1, np.zeros_like(slots)) > 0)
     lower = np.where(joined, np.maximum(lower, low[slots]), lower)
@@ -100,16 +106,17 @@ def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints)
     )
 
 
-def barred_requests(inputs: PlanInputs, claims: Claims, grants: Grants, groups: list[int]) -> dict[int, Rejection]:
+def barred_requests(inputs: PlanInputs, claims: Claims, grants: Grants) -> dict[int, Rejection]:
     """Requests that are not tried at all, so that nobody is lowered for them."""
     devices = inputs.devices
+    more = asks_for_more(claims, grants)
     failing = set(claims.group_of[(devices.unread | devices.stuck)[claims.slot]].tolist())
     rising: set[int] = set()
     if inputs.ledger.pause:
         above = (claims.request > grants.most[claims.slot]) & ~devices.fixed[claims.slot]
-        rising = set(claims.group_of[above & (new_or_raised(claims, grants) | claims.updating)].tolist())
+        rising = set(claims.group_of[above & more].tolist())
     barred = {}
-    for number in groups:
+    for number in np.unique(claims.group_of[more]).tolist():
         group = claims.groups[number]
         doubtful = number in failing or group.spec.activation.at_least_nodes is not None
         if doubtful and (why := _too_few_confirm(inputs.site, claims, grants, number)):

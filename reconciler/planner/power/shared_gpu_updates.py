@@ -22,15 +22,18 @@ class SharedGpuUpdate:
     caps: Ints
     slot_requests: Ints
     slot_floors: Ints
+    increases: bool
+    """Some value is above its GPU's admitted request."""
 
 
-def clamped(claims: Claims, devices: DeviceStates, group: int, present: Ints) -> Ints | None:
-    """The group's requests with every increase over `present` scaled to fit its pool; None if no fraction fits."""
+def clamped(claims: Claims, devices: DeviceStates, group: int, admitted: Ints, granted: Ints) -> Ints | None:
+    """The group's requests with every increase over `admitted` scaled to fit its pool; None if no fraction fits."""
     mine = claims.of(group)
-    written, inside = claims.request[mine], pooled(claims, devices, mine)
-    increase = np.maximum(written - present, 0) * (claims.listed[mine] & inside)
-    spare = int(pool_limit(claims.share[mine][inside].sum())) - int(np.minimum(written, present)[inside].sum())
-    if int(increase.sum()) <= spare:
+    written, listed, inside = claims.request[mine], claims.listed[mine], pooled(claims, devices, mine)
+    increase = np.maximum(written - admitted, 0) * (listed & inside)
+    taken = np.minimum(written, np.where(listed, admitted, granted))
+    spare = int(pool_limit(claims.share[mine][inside].sum())) - int(taken[inside].sum())
+    if int(increase.sum()) <= max(spare, 0):
         return written.copy()
     if spare < 0:
         return None
@@ -42,14 +45,22 @@ def update_for(claims: Claims, grants: Grants, group: int) -> SharedGpuUpdate | 
     """A group's pending update, or why it is rejected."""
     mine, budgets = claims.of(group), grants.budgets
     slots, held = claims.slot[mine], claims.held[mine]
-    requests = clamped(claims, grants.devices, group, np.where(held, grants.caps[slots], claims.target[mine]))
+    admitted, granted = (np.where(held, w[slots], claims.target[mine]) for w in (grants.ladder.request, grants.caps))
+    increased = claims.listed[mine] & (claims.request[mine] > admitted)
+    requests, pool = clamped(claims, grants.devices, group, admitted, granted), f"pool:{claims.groups[group].name}"
     if requests is None:
-        return f"its gpuLimits exceed pool:{claims.groups[group].name} even with no increase at all"
+        return f"its gpuLimits exceed {pool} even with every increase left out"
+    if (strict := claims.groups[group].spec.strict) and (requests < claims.request[mine]).any():
+        return f"its gpuLimits exceed {pool}, and those of a strict group are never clamped"
     moved = held & claims.updating[mine]
     if np.array_equal(requests[moved], grants.ladder.request[slots[moved]]):
         moved[:] = False
     slots, asked = slots[moved], requests[moved]
-    caps = grants.bounded(np.where(claims.listed[mine][moved], asked, np.minimum(asked, grants.caps[slots])), slots)
+    # What is no increase stays at a throttled grant, unless a strict group asks for more and so must have it all.
+    at_once = claims.listed[mine] if strict and increased.any() else requests > admitted
+    caps = grants.bounded(
+        np.where((at_once & claims.listed[mine])[moved], asked, np.minimum(asked, grants.caps[slots])), slots
+    )
 
     entries = budgets.entries_for(slots)
     added = budgets.load_of(caps - grants.caps[slots], entries)
@@ -59,7 +70,9 @@ def update_for(claims: Claims, grants: Grants, group: int) -> SharedGpuUpdate | 
             where = budget.name if budget else f"device:{budgets.rows[row].name}"
             excess = format_watts(budgets.excess(row, grants.used + added))
             return f"shared-GPU update violates topology constraint at {where} (it would be {excess} over)"
-    return SharedGpuUpdate(requests, slots, caps, asked, np.minimum(claims.floor[mine][moved], asked))
+    return SharedGpuUpdate(
+        requests, slots, caps, asked, np.minimum(claims.floor[mine][moved], asked), bool(increased.any())
+    )
 
 
 def limits_of(claims: Claims, devices: DeviceStates, group: int) -> Holding:

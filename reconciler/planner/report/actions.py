@@ -97,7 +97,7 @@ def actions_for(inputs: PlanInputs, power: PowerState, caps: Ints, records: Mapp
     binding = np.full(len(slots), UNKNOWN)
     throttled: Mask = (caps < request)[slots] & ~np.isin(why, (_Why.DRIFT, _Why.CATCHING_UP, _Why.STEERED))
     if inputs.ledger.pause is None or stolen.any():
-        binding[throttled] = grants.budgets.tightest(grants.used, grants.budgets.entries_for(slots[throttled]))
+        binding[throttled] = grants.binding_budgets(slots[throttled])
     cause = np.where(stolen, grants.stolen_for[slots], UNKNOWN)
     group = np.where(left, former, owner)[slots]
 

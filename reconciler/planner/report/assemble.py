@@ -23,6 +23,7 @@ from reconciler.planner.report.actions import actions_for
 from reconciler.planner.report.budgets import budget_reports
 from reconciler.planner.report.document_changes import changes_between
 from reconciler.planner.report.groups import group_records, group_reports
+from reconciler.planner.report.inversions import priority_inversions
 from reconciler.planner.report.profiles import profiles_for
 from reconciler.planner.safety.reverts import recent_configs
 
@@ -59,6 +60,7 @@ def assemble_plan(
             *diagnostics.unconfirmed_raises(inputs, caps),
             *diagnostics.notices(inputs),
             *excursion_notices(inputs),
+            *priority_inversions(power),
             *steering,
             *profiles.diagnostics,
             *expiry_warnings(site, records, inputs.now),

@@ -14,6 +14,7 @@ from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.placement.result import PlacementResult
 from reconciler.planner.power.claims import Claims
 from reconciler.planner.power.state import PowerState
+from reconciler.planner.report.speed import estimated_speeds
 
 
 def group_records(inputs: PlanInputs, placement: PlacementResult, power: PowerState) -> dict[str, GroupRecord]:
@@ -65,9 +66,12 @@ def group_reports(
     held = gpus & claims.held
     standing = np.where(claims.updating, claims.target, claims.request)
     standing = np.where(devices.unread[claims.slot], standing, power.grants.ladder.request[claims.slot])
+    standing = np.where(claims.updating, standing, np.minimum(standing, claims.request))
+    speeds = estimated_speeds(claims, held, caps[claims.slot], standing)
+    speed_of = {group.name: speed for group, speed in zip(claims.groups, speeds, strict=True)}
     sums = (
         by_group(claims, claims.request, gpus),
-        by_group(claims, np.where(claims.updating, standing, np.minimum(standing, claims.request)), held),
+        by_group(claims, standing, held),
         by_group(claims, caps[claims.slot], held),
         by_group(claims, devices.draw[claims.slot], held),
     )
@@ -90,5 +94,6 @@ def group_reports(
             record.reason,
             spec.tenant,
             measured,
+            speed_of.get(name),
         )
     return reports

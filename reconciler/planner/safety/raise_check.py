@@ -1,5 +1,6 @@
 """Choose the nodes to read again before a raise, and limit the raise if they do not answer."""
 
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -49,7 +50,8 @@ class RaiseCheck:
         others = np.flatnonzero(~(budgets.above(budgets.entries_for(np.flatnonzero(silent))) & self._physical))
         ceiling = budgets.ceiling.copy()
         budgets.enforce(others.tolist(), False)
-        reached = fill(budgets, self._grants.ladder, lower, upper)
+        # One GPU of a lockstep group that is not rising now is no reason to hold the others.
+        reached = fill(budgets, replace(self._grants.ladder, leader=None), lower, upper)
         overloaded = budgets.under(budgets.over(budgets.load_of(reached)))
         budgets.ceiling[:] = ceiling
         fitting: Ints = np.where(overloaded, self._devices.reading, np.minimum(reached, caps))[rising]
