@@ -57,8 +57,9 @@ def spread_as_steered(power: PowerState, shape: SteeredShape) -> None:
     slots, ladder = claims.slot[shape.places], grants.ladder
     claims.request[shape.places] = ladder.request[slots] = shape.requests
     floor = np.minimum(np.maximum(ladder.floor[slots], grants.shared_minimum[slots]), before)
-    total = sets.sum(grants.caps[slots])
-    gained = total >= sets.sum(before)
+    total, had = sets.sum(grants.caps[slots]), sets.sum(before)
+    gained = total >= had
+    total = np.where(gained & (total < had + ladder.step), had, total)  # Less than a step is not worth a write.
     spread = sets.between(np.where(gained, before, floor), np.where(gained, shape.requests, before), total, ladder.step)
     caps = grants.caps.copy()
     caps[slots] = np.where(total >= sets.sum(floor), spread, np.minimum(caps[slots], shape.requests))
