@@ -1,5 +1,6 @@
 """Find a named credential in the environment or in files, and keep it to the hosts that it is for."""
 
+import base64
 import json
 import os
 import re
@@ -19,14 +20,15 @@ class Credential:
     username: str = field(repr=False)
     password: str = field(repr=False)
 
+    @property
+    def basic(self) -> str:
+        """The Authorization header of Basic authentication."""
+        return "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+
 
 def credential_for(name: str, host: str) -> Credential:
     """Looked up afresh each time, so that a file can be rotated under a running `watch`."""
-    stem = "RECONCILER_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
-    # A pattern that is set but empty allows no host: a failed substitution must not lift the limit.
-    patterns = setting(f"{stem}_HOSTS")
-    if patterns is not None and not any(fnmatchcase(host.lower(), p.strip().lower()) for p in patterns.split(",")):
-        raise CredentialError(f"credentials {name} were not sent, because the host does not match {stem}_HOSTS")
+    stem = _stem_for(name, host)
     username, password = setting(f"{stem}_USERNAME"), setting(f"{stem}_PASSWORD")
     if not username or not password:
         raise CredentialError(f"credentials {name} are missing; set {stem}_USERNAME and {stem}_PASSWORD")
@@ -35,6 +37,29 @@ def credential_for(name: str, host: str) -> Credential:
     except UnicodeError:
         raise CredentialError(f"{stem}_USERNAME and {stem}_PASSWORD must be UTF-8 text") from None
     return Credential(username, password)
+
+
+def authorization_for(name: str, host: str) -> str:
+    """The Authorization header for a service that takes a bearer token or a password. A token comes first."""
+    stem = _stem_for(name, host)
+    if token := setting(f"{stem}_BEARER_TOKEN"):
+        if not re.fullmatch(r"[!-~]+", token):
+            raise CredentialError(f"{stem}_BEARER_TOKEN must be the token alone: ASCII, with no spaces")
+        return f"Bearer {token}"
+    if not setting(f"{stem}_USERNAME"):
+        advice = f"set {stem}_USERNAME and {stem}_PASSWORD, or {stem}_BEARER_TOKEN"
+        raise CredentialError(f"credentials {name} are missing; {advice}")
+    return credential_for(name, host).basic
+
+
+def _stem_for(name: str, host: str) -> str:
+    """What the names of the credential's variables begin with, if it may be sent to this host."""
+    stem = "RECONCILER_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+    # A pattern that is set but empty allows no host: a failed substitution must not lift the limit.
+    patterns = setting(f"{stem}_HOSTS")
+    if patterns is not None and not any(fnmatchcase(host.lower(), p.strip().lower()) for p in patterns.split(",")):
+        raise CredentialError(f"credentials {name} were not sent, because the host does not match {stem}_HOSTS")
+    return stem
 
 
 def setting(variable: str) -> str | None:

@@ -82,8 +82,10 @@ def _parse(text: str, endpoint: Endpoint, *, meter: bool) -> Address:
         host, origin = url.host or "", str(url.origin())
     except ValueError as problem:
         raise Failure(f"the URL is not valid: {problem}") from None
-    if url.scheme == "http" and (endpoint.fingerprint or endpoint.ca_file):
-        raise Failure("plain http has no certificate to check against `fingerprint` or `caFile`; use https")
+    try:
+        endpoint.check_certificate_is_used(text)
+    except ValueError as problem:
+        raise Failure(str(problem)) from None
     before, root, _ = url.raw_path.partition(ROOT)
     prefix = "" if meter and not root else before.rstrip("/").removesuffix("/redfish")
     return Address(origin, host, prefix, url.raw_path_qs)

@@ -6,9 +6,6 @@ On a thousand BMCs that CPU is what a pass waits for.
 """
 
 import asyncio
-import os
-import socket
-import ssl
 import time
 from collections.abc import Callable
 
@@ -18,7 +15,8 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.streams import EofStream
 
 from reconciler import __version__
-from reconciler.drivers.redfish.http import tls
+from reconciler.drivers.http import tls
+from reconciler.drivers.http.connect_errors import why_not_connected
 from reconciler.drivers.redfish.http.address import Address
 from reconciler.drivers.redfish.http.failure import ConnectionLost, Failure, NoAnswer, NoConnection
 from reconciler.drivers.redfish.http.json_values import Reply
@@ -60,19 +58,21 @@ class Connection:
         self._drops = self._drops or (self._protocol is not None and not self._protocol.is_connected())
         self.close()
         loop, url = asyncio.get_running_loop(), self.address.url("/")
-        context = tls.context(self.endpoint) if url.scheme == "https" else None
         try:
+            context = tls.context(self.endpoint) if url.scheme == "https" else None
             async with asyncio.timeout(self.endpoint.timeout):
                 transport, protocol = await loop.create_connection(
                     lambda: ResponseHandler(loop), url.raw_host or "", url.port or 0, ssl=context
                 )
+        except tls.CaFileError as problem:
+            raise Failure(str(problem)) from None
         except TimeoutError:
             raise NoConnection(f"cannot connect: timed out after {self.endpoint.timeout:g}s") from None
         except (OSError, ValueError) as problem:
-            raise NoConnection(_why_not(problem)) from None
+            raise NoConnection(why_not_connected(problem)) from None
         if not tls.matches_pin(transport, self.endpoint):
             transport.abort()
-            raise Failure("the TLS certificate does not match `fingerprint`")
+            raise Failure(tls.WRONG_CERTIFICATE)
         protocol.set_response_params(read_until_eof=True, auto_decompress=False)
         self._protocol, self._used_at, self._new = protocol, time.monotonic(), True
 
@@ -156,14 +156,3 @@ async def _content(stream: StreamReader) -> bytes:
         if len(content) > _MAX_REPLY_BYTES:
             raise ConnectionLost(f"the reply is over {_MAX_REPLY_BYTES >> 20} MiB")
     return bytes(content)
-
-
-def _why_not(problem: OSError | ValueError) -> str:
-    if isinstance(problem, ssl.SSLCertVerificationError):
-        reason = problem.verify_message.partition(",")[0]  # What follows a comma names the host.
-        return f"the TLS certificate is not trusted ({reason}); set `caFile` or `fingerprint`"
-    if isinstance(problem, ssl.SSLError):
-        return f"cannot connect: the TLS handshake failed ({problem.reason})"
-    if isinstance(problem, socket.gaierror) or not isinstance(problem, OSError):
-        return "cannot connect: the host name does not resolve"
-    return f"cannot connect: {os.strerror(problem.errno).lower() if problem.errno else 'the host is unreachable'}"

@@ -6,7 +6,6 @@ and from a service with only one scheme.
 """
 
 import asyncio
-import base64
 import contextlib
 import math
 import time
@@ -78,8 +77,7 @@ class Login:
             except CredentialError as problem:
                 raise Failure(str(problem)) from None
             if credential != self._credential:
-                pair = base64.b64encode(f"{credential.username}:{credential.password}".encode()).decode()
-                self._credential, self._basic = credential, JSON | {"Authorization": f"Basic {pair}"}
+                self._credential, self._basic = credential, JSON | {"Authorization": credential.basic}
                 self._rejections, self._accepted_at = 0, -math.inf
         if not self._credential or time.monotonic() - self._rejected_at > _COOL_OFF:
             self._rejections = 0

@@ -6,30 +6,38 @@ import ssl
 from functools import cache, lru_cache
 from pathlib import Path
 
-from reconciler.drivers.redfish.http.failure import Failure
-from reconciler.drivers.redfish.settings import Endpoint
+from reconciler.drivers.http.endpoint import HttpEndpoint
+
+WRONG_CERTIFICATE = "the TLS certificate does not match `fingerprint`"
 
 
-def context(endpoint: Endpoint) -> ssl.SSLContext:
-    """With a fingerprint it checks nothing, and `matches_pin` must."""
+class CaFileError(Exception):
+    """`caFile` cannot be read, or holds no certificate."""
+
+
+def context(endpoint: HttpEndpoint) -> ssl.SSLContext:
+    """With a fingerprint it checks nothing, and the caller must check the pin."""
     if endpoint.fingerprint or not endpoint.ca_file:
         return _unverified() if endpoint.fingerprint or endpoint.insecure else _trusting(None, 0)
     try:
         path = Path(endpoint.ca_file).expanduser()
         return _trusting(path, path.stat().st_mtime_ns)
     except (ssl.SSLError, ValueError, RuntimeError):
-        raise Failure(f"cannot use caFile {endpoint.ca_file}: expected a file of PEM certificates") from None
+        raise CaFileError(f"cannot use caFile {endpoint.ca_file}: expected a file of PEM certificates") from None
     except OSError as problem:
-        raise Failure(f"cannot use caFile {endpoint.ca_file}: {problem.strerror}") from None
+        raise CaFileError(f"cannot use caFile {endpoint.ca_file}: {problem.strerror}") from None
 
 
-def matches_pin(transport: asyncio.BaseTransport, endpoint: Endpoint) -> bool:
+def pinned_digest(fingerprint: str) -> bytes:
+    return bytes.fromhex(fingerprint.lower().removeprefix("sha256:").replace(":", ""))
+
+
+def matches_pin(transport: asyncio.BaseTransport, endpoint: HttpEndpoint) -> bool:
     if not endpoint.fingerprint:
         return True
     peer = transport.get_extra_info("ssl_object")
     certificate = peer and peer.getpeercert(binary_form=True)
-    pinned = endpoint.fingerprint.lower().removeprefix("sha256:").replace(":", "")
-    return bool(certificate) and hashlib.sha256(certificate).hexdigest() == pinned
+    return bool(certificate) and hashlib.sha256(certificate).digest() == pinned_digest(endpoint.fingerprint)
 
 
 @lru_cache(maxsize=32)
