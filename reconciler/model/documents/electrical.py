@@ -14,6 +14,8 @@ from reconciler.model.secrets import show_value
 
 _IN_AMPS = "{amps: 60, volts: 415, phases: 3, powerFactor: 0.95}"
 _IN_KVA = "{kVA: 40, powerFactor: 0.95}"
+_AMPS_KEYS = ("amps", "volts", "phases", "powerFactor")
+_KVA_KEYS = ("kVA", "powerFactor")
 _KEYS = {
     "amps": "The current that each line may carry.",
     "volts": "With three phases, the voltage from line to line.",
@@ -26,7 +28,7 @@ _KEYS = {
 def _parse(value: object) -> float:
     if isinstance(value, dict):
         return _watts(value)
-    if re.fullmatch(r"[\d.\s]+([km]?va|a)", str(value).strip(), re.I):
+    if re.fullmatch(r"[\d.\s]+([km]?va|a|amps?)", str(value).strip(), re.I):
         raise ValueError(
             f"that is not enough to work out the watts; expected a mapping such as {_IN_AMPS} or {_IN_KVA}"
         )
@@ -35,9 +37,10 @@ def _parse(value: object) -> float:
 
 def _watts(written: dict[object, object]) -> int:
     if unknown := [str(key) for key in written if key not in _KEYS]:
-        hint = did_you_mean(unknown[0], _KEYS)
+        comma = " (inside { }, a comma ends a value: write numbers with a point and no separators)"
+        hint = comma if unknown[0][:1].isdecimal() else did_you_mean(unknown[0], _KEYS)
         raise ValueError(f"unknown key {show_value(unknown[0])}{hint}; expected watts, {_IN_AMPS} or {_IN_KVA}")
-    needed = ("kVA", "powerFactor") if "kVA" in written else ("amps", "volts", "phases", "powerFactor")
+    needed = _KVA_KEYS if "kVA" in written else _AMPS_KEYS
     if extra := [str(key) for key in written if key not in needed]:
         raise ValueError(f"kVA is given with {', '.join(extra)}; expected either {_IN_AMPS} or {_IN_KVA}")
     if missing := [key for key in needed if key not in written]:
@@ -52,13 +55,12 @@ def _watts(written: dict[object, object]) -> int:
         watts = floor(_amount(written, "kVA", "kVA") * 1000 * factor)
     elif (phases := str(written["phases"]).strip()) in ("1", "3"):
         one_line = _amount(written, "amps", "A") * _amount(written, "volts", "V") * factor
-        watts = isqrt(
-            floor(int(phases) * one_line**2)
-        )  # Three phases carry √3 times that, and this rounds down exactly.
+        # Three phases carry √3 times that, and this rounds down exactly.
+        watts = isqrt(floor(int(phases) * one_line**2))
     else:
         raise ValueError(f"phases is {show_value(written['phases'])}; expected 1 or 3")
     if not 1 <= watts <= units.MAX_WATTS:
-        raise ValueError(f"it comes to {watts}W; expected a power from 1W to 1000GW")
+        raise ValueError(f"it comes to {'over 1000GW' if watts else 'under 1W'}; expected a power from 1W to 1000GW")
     return watts
 
 
@@ -70,20 +72,19 @@ def _amount(written: dict[object, object], key: str, unit: str) -> Fraction:
 
 
 _SCALAR = {"type": ["string", "number"]}
+
+
+def _mapping_of(keys: tuple[str, ...]) -> dict[str, object]:
+    properties = {key: {**_SCALAR, "description": _KEYS[key]} for key in keys}
+    return {"type": "object", "properties": properties, "required": list(keys), "additionalProperties": False}
+
+
 Rating = Annotated[
     float,
     parsed_by(_parse),
     WithJsonSchema(
         {
-            "anyOf": [
-                _SCALAR,
-                {
-                    "type": "object",
-                    "properties": {key: {**_SCALAR, "description": text} for key, text in _KEYS.items()},
-                    "required": ["powerFactor"],
-                    "additionalProperties": False,
-                },
-            ],
+            "anyOf": [_SCALAR, _mapping_of(_AMPS_KEYS), _mapping_of(_KVA_KEYS)],
             "examples": ["30kW", {"amps": 60, "volts": 415, "phases": 3, "powerFactor": 0.95}],
         }
     ),
