@@ -35,6 +35,7 @@ _EXPECTED_BY_KEY = {
     "credentials": "a short name such as bmc, which names RECONCILER_BMC_USERNAME and RECONCILER_BMC_PASSWORD",
     "fingerprint": "a SHA-256 digest of 64 hex digits",
     "pointer": "a JSON pointer such as /Reading",
+    **dict.fromkeys(("hostLabel", "gpuLabel", "uuidLabel"), "a label's name, of letters, digits and underscores"),
 }
 
 
@@ -127,11 +128,17 @@ def _unknown_key_hint(key: str, owner: type[BaseModel]) -> str:
     hint = did_you_mean(key, valid)
     if "credentials" in valid and looks_secret(key) and "credentials" not in hint:
         hint = " (no secret belongs in YAML: `credentials` names environment variables)"
+    elif issubclass(owner, MeterSettings) and (types := _meter_types_with(key)):
+        hint = f" (it needs `type: {types[0]}`)"
     elif ":" in key:
         hint = " (put a space after the colon)"
     elif key[:1].isdecimal():
         hint = " (inside { }, a comma ends a value: write numbers with a point and no separators, and quote lists)"
     return f"{hint}; expected one of {', '.join(valid)}"
+
+
+def _meter_types_with(key: str) -> list[str]:
+    return [name for name, model in installed(MeterSettings).models.items() if key in keys_of(model)]
 
 
 def _field_description(key: str, owner: type[BaseModel]) -> str:
@@ -151,6 +158,8 @@ def _expected(problem: FieldError, key: str) -> str:
     if kind in ("greater_than_equal", "less_than_equal"):
         side = f"at least {context['ge']}" if "ge" in context else f"at most {context['le']}"
         return f"expected {_bounds(problem, key) or side}"
+    if kind == "greater_than":
+        return f"expected a number above {context['gt']:g}"
     if kind == "string_pattern_mismatch":
         return f"expected {_EXPECTED_BY_KEY.get(key, 'text that matches ' + context['pattern'])}"
     if kind in ("model_type", "model_attributes_type"):

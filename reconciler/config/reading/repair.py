@@ -21,6 +21,8 @@ from reconciler.model.secrets import looks_secret
 _PLACEHOLDERS: dict[str, Any] = {
     **dict.fromkeys(("name", "model", "element", "flavor", "group", "scope", "partition", "dimension"), UNKNOWN),
     **dict.fromkeys(("RedfishMeterSettings.url", "RedfishSettings.url", "NvmlSettings.host"), UNKNOWN),
+    **dict.fromkeys(("PrometheusMeterSettings.url", "PrometheusTelemetrySettings.url"), UNKNOWN),
+    **dict.fromkeys(("PrometheusMeterSettings.query", "PrometheusTelemetrySettings.query"), "unknown"),
     **dict.fromkeys(("metadata", "spec", "placement", "resources"), {}),  # noqa: RUF024
     **dict.fromkeys(("names", "members", "flavors", "Member.node"), ()),
     **dict.fromkeys(("replicas", "Element.limit", "LoadTargetSpec.limit"), 1),

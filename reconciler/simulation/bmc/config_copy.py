@@ -44,6 +44,7 @@ def write_config(
             _redirect(document["spec"], urls, meter_urls, {"credentials": credentials} if credentials else {})
         elif document["kind"] == "Site":
             (document["spec"].get("kueue") or {}).pop("context", None)  # Or the copy would write to the real cluster.
+            document["spec"].pop("telemetry", None)  # The simulated BMCs report the draw, not the real GPUs.
     draft = folder / f".{_FILE}.{os.getpid()}"
     try:
         folder.mkdir(parents=True, exist_ok=True)

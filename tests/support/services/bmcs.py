@@ -313,7 +313,8 @@ def tree_server(tree, lag=None):
         return into
 
     async def answer(request):
-        body = await request.json() if request.body_exists else None
+        is_json = request.body_exists and request.content_type != "application/x-www-form-urlencoded"
+        body = await request.json() if is_json else None
         seen.append(Seen(request.method, request.path, dict(request.headers), body))
         found = tree.get(request.raw_path, tree.get(request.path, lambda _: web.Response(status=404)))
         if callable(found):
