@@ -52,7 +52,8 @@ def play(site: Path) -> None:
 
     chapter(
         "3. A curtailment",
-        "The utility asks for 560 kW. Training slows down and no work is stopped. Production keeps every watt.",
+        "The utility asks for 560 kW. Training slows down by less than the 20% that its bundles allow, and no work "
+        "is stopped. Production keeps every watt.",
     )
     curtailment.write_text(CURTAILMENT)
     commit(site, "Curtail to 560 kW")

@@ -4,5 +4,6 @@ kind: Site
 metadata:
   name: east-hall
 spec:
-  globalPolicyBundle: MaxQ  # for a group that names no bundle
+  globalPolicyBundle: batch  # for a group that names no bundle
+  sharing: priority  # the watts above the floors always follow the groups' priorities
   step: 10W

@@ -26,7 +26,7 @@ def test_the_plans_bear_out_the_story(tmp_path):
     )
     assert first == {("apply", group) for group in ("chat", "evals", "finetune", "notebooks", "pretrain")}
     assert steal == {("apply", "launch"), ("steal", "finetune"), ("steal", "pretrain")}
-    assert curtailment == {("steal", "pretrain")}
+    assert curtailment == {("steal", "finetune"), ("steal", "pretrain")}
     assert giveback == {("release", "launch"), ("giveback", "finetune"), ("giveback", "pretrain")}
     assert last == set()
     assert snapshot(ROOT / "site-config") == before

@@ -49,24 +49,24 @@ def test_site_config_has_more_gpus_than_watts_on_any_date(tmp_path):
         alone = budget(result, "feed-a without feed-b")
         assert (alone["load"], alone["limit"], alone["uncappedLoad"]) == (load, 600_000, 662_400)
         assert result["caps"]["node033"] == [700] * 8
-        assert result["caps"]["node049"] == [250] * 8
+        assert result["caps"]["node049"] == [305] * 8
 
 
 def test_the_gb300_hall_meets_each_target_early_and_spares_inference(tmp_path):
     site = copy("examples/gb300-hall", tmp_path)
     for time, target, load, pretrain, batch in [
-        ("15:54", None, 538_653, 152_880, 72_000),
-        ("15:55", "evening-peak", 500_000, 152_880, 37_440),
-        ("17:58", "grid-emergency", 440_000, 113_160, 21_600),
-        ("19:00", "evening-peak", 500_000, 152_880, 37_440),
-        ("21:00", None, 538_653, 152_880, 72_000),
+        ("15:54", None, 538_400, 152_640, 72_000),
+        ("15:55", "evening-peak", 500_000, 152_640, 38_760),
+        ("17:58", "grid-emergency", 440_000, 97_920, 36_480),
+        ("19:00", "evening-peak", 500_000, 152_640, 38_760),
+        ("21:00", None, 538_400, 152_640, 72_000),
     ]:
         result = succeed("apply", site, "--yes", "--at", f"2035-07-17T{time}:00-07:00")
         grid = budget(result, "grid")
         assert (grid["target"], round(grid["load"])) == (target, load)
         assert granted(result) == {"inference": 72_000, "pretrain": pretrain, "batch": batch}
-    # Four shelves at 95%, less the switch trays and each tray's overhead and CPUs.
-    assert granted(result)["pretrain"] == 2 * (4 * 31_350 - 11_160 - 18 * 2_100)
+    # Four shelves at 95%, less the switch trays and each tray's overhead and CPUs, in whole steps for all 72 GPUs.
+    assert granted(result)["pretrain"] == 2 * ((4 * 31_350 - 11_160 - 18 * 2_100) // 720 * 720)
 
 
 def test_the_slurm_cluster_idles_low_and_can_lose_a_feed(tmp_path):
@@ -101,7 +101,7 @@ def test_an_urgent_slurm_job_borrows_from_scavengers_while_it_runs(tmp_path):
     assert hook("prolog", *scavenger) == alone
     both = hook("prolog", *urgent)
     assert both["slurm-2"] == 32 * 700
-    assert 64 * 200 < both["slurm-1"] < 64 * 500
+    assert 64 * 253 < both["slurm-1"] < 64 * 500
     assert hook("epilog", *urgent) == alone
 
 

@@ -4,7 +4,8 @@ kind: Site
 metadata:
   name: cluster
 spec:
-  globalPolicyBundle: MaxQ
+  globalPolicyBundle: general
+  sharing: priority  # the watts above the floors always follow the groups' priorities
   slurm:
     onFailure: start  # a job that cannot get its power runs at its present caps; or: requeue
     timeout: 60s

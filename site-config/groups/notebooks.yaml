@@ -7,5 +7,5 @@ metadata:
 spec:
   members:
     - {node: node056, gpus: [4, 5, 6, 7]}
-  policyBundle: MaxQ
+  policyBundle: batch
   priority: 40

@@ -6,5 +6,5 @@ metadata:
   name: pretrain
 spec:
   members: node[001-024]
-  policyBundle: training
+  policyBundle: synchronous
   priority: 20

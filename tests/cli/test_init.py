@@ -82,7 +82,8 @@ def test_every_document_passes_the_schema_that_it_names(original):
     assert documents
     for file in documents:
         schema = file.parent / file.read_text().partition("\n")[0].partition("$schema=")[2]
-        jsonschema.Draft202012Validator(json.loads(schema.read_text())).validate(YAML(typ="safe").load(file))
+        for document in YAML(typ="safe").load_all(file):
+            jsonschema.Draft202012Validator(json.loads(schema.read_text())).validate(document)
 
 
 @pytest.mark.parametrize(
@@ -175,11 +176,11 @@ def test_a_pull_request_is_planned_without_credentials_or_state(site, tmp_path):
     assert plan == (tmp_path / "summary").read_text()
     assert bash("git status --short --ignored", site).stdout == ""
 
-    edit(site / "groups/production.yaml", "MaxP", "MaxR")
+    edit(site / "groups/production.yaml", "serving", "servng")
     done = bash(step(site, "plan", "Plan"), site, **runner, GITHUB_ACTIONS="true")
     assert done.returncode == 1
     assert "::error file=groups/production.yaml" in done.stderr
-    assert "MaxR" in (tmp_path / "plan.md").read_text()
+    assert "servng" in (tmp_path / "plan.md").read_text()
 
 
 @pytest.mark.parametrize(

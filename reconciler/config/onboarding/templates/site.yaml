@@ -4,4 +4,5 @@ kind: Site
 metadata:
   name: site
 spec:
-  globalPolicyBundle: MaxQ  # for a group that names no bundle
+  globalPolicyBundle: flexible  # for a group that names no bundle
+  sharing: priority  # the watts above the floors always follow the groups' priorities

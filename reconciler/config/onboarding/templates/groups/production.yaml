@@ -6,6 +6,6 @@ metadata:
   name: production
 spec:
   members: node[007-008]
-  policyBundle: MaxP
+  policyBundle: serving
   priority: 10
   active: false

@@ -5,5 +5,5 @@ metadata:
   name: training
 spec:
   members: node[001-006]
-  policyBundle: flexible
+  policyBundle: synchronous
   priority: 20  # lower is more important
