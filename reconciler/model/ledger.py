@@ -40,11 +40,27 @@ class CapTable:
     """When a real device last confirmed a lower cap."""
     draw_above_cap: Ints = field(default_factory=_no_values)
     """The latest draw of a lowered GPU that has not come down to its cap; zero while it still has time to."""
+    own_grant: Ints = field(default_factory=_no_values)
+    """Of a lender or a borrower: its grant without the loan."""
+    grant_before_cut: Ints = field(default_factory=_no_values)
+    """Of a GPU whose own grant was cut while watts were on loan. Up to this, it comes before any borrower."""
+    raised_at: Ints = field(default_factory=_no_values)
+    raised_from: Ints = field(default_factory=_no_values)
+    """When a real or simulated device last confirmed a higher cap, and the lowest that it had shortly before."""
 
     def __post_init__(self) -> None:
-        for column in ("lowered_at", "draw_above_cap"):
+        for column in self.columns():
             if not len(getattr(self, column)):
                 object.__setattr__(self, column, np.full(self.layout.size, UNKNOWN))
+
+    @property
+    def own(self) -> Ints:
+        """The grants with every loan returned."""
+        return np.where(self.own_grant == UNKNOWN, self.grant, self.own_grant)
+
+    @property
+    def has_loans(self) -> bool:
+        return bool((self.own_grant != UNKNOWN).any())
 
     @classmethod
     def columns(cls) -> list[str]:
@@ -160,6 +176,16 @@ class Excursion:
         return replace(self, since=self.since + by, moved_at=self.moved_at + by, calm_since=calm_since)
 
 
+class WatchedMeter(NamedTuple):
+    """The last good reading that a watcher had of a meter."""
+
+    watts: float
+    at: datetime
+    """By the state store's clock."""
+    lost: bool = False
+    """The meter has since failed to answer, or has been found stuck."""
+
+
 class Job(NamedTuple):
     """A Slurm job, which runs as a group for as long as it lasts."""
 
@@ -211,8 +237,12 @@ class Ledger:
     """For the digest of each config that was in force in the last days, when it was replaced."""
     taken: tuple[str, ...] = ()
     """The ids of the inbox's messages that are part of this ledger. A commit removes those from the inbox."""
+    loans_checked_at: datetime | None = None
+    """While there are loans: when `watch` last saw their lenders' draw, to within a minute."""
     clocks: Clocks = field(default=Clocks(), compare=False)
     """Not stored."""
+    meters: Mapping[str, WatchedMeter] = field(default_factory=dict, compare=False)
+    """By element. They are stored in the inbox, since a watcher shares them without the lock."""
 
     def with_clocks(self, *, store_ahead: float | None = None, kept_in_force: frozenset[str] | None = None) -> "Ledger":
         clocks = Clocks(

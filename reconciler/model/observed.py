@@ -2,7 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from reconciler.model.layout import Floats
 
 
 class ChipReading(NamedTuple):
@@ -113,6 +116,15 @@ class TelemetryReading(NamedTuple):
     """Why some or all are left out."""
 
 
+@dataclass(frozen=True, eq=False)
+class Demand:
+    """What `watch` has seen the GPUs draw, for lending. Arrays have a value for each slot, NaN where it is unknown."""
+
+    latest: "Floats"
+    peaks: Mapping[float, "Floats"]
+    """For each `lendAfter`, the peak over that many seconds. Infinite for a GPU that was pressed against its cap."""
+
+
 @dataclass(frozen=True)
 class Observed:
     """What is known of the hardware now. For a node that is not listed, the ledger's word is taken."""
@@ -124,3 +136,6 @@ class Observed:
     """By element."""
     late: Collection[Chip] = ()
     """Chips whose lowering has gone unanswered for so long that the planner takes its watts from others."""
+    telemetry: "Floats | None" = field(default=None, compare=False)
+    """Each slot's draw by `Site.telemetry`, which stands in place of what the nodes report."""
+    demand: Demand | None = None

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
+from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.layout import Ints
 from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.observed import Observed
@@ -12,6 +13,8 @@ from reconciler.model.plan import Plan
 from reconciler.model.site import Holding, Site
 from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.measured.lending import lend
+from reconciler.planner.measured.own_grants import may_have_loans, without_loans
 from reconciler.planner.measured.steered_shares import even_out, spread_as_steered
 from reconciler.planner.measured.steering import steer
 from reconciler.planner.options import Options
@@ -25,9 +28,22 @@ from reconciler.planner.report.assemble import assemble_plan
 
 def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options | None = None) -> Plan:
     inputs = gather_inputs(site, ledger, observed, now, options or Options())
-    placement, power = place_groups(inputs)
-    power, steering_warnings = steer(inputs, power)
-    return assemble_plan(inputs, placement, power, steering_warnings)
+    return assemble_plan(inputs, *grant_power(inputs))
+
+
+def grant_power(inputs: PlanInputs) -> tuple[PlacementResult, PowerState, list[Diagnostic]]:
+    """Each group's own GPUs and watts come first. Then watts are steered within groups, and lent between them."""
+    if not may_have_loans(inputs):
+        placement, power = place_groups(inputs)
+        return placement, *steer(inputs, power)
+    for hide_unreturned in (True, False):
+        own = without_loans(inputs, hide_unreturned=hide_unreturned)
+        placement, power = place_groups(own)
+        power, warnings = steer(own, power)
+        power = lend(inputs, power)
+        if not power.overdrawn:
+            break
+    return placement, power, warnings
 
 
 def place_groups(inputs: PlanInputs) -> tuple[PlacementResult, PowerState]:
@@ -52,12 +68,14 @@ def share_power(
         meet_limits(grants)  # 2. Lower caps under every budget that is over.
         still_over = bool(grants.over().any())
         admission.admit()  # 3. Grant new requests, stealing for them where allowed.
+        admitted = grants.caps.copy()
         give_back(grants)  # 4. Hand out whatever is free.
 
-        # Whatever the next plan would still do is done now. Only two things can leave anything: a budget that stays
-        # over, and a shared-GPU update, which is weighed against the present grants.
+        # Whatever the next plan would still do is done now. Three things can leave anything: a budget that stays over,
+        # a shared-GPU update, which is weighed against the present grants, and a request that step 4 made room for.
         changed = len(admission.pending) != pending_before or not np.array_equal(grants.caps, caps_before)
-        if not (changed and (still_over or admission.has_pending_update)):
+        made_room = bool(admission.pending and (grants.caps < admitted).any())
+        if not (changed and (still_over or admission.has_pending_update or made_room)):
             break
     if steered:
         spread_as_steered(power, steered)

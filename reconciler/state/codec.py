@@ -24,7 +24,7 @@ LAYOUT = "layout"
 RECORD = "history"
 MESSAGE = "message"
 COLUMNS = {f"caps.{column}": column for column in CapTable.columns()}
-FIELDS = [field.name for field in fields(Ledger) if field.name not in ("caps", "clocks")]
+FIELDS = [field.name for field in fields(Ledger) if field.name not in ("caps", "clocks", "meters")]
 SECTIONS = [LAYOUT, *COLUMNS, *FIELDS]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from reconciler.model.documents.fields import CapOrPercent, Limit, Names, Percentage, StrictModel, Timeout
+from reconciler.model.documents.fields import CapOrPercent, Limit, Names, Slowdown, StrictModel, Timeout
 from reconciler.model.documents.throughput import Throughput
 from reconciler.model.names import did_you_mean
 
@@ -48,7 +48,7 @@ class ChipLimit(StrictModel):
 class GpuLimit(ChipLimit):
     """The limit of one GPU: watts, or a percentage of its maximum."""
 
-    max_slowdown: Percentage | None = None
+    max_slowdown: Slowdown | None = None
     """In place of `floor`: the floor is the lowest cap that the `throughput` curve says is at most this much slower."""
 
     @model_validator(mode="after")

@@ -55,6 +55,15 @@ def _above_zero(parse: Callable[[object], float], allowed: str) -> Callable[[obj
     return checked
 
 
+def _slowdown(value: object) -> float:
+    percent = units.parse_percent(value).value
+    if 0 < percent < 1 and "%" not in str(value):
+        raise ValueError(
+            f"expected a % sign, since it could mean {units.plain(units.exact(percent) * 100)}% or {percent}%"
+        )
+    return percent
+
+
 def parse_cap_or_percent(value: object) -> int | Percent:
     return units.parse_percent(value) if "%" in str(value) else _cap(value)
 
@@ -100,6 +109,7 @@ CapOrPercent = Annotated[
     _scalar("600W", "70%"),
 ]
 Percentage = Annotated[float, parsed_by(lambda value: units.parse_percent(value).value), _scalar("75", "75%")]
+Slowdown = Annotated[float, parsed_by(_slowdown), PlainSerializer(lambda value: str(Percent(value))), _scalar("10%")]
 Ratio = Annotated[float, parsed_by(units.parse_ratio), _scalar("80%")]
 Duration = Annotated[float, parsed_by(units.parse_duration), _scalar("2s", "5m")]
 Timeout = Annotated[

@@ -24,7 +24,7 @@ def _built_in(speed_by_cap: dict[float, int]) -> tuple[CurvePoint, ...]:
     return tuple(CurvePoint(Percent(cap), Percent(speed)) for cap, speed in speed_by_cap.items())
 
 
-# Percent of the maximum cap to percent of full speed. docs/concepts/slowdown.md has the sources and their limits.
+# Percent of the maximum cap to percent of full speed. docs/guides/limit-a-slowdown.md has the sources and their limits.
 BUILT_IN_CURVES = {
     "training": _built_in({28.6: 32, 42.9: 59, 57.1: 82, 71.4: 92, 85.7: 97, 100: 100}),
     "inference": _built_in({25: 23, 50: 78, 75: 93, 100: 100}),

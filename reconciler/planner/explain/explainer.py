@@ -21,7 +21,7 @@ from reconciler.planner.explain.subjects import element_facts, find, node_facts
 from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.options import Options
-from reconciler.planner.plan import place_groups
+from reconciler.planner.plan import grant_power
 from reconciler.planner.power.claims import ungrouped_policies
 from reconciler.planner.power.state import PowerState
 from reconciler.planner.report.actions import limit_words, owners
@@ -32,7 +32,7 @@ def explain(site: Site, ledger: Ledger, observed: Observed, now: datetime, subje
     """Of the state that `apply` would reach."""
     inputs = gather_inputs(site, ledger, observed, now, Options())
     kind, name = find(inputs.site, subject)
-    placement, power = place_groups(inputs)
+    placement, power, _ = grant_power(inputs)
     claims, size = power.claims, site.layout.size
     holders = np.bincount(claims.slot[claims.held], minlength=size)
     explainer = Explainer(
@@ -129,6 +129,8 @@ class Explainer:
         throttled = (grants.caps < grants.ladder.request)[slots] & ~devices.fixed[slots]
         if self.inputs.ledger.pause or devices.dead.any():
             throttled &= (grants.caps < grants.most)[slots]
+        if self.power.loans:
+            throttled &= (self.power.loans.own.caps < grants.ladder.request)[slots]
         binding = np.where(throttled, grants.binding_budgets(slots), UNKNOWN)
         groups = self.power.claims.groups
         on_node: dict[tuple[int, tuple[object, ...]], list[int]] = defaultdict(list)
@@ -221,6 +223,11 @@ class Explainer:
 
     def _why_granted(self, slot: int, row: int) -> str:
         grants, owner = self.power.grants, int(self.owner[slot])
+        own = self.power.loans.own_grant[slot] if self.power.loans else UNKNOWN
+        if own > grants.caps[slot]:
+            return f"It has lent what it does not draw, and gets its own {format_watts(own)} back when it needs that."
+        if own != UNKNOWN:
+            return f"Its own grant is {format_watts(own)}. The rest is on loan from groups that do not draw theirs."
         if grants.caps[slot] < grants.ladder.request[slot]:
             level = "its floor" if grants.caps[slot] < grants.ladder.floor[slot] else "its request"
             if self.inputs.devices.dead[slot]:

@@ -128,7 +128,7 @@ def device_states(
         fixed=unread | stuck | late | passive,
         disobeying=excess > 0,
         dead=dead,
-        draw=draw,
+        draw=draw if observed.telemetry is None else believable_draw(observed.telemetry, uncapped),
         profiles=_column(layout, real, "profiles"),
         supported_profiles=_column(layout, real, "supported_profiles"),
         diagnostics=_folded(findings),
@@ -195,7 +195,11 @@ def _draw(layout: Layout, chips: Mapping[int, tuple[ChipReading, ...]], uncapped
     values = _values(chips, "draw")
     if any(values):
         draw[layout.slots_of(np.array(list(chips), dtype=np.int64))] = np.array(values, dtype=float)
-    # A powered chip never draws nothing, and no average comes near twice its maximum.
+    return believable_draw(draw, uncapped)
+
+
+def believable_draw(draw: Floats, uncapped: Ints) -> Floats:
+    """A powered chip never draws nothing, and no average comes near twice its maximum."""
     return np.where((draw > 0) & (draw < 2 * uncapped), draw, np.nan)
 
 

@@ -27,8 +27,9 @@ def gather_inputs(site: Site, ledger: Ledger, observed: Observed, now: datetime,
         found = device_states(site, replace(ledger, caps=options.began.found), Observed(), now)
         began = replace(found, before=options.began.stored.on(site.layout), draw=devices.draw)
     meters = plausible_readings(site, devices, observed.meters)
+    demand = observed.demand if options.measured else None
     inputs = PlanInputs(
-        site, ledger, now, options, devices, began, records, targets_in_force(site, ledger, now), meters
+        site, ledger, now, options, devices, began, records, targets_in_force(site, ledger, now), meters, demand
     )
     if (excursions := follow_meters(inputs)) == ledger.excursions:
         return inputs

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from reconciler.model.ledger import GroupRecord, Ledger
-from reconciler.model.observed import MeterReading
+from reconciler.model.observed import Demand, MeterReading
 from reconciler.model.site import Site
 from reconciler.planner.budgets.matrix import LimitInForce
 from reconciler.planner.inputs.devices import DeviceStates
@@ -26,3 +26,4 @@ class PlanInputs:
     targets: Mapping[str, LimitInForce]
     """By element."""
     meters: Mapping[str, MeterReading]
+    demand: Demand | None = None

@@ -11,17 +11,14 @@ from operator import itemgetter
 import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, warning
-from reconciler.model.layout import Floats, Ints, Mask
+from reconciler.model.layout import Ints, Mask
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.measured.segments import Segments
+from reconciler.planner.measured.thresholds import CUSHION, DEADBAND, in_steps, is_pressed
 from reconciler.planner.power.claims import steerable, steering_stamps
 from reconciler.planner.power.grants import Grants, give_back_what_is_free
 from reconciler.planner.power.state import PowerState
-
-# As shares of a GPU's maximum: it is pressed within the first of its cap, keeps the second above its draw, and is not
-# written for less than the third.
-PRESSED, CUSHION, DEADBAND = 0.04, 0.06, 0.04
 
 
 def steer(inputs: PlanInputs, power: PowerState) -> tuple[PowerState, list[Diagnostic]]:
@@ -71,7 +68,7 @@ def steer(inputs: PlanInputs, power: PowerState) -> tuple[PowerState, list[Diagn
 
 def _pressed(grants: Grants, slots: Ints | slice = slice(None)) -> Mask:
     devices = grants.devices
-    return np.greater_equal(devices.draw[slots], grants.caps[slots] - PRESSED * devices.maximum[slots])
+    return is_pressed(devices.draw[slots], grants.caps[slots], devices.maximum[slots])
 
 
 def _take_what_fits(grants: Grants, slots: Ints, caps: Ints, group_of: Ints) -> dict[int, int]:
@@ -99,14 +96,14 @@ def _proposal(grants: Grants, slots: Ints, sets: Segments) -> Ints:
     caps, most, step = grants.caps[slots], grants.devices.maximum[slots], grants.ladder.step
     least, pressed = grants.down_to(grants.ladder.floor, slots), _pressed(grants, slots)
     least = np.maximum(least, np.minimum(grants.shared_minimum[slots], caps))
-    draw, deadband = grants.devices.draw[slots], _in_steps(DEADBAND * most.astype(float), step)
-    need = np.where(pressed, most, np.clip(_in_steps(draw + CUSHION * most, step), least, caps))
+    draw, deadband = grants.devices.draw[slots], in_steps(DEADBAND * most.astype(float), step)
+    need = np.where(pressed, most, np.clip(in_steps(draw + CUSHION * most, step), least, caps))
     # How much a pressed GPU would use is unknown, so those that cannot all be satisfied are brought level.
     level = _highest_within(sets, caps, most // step, lambda steps: np.clip(steps * step, least, need)) * step
     goal, kept = np.clip(level, least, need), np.maximum(need, caps)
 
     def cushioned(percent: Ints) -> Ints:
-        return np.clip(_in_steps(draw * percent / 100, step), need, kept)
+        return np.clip(in_steps(draw * percent / 100, step), need, kept)
 
     # What nobody needs is left with the busiest of the others, which are the likeliest to want it next.
     percent = _highest_within(sets, caps, 100 * (most / draw + 1).astype(np.int64), cushioned)
@@ -118,10 +115,6 @@ def _proposal(grants: Grants, slots: Ints, sets: Segments) -> Ints:
     moved = np.minimum(sets.sum(gives), sets.sum(takes))
     proposal: Ints = caps - sets.largest_first(gives, moved) + sets.largest_first(takes, moved)
     return proposal
-
-
-def _in_steps(watts: Floats, step: int) -> Ints:
-    return np.ceil(watts / step).astype(np.int64) * step
 
 
 def _highest_within(sets: Segments, caps: Ints, most: Ints, caps_at: Callable[[Ints], Ints]) -> Ints:

@@ -87,7 +87,8 @@ class Grants:
         ladder, grouped = self.ladder, self.grouped
         level = np.where(grouped | self.devices.layout.is_cpu, ladder.floor, ladder.minimum)
         yielding = ~grouped | self.eligible & ~self.strict if by_priority else ~grouped
-        return self.bounded(ladder.levelled(np.where(yielding, self.down_to(level), self.caps)))
+        lower = np.where(yielding, self.down_to(level), self.caps)
+        return lower if ladder.leader is None else np.maximum(ladder.levelled(lower), self.lowest_for_limit())
 
     def given_back(self, *, by_priority: bool) -> Ints:
         """The caps once the free power is handed out."""
@@ -127,6 +128,9 @@ class Grants:
         """The caps after a fill between the present ones and a level."""
         return fill(self.budgets, self.ladder, self.caps, self.bounded(np.maximum(level, self.caps)), self.used)
 
+    def raise_to(self, level: Ints) -> None:
+        self.set(self.filled_up_to(level))
+
 
 def _highest(size: int, slots: Ints, values: Ints, otherwise: Ints | int, among: Mask) -> Ints:
     highest = np.full(size, np.iinfo(np.int64).min)
@@ -134,9 +138,20 @@ def _highest(size: int, slots: Ints, values: Ints, otherwise: Ints | int, among:
     return np.where(among, highest, otherwise)
 
 
+def device_bounds(inputs: PlanInputs, least: Ints) -> tuple[Ints, Ints]:
+    """The range that each cap can be moved in now, and no lower than `least`."""
+    devices = inputs.devices
+    # A dead node is never raised. Where it still counts, no watts are set aside for that either.
+    no_raise = devices.dead & devices.inventory.real | (inputs.ledger.pause is not None)
+    most = np.where(no_raise, np.maximum(devices.reading, devices.minimum), devices.maximum)
+    least = np.maximum(least, np.where(devices.disobeying, devices.counted, UNKNOWN))
+    least = np.where(devices.fixed, devices.counted, np.maximum(devices.minimum, least))
+    return least, np.where(devices.fixed, least, np.maximum(most, least))
+
+
 def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least: Ints) -> Grants:
     """The ledger's grants, each no higher than its standing request and no lower than `least`."""
-    site, devices, paused = inputs.site, inputs.devices, inputs.ledger.pause is not None
+    site, devices = inputs.site, inputs.devices
     table, size, everything = devices.table, devices.layout.size, slice(None)
     policies = ungrouped_policies(site, devices)
     idle = devices.inventory.spread([p.gpu_request for p in policies], [p.cpu_request for p in policies])
@@ -163,12 +178,7 @@ def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least:
 
     start = np.where(devices.layout.is_cpu, floor, devices.minimum)
     caps = start if inputs.options.rebalance else np.where(table.grant == UNKNOWN, start, table.grant)
-    # A dead node is never raised. Where it still counts, no watts are set aside for that either.
-    no_raise = devices.dead & devices.inventory.real | paused
-    most = np.where(no_raise, np.maximum(devices.reading, devices.minimum), devices.maximum)
-    least = np.maximum(least, np.where(devices.disobeying, devices.counted, UNKNOWN))
-    least = np.where(devices.fixed, devices.counted, np.maximum(devices.minimum, least))
-    most = np.where(devices.fixed, least, np.maximum(most, least))
+    least, most = device_bounds(inputs, least)
     caps = np.clip(np.minimum(caps, request), least, most)
     return Grants(
         devices=devices,
@@ -201,7 +211,7 @@ def meet_limits(grants: Grants) -> None:
         grants.set(np.where(drifted, grants.bounded(np.minimum(grants.caps, grants.began)), grants.caps))
         _lift_cpus(grants)
         grants.set(fill(grants.budgets, grants.ladder, grants.lowest_for_limit(), grants.caps))
-    grants.set(grants.filled_up_to(grants.ladder.floor))
+    grants.raise_to(grants.ladder.floor)
 
 
 def _lift_cpus(grants: Grants) -> None:

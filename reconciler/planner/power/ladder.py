@@ -43,19 +43,23 @@ class Ladder:
 
     def levelled(self, caps: Ints) -> Ints:
         """These caps, with each lockstep group brought down to its lowest GPU."""
-        if self.leader is None:
+        return caps if self.leader is None else np.minimum(caps, self._level_with(self.leader, caps, 1))
+
+    def levelled_up(self, caps: Ints) -> Ints:
+        """These caps, with each lockstep group brought up to its highest GPU."""
+        return caps if self.leader is None else np.maximum(caps, self._level_with(self.leader, caps, -1))
+
+    def _level_with(self, leader: Ints, caps: Ints, sign: int) -> Ints:
+        """Each lockstep group's caps at the position of its lowest GPU, or with a sign of -1 its highest."""
+        slots = np.flatnonzero(leader != UNKNOWN)
+        leader, position = leader[slots], self.position(slots, caps[slots])
+        level = sign * _least_of_each(leader, sign * position, len(caps))
+        if not (apart := position != level).any():
             return caps
-        slots = np.flatnonzero(self.leader != UNKNOWN)
-        leader, position = self.leader[slots], self.position(slots, caps[slots])
-        lowest = _least_of_each(leader, position, len(caps))
-        if not (ahead := position > lowest).any():
-            return caps
-        # A GPU like the lowest takes that very cap, which need not be a multiple of `step`.
-        lowest_cap = _least_of_each(leader, np.where(ahead, TOP, caps[slots]), len(caps))[ahead]
-        slots, lowest = slots[ahead], lowest[ahead]
-        level = np.where(self.caps_at(slots, lowest, 1) == lowest_cap, lowest_cap, self.caps_at(slots, lowest))
-        caps = caps.copy()
-        caps[slots] = np.minimum(caps[slots], level)
+        # A GPU like the one that sets the level takes that very cap, which need not be a multiple of `step`.
+        its_cap = _least_of_each(leader, np.where(apart, TOP, caps[slots]), len(caps))[apart]
+        slots, level, caps = slots[apart], level[apart], caps.copy()
+        caps[slots] = np.where(self.caps_at(slots, level, 1) == its_cap, its_cap, self.caps_at(slots, level))
         return caps
 
     def next_steps(self, slots: Ints, caps: Ints, goal: Ints) -> Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 import numpy as np
 
@@ -18,6 +19,16 @@ from reconciler.planner.power.requests import Rejection
 
 
 @dataclass(frozen=True, eq=False)
+class Loans:
+    own: Grants
+    """What the four steps and steering gave, before anything was lent."""
+    own_grant: Ints
+    grant_before_cut: Ints
+    checked_at: datetime | None
+    """These three are as the ledger stores them."""
+
+
+@dataclass(frozen=True, eq=False)
 class PowerState:
     """Groups are numbered by their place in `claims.groups`."""
 
@@ -28,6 +39,13 @@ class PowerState:
     """The groups whose requests were not admitted."""
     clamped: set[int] = field(default_factory=set)
     """The groups whose `gpuLimits` were scaled down to fit their pool."""
+    loans: Loans | None = None
+    """None on a site where nothing lends."""
+
+    @property
+    def overdrawn(self) -> bool:
+        """Whether borrowed watts that cannot be taken back put a budget further over than the own grants do."""
+        return bool(self.loans and (self.grants.over() & np.greater(self.grants.used, self.loans.own.used)).any())
 
     def copy(self) -> "PowerState":
         """One whose caps and requests can be changed without changing this."""

@@ -23,12 +23,16 @@ class _Why(IntEnum):
     UPDATED = 2
     REQUESTED = 3
     FIRST = 4
-    STEERED = 5
-    CATCHING_UP = 6
-    DRIFT = 7
-    STOLEN = 8
-    POLICY = 9
-    RETURNED = 10
+    LENT = 5
+    RECALLED = 6
+    BORROWED = 7
+    REPAID = 8
+    STEERED = 9
+    CATCHING_UP = 10
+    DRIFT = 11
+    STOLEN = 12
+    POLICY = 13
+    RETURNED = 14
 
 
 _WORDS: dict[_Why, tuple[Verb, str]] = {
@@ -37,6 +41,10 @@ _WORDS: dict[_Why, tuple[Verb, str]] = {
     _Why.UPDATED: ("apply", "its gpuLimits changed"),
     _Why.REQUESTED: ("apply", "its request changed"),
     _Why.FIRST: ("apply", "first grant"),
+    _Why.LENT: ("steer", "lends what it does not draw"),
+    _Why.RECALLED: ("steer", "takes back what it lent"),
+    _Why.BORROWED: ("steer", "borrows what others do not draw"),
+    _Why.REPAID: ("steer", "returns what it borrowed"),
     _Why.STEERED: ("steer", "follows measured demand"),
     _Why.CATCHING_UP: ("giveback", "rising to a grant that was held back"),
     _Why.DRIFT: ("apply", "drift: the device differs from its grant"),
@@ -84,6 +92,7 @@ def actions_for(inputs: PlanInputs, power: PowerState, caps: Ints, records: Mapp
         _Why.UPDATED: grants.pinned,
         _Why.REQUESTED: grants.requested,
         _Why.FIRST: first,
+        **_loan_cases(inputs, power, rising),
         _Why.STEERED: grants.steered,
         _Why.CATCHING_UP: rising & (before == table.confirmed) & (before < table.grant) & (table.lands_by == UNKNOWN),
         _Why.DRIFT: (caps == table.grant) | (rising != (caps > table.grant)),
@@ -95,7 +104,7 @@ def actions_for(inputs: PlanInputs, power: PowerState, caps: Ints, records: Mapp
     why = np.select([case[slots] for case in cases.values()], list(cases), _Why.RETURNED)
     stolen = why == _Why.STOLEN
     binding = np.full(len(slots), UNKNOWN)
-    throttled: Mask = (caps < request)[slots] & ~np.isin(why, (_Why.DRIFT, _Why.CATCHING_UP, _Why.STEERED))
+    throttled: Mask = (caps < request)[slots] & ((why < _Why.LENT) | (why > _Why.DRIFT))
     if inputs.ledger.pause is None or stolen.any():
         binding[throttled] = grants.binding_budgets(slots[throttled])
     cause = np.where(stolen, grants.stolen_for[slots], UNKNOWN)
@@ -118,6 +127,21 @@ def actions_for(inputs: PlanInputs, power: PowerState, caps: Ints, records: Mapp
             Action(found[0], name, layout.nodes[node], bool(cpu), indexes[part], was[part], now[part], found[1])
         )
     return actions
+
+
+def _loan_cases(inputs: PlanInputs, power: PowerState, rising: Mask) -> dict[_Why, Mask]:
+    if not power.loans:
+        return {}
+    table, grants, own = inputs.began.before, power.grants, power.loans.own.caps
+    had, has = table.grant - table.own, grants.caps - own
+    # Where a cut has taken the loan, that is a steal.
+    cut = bool((own < np.minimum(table.own, grants.ladder.request))[~grants.steered].any())
+    return {
+        _Why.LENT: ~rising & (has < np.minimum(had, 0)),
+        _Why.RECALLED: rising & (had < np.minimum(has, 0)),
+        _Why.BORROWED: rising & (has > np.maximum(had, 0)),
+        _Why.REPAID: ~rising & (had > 0) & (grants.caps < table.grant) & (not cut),
+    }
 
 
 def _reason(power: PowerState, why: _Why, binding: int, cause: int) -> tuple[Verb, str]:

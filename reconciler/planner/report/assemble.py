@@ -37,13 +37,14 @@ def assemble_plan(
     records = group_records(inputs, placement, power)
     budgets = budget_reports(inputs, power, counted)
     profiles = profiles_for(inputs, power)
+    ledger = _next_ledger(inputs, power, records, profiles.asked, placement.stamp)
     return Plan(
         site=site,
         now=inputs.now,
-        ledger=_next_ledger(inputs, power.grants, records, profiles.asked, placement.stamp),
+        ledger=ledger,
         caps=caps,
         counted=counted,
-        groups=group_reports(inputs, power, records, np.where(devices.fixed, counted, caps)),
+        groups=group_reports(inputs, power, records, np.where(devices.fixed, counted, caps), ledger.caps),
         budgets=budgets,
         changes=changes_between(inputs.ledger.documents, site.documents),
         applied=inputs.ledger.documents,
@@ -60,7 +61,7 @@ def assemble_plan(
             *diagnostics.unconfirmed_raises(inputs, caps),
             *diagnostics.notices(inputs),
             *excursion_notices(inputs),
-            *priority_inversions(power),
+            *priority_inversions(power.claims, power.loans.own if power.loans else power.grants),
             *steering,
             *profiles.diagnostics,
             *expiry_warnings(site, records, inputs.now),
@@ -81,15 +82,19 @@ def _caps_to_write(inputs: PlanInputs, grants: Grants) -> Ints:
 
 
 def _next_ledger(
-    inputs: PlanInputs, grants: Grants, records: Mapping[str, GroupRecord], profiles: Ints, stamp: str
+    inputs: PlanInputs, power: PowerState, records: Mapping[str, GroupRecord], profiles: Ints, stamp: str
 ) -> Ledger:
-    site, ledger, devices, ladder = inputs.site, inputs.ledger, inputs.devices, grants.ladder
+    site, ledger, devices, grants, loans = inputs.site, inputs.ledger, inputs.devices, power.grants, power.loans
+    ladder = grants.ladder
     # A fixed slot is counted at more than it was granted, and must not come back entitled to that.
     grant = np.minimum(
         np.where(devices.fixed, np.minimum(devices.table.grant, grants.caps), grants.caps), ladder.request
     )
     grant[devices.inventory.offline | devices.inventory.uncappable] = UNKNOWN
     table = replace(devices.table, grant=grant, request=ladder.request, floor=ladder.floor, profiles=profiles)
+    if loans:
+        own_grant = np.where(loans.own_grant == grant, UNKNOWN, loans.own_grant)
+        table = replace(table, own_grant=own_grant, grant_before_cut=loans.grant_before_cut)
     return replace(
         ledger,
         caps=table,
@@ -100,6 +105,7 @@ def _next_ledger(
         holds=holds_to_keep(ledger, inputs.now),
         recent_configs=recent_configs(ledger, site, inputs.now),
         placement_stamp=stamp,
+        loans_checked_at=loans.checked_at if loans else None,
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from reconciler.model.documents.group import WHOLE_GPU
 from reconciler.model.layout import Floats, Ints, Mask
-from reconciler.model.ledger import GroupRecord, GroupStatus
+from reconciler.model.ledger import CapTable, GroupRecord, GroupStatus
 from reconciler.model.plan import GroupReport
 from reconciler.planner.inputs.group_records import bundle_of
 from reconciler.planner.inputs.holdings import overlap
@@ -58,22 +58,27 @@ def by_group(claims: Claims, values: Ints | Floats, among: Mask) -> Floats:
 
 
 def group_reports(
-    inputs: PlanInputs, power: PowerState, records: Mapping[str, GroupRecord], caps: Ints
+    inputs: PlanInputs, power: PowerState, records: Mapping[str, GroupRecord], caps: Ints, table: CapTable
 ) -> dict[str, GroupReport]:
-    """Watts are those of GPUs. `caps` is what each slot is counted at."""
+    """Watts are those of GPUs. `caps` is what each slot is counted at, and `table` has the loans."""
     claims, devices = power.claims, inputs.devices
     gpus = ~(devices.layout.is_cpu | devices.inventory.offline)[claims.slot]
     held = gpus & claims.held
     standing = np.where(claims.updating, claims.target, claims.request)
     standing = np.where(devices.unread[claims.slot], standing, power.grants.ladder.request[claims.slot])
     standing = np.where(claims.updating, standing, np.minimum(standing, claims.request))
-    speeds = estimated_speeds(claims, held, caps[claims.slot], standing)
+    borrowed = (table.grant - table.own)[claims.slot]
+    lent = np.maximum(-borrowed, 0)
+    # A lender gives only what it does not draw, which slows nothing.
+    speeds = estimated_speeds(claims, held, caps[claims.slot] + lent, standing)
     speed_of = {group.name: speed for group, speed in zip(claims.groups, speeds, strict=True)}
     sums = (
         by_group(claims, claims.request, gpus),
         by_group(claims, standing, held),
         by_group(claims, caps[claims.slot], held),
         by_group(claims, devices.draw[claims.slot], held),
+        by_group(claims, lent, held),
+        by_group(claims, borrowed + lent, held),
     )
     watts = dict(
         zip((group.name for group in claims.groups), zip(*(s.tolist() for s in sums), strict=True), strict=True)
@@ -81,7 +86,7 @@ def group_reports(
     reports = {}
     for name, record in records.items():
         spec = inputs.site.groups[name].spec
-        asked, admitted, granted, drawn = watts.get(name, (0, 0, 0, 0))
+        asked, admitted, granted, drawn, *loans = watts.get(name, (0,) * 6)
         requested = int(admitted if record.status == "active" else asked)
         measured = round(drawn, 1) if drawn > 0 else None
         reports[name] = GroupReport(
@@ -95,5 +100,6 @@ def group_reports(
             spec.tenant,
             measured,
             speed_of.get(name),
+            *map(int, loans),
         )
     return reports

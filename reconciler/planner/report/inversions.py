@@ -6,20 +6,20 @@ import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import Ints, Mask
-from reconciler.planner.power.state import PowerState
+from reconciler.planner.power.claims import Claims
+from reconciler.planner.power.grants import Grants
 from reconciler.planner.report.actions import first_few, owners
 
 
-def priority_inversions(power: PowerState) -> Iterator[Diagnostic]:
-    if power.grants.by_priority:
+def priority_inversions(claims: Claims, grants: Grants) -> Iterator[Diagnostic]:
+    if grants.by_priority:
         return
-    throttled, favoured = _inverted(power)
-    if not throttled.any():
+    throttled, favoured = _inverted(grants)
+    if not favoured.any():
         return
-    owner = owners(power.claims, len(throttled))
+    owner = owners(claims, len(throttled))
     losing, gaining = (
-        [power.claims.groups[number].name for number in np.unique(owner[slots]).tolist()]
-        for slots in (throttled, favoured)
+        [claims.groups[number].name for number in np.unique(owner[slots]).tolist()] for slots in (throttled, favoured)
     )
     message = (
         f"{first_few(losing, 8)} {'is' if len(losing) == 1 else 'are'} throttled and could rise at the expense of the "
@@ -29,12 +29,11 @@ def priority_inversions(power: PowerState) -> Iterator[Diagnostic]:
     yield warning("priority-inversion", message)
 
 
-def _inverted(power: PowerState) -> tuple[Mask, Mask]:
+def _inverted(grants: Grants) -> tuple[Mask, Mask]:
     """The slots that could take a step if less important groups went to their floors, and those in their way."""
-    grants = power.grants
     budgets, ladder, caps = grants.budgets, grants.ladder, grants.caps
     throttled, favoured = np.zeros((2, len(caps)), dtype=bool)
-    spare = caps - grants.lowest_for_give_back(by_priority=True)
+    spare = caps - np.where(grants.grouped, grants.lowest_for_give_back(by_priority=True), grants.down_to(ladder.floor))
     highest = ladder.levelled(grants.bounded(ladder.request))
     wanting = (caps < highest) & (ladder.band < ladder.band[grants.grouped & (spare > 0)].max(initial=0))
     if not wanting.any():

@@ -34,7 +34,7 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime, began:
         ledger=replace(ledger, caps=devices.table, hardware=devices.hardware),
         caps=devices.reading,
         counted=devices.counted,
-        groups=group_reports(inputs, power, records, devices.counted),
+        groups=group_reports(inputs, power, records, devices.counted, devices.table),
         budgets=budgets,
         quotas=quota_reports(inputs.site, records, now),
         diversity=diversity_reports(inputs.site, records),

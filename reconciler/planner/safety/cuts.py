@@ -38,6 +38,10 @@ def plan_cuts(site: Site, ledger: Ledger, observed: Observed, now: datetime, *, 
     # A GPU that a request is about to give a cap must not dip to an idle one in the meantime.
     left_alone = (devices.table.grant == UNKNOWN) | _asked_for(inputs, kept) | (~overloaded & only_for_budgets)
     grants.set(np.where(left_alone, present, np.minimum(grants.caps, present)))
+    if devices.table.has_loans and grants.over().any():  # A cut takes the loans first.
+        own = np.maximum(devices.table.own, devices.table.grant_before_cut)
+        repaid = np.where(own < devices.table.grant, grants.bounded(np.minimum(own, grants.caps)), grants.caps)
+        grants.set(fill(budgets, grants.ladder, repaid, grants.caps))
     if (over := grants.over()).any():
         lowest = np.where(budgets.under(over), np.minimum(grants.lowest_for_limit(), grants.caps), grants.caps)
         grants.set(fill(budgets, grants.ladder, lowest, grants.caps))

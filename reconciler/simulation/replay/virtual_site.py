@@ -6,6 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
+from reconciler.engine.observe.draw_history import DrawHistory
 from reconciler.engine.observe.meter_memory import MeterMemory
 from reconciler.engine.passes.decide.preview import would_adopt
 from reconciler.engine.passes.execute.ramp import Ramp
@@ -17,7 +18,8 @@ from reconciler.model.site import Site
 from reconciler.planner.adopt import adopt
 from reconciler.planner.budgets.matrix import budgets_for
 from reconciler.planner.budgets.power_graph import graph_of
-from reconciler.planner.inputs.devices import device_states
+from reconciler.planner.inputs.devices import believable_draw, device_states
+from reconciler.planner.inputs.inventory import inventory_of
 from reconciler.planner.options import Options
 from reconciler.planner.plan import plan
 from reconciler.planner.report.status import status
@@ -53,7 +55,7 @@ class VirtualSite:
             for at, (name, gpus, cpus) in enumerate(zip(layout.nodes, layout.gpus, layout.cpus, strict=True))
             if site.nodes[name].contacted and at not in silent
         }
-        self._meters, self._ramp = MeterMemory(), _VirtualRamp()
+        self._meters, self._draws, self._ramp = MeterMemory(), DrawHistory(), _VirtualRamp()
         self._plan: Plan | None = None
 
     @property
@@ -92,7 +94,11 @@ class VirtualSite:
             count = layout.gpus[position]
             nodes[name] = NodeReading(chips[:count], chips[count:])
         fresh = {name: MeterReading(watts) for name, watts in (meters or {}).items()}
-        return Observed(nodes, meters=self._meters.paired(self.site, self.ledger, fresh, self.now))
+        if draw is not None:
+            known = believable_draw(np.where(layout.mask_of(nodes), draw, np.nan), inventory_of(self.site).maximum)
+            self._draws.add(self.site, self.ledger, known, self.caps, self.now.timestamp())
+        paired = self._meters.paired(self.site, self.ledger, fresh, self.now)
+        return Observed(nodes, meters=paired, demand=self._draws.demand(self.site, self.ledger))
 
     def run(self, observed: Observed, *, measured: bool = True) -> Plan:
         """One pass. The plan has the caps, loads and grants that it reached."""

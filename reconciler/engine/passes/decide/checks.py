@@ -125,7 +125,8 @@ def may_cut_early(site: Site, ledger: Ledger, applied: Ledger, now: datetime, se
     def grants_under(config: Site, start: Ledger = applied) -> CapTable:
         caps = start.caps.on(config.layout)
         cut = plan_cuts(config, start, Observed(), now, only_for_budgets=False).caps
-        return replace(caps, grant=np.where((cut != UNKNOWN) & (cut < caps.confirmed), cut, caps.grant))
+        grant = np.where((cut != UNKNOWN) & (cut < caps.confirmed), np.minimum(cut, caps.own), caps.own)
+        return replace(caps, grant=grant, own_grant=grant)
 
     if settings.expected:
         return False

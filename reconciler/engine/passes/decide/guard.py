@@ -35,8 +35,8 @@ def large_change(
     if not is_guarded(ledger, site):
         return None
     layout, guard = ledger.caps.layout, _guard_of(ledger)
-    before = np.maximum(ledger.caps.grant, 0)
-    after = np.maximum(granted.on(layout).grant, 0)
+    before = np.maximum(ledger.caps.own, 0)
+    after = np.maximum(granted.on(layout).own, 0)
     uncounted = _uncounted(site, layout) & ("Topology" in _edited_kinds(ledger, site))
     allowed = int(before.sum()) * guard.percent / 100
     if np.where(uncounted, before, np.maximum(before - after, 0)).sum() <= allowed:
@@ -46,7 +46,7 @@ def large_change(
     try:
         unedited = _with_targets_of(load_stored(ledger.documents, now=now), site)
         uncounted &= ~_uncounted(unedited, layout)
-        before = np.minimum(before, np.maximum(grants_under(unedited).on(layout).grant, 0))
+        before = np.minimum(before, np.maximum(grants_under(unedited).on(layout).own, 0))
     except Refusal:
         pass
     if is_revert(ledger, site, now) and not uncounted.any():
@@ -55,7 +55,7 @@ def large_change(
     if taken <= allowed:
         return None
     share = (
-        f"{format_watts(taken)}, {100 * taken / int(np.maximum(ledger.caps.grant, 0).sum()):.0f}% of the watts granted"
+        f"{format_watts(taken)}, {100 * taken / int(np.maximum(ledger.caps.own, 0).sum()):.0f}% of the watts granted"
     )
     advice = f"pass --allow-large-change, or under watch give a commit the trailer `{TRAILER}: true`"
     return error(

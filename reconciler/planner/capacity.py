@@ -1,0 +1,162 @@
+"""Work out how many more nodes of a model fit under an element, what stops the next one, and who would pay."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from fractions import Fraction
+from math import floor
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from reconciler.model.diagnostics import Diagnostic, info, refusal, warning
+from reconciler.model.documents.drivers import DriverSettings
+from reconciler.model.layout import Ints
+from reconciler.model.ledger import Ledger
+from reconciler.model.names import fold
+from reconciler.model.observed import Observed
+from reconciler.model.plan import BudgetKind
+from reconciler.model.policy import Policy, compose
+from reconciler.model.reports.capacity import Capacity, CapacityOption, GroupCost, StoppingBudget
+from reconciler.model.site import Node, Site
+from reconciler.model.topology_cache import TopologyCache
+from reconciler.model.units import exact, plain
+from reconciler.planner.adopt import adopt
+from reconciler.planner.budgets.power_graph import dead_elements, nodes_under
+from reconciler.planner.inputs.gather import gather_inputs
+from reconciler.planner.measured.own_grants import without_loans
+from reconciler.planner.options import Options
+from reconciler.planner.plan import plan
+from reconciler.planner.power.as_recorded import power_as_recorded
+from reconciler.planner.power.fill import fill
+from reconciler.planner.power.state import PowerState
+from reconciler.planner.report.actions import limit_words
+from reconciler.planner.report.groups import by_group
+from reconciler.planner.report.speed import estimated_speeds
+
+# No config can have a node of this name.
+_NEW_NODE = "(new node)"
+
+
+class _Level(NamedTuple):
+    name: Literal["free", "request", "floor"]
+    gpu_watts: int
+    cpu_watts: int
+    others: Ints
+    """How low every other slot may go."""
+
+
+def capacity(
+    site: Site, ledger: Ledger, now: datetime, elements: Sequence[str], model: str, bundle: str | None
+) -> Capacity:
+    """It starts from the state that `apply` would reach. The new nodes' parents are the elements."""
+    if dead_elements(site).issuperset(elements):
+        raise refusal("usage", f"{' and '.join(elements)} is offline or has no live parent, so it can feed no node")
+    if not site.models[model].gpus.count:
+        raise refusal("usage", f"model {model} has no GPUs; expected a model with at least one")
+    bundle, node = bundle or site.settings.global_policy_bundle, _new_node(site, elements, model)
+    policy = compose(site, model, node.topology, bundle)
+    if policy.problems:
+        problem = policy.problems[0]
+        raise refusal(problem.code, f"bundle {problem.bundle}: {'.'.join(problem.path)} {problem.message}")
+
+    # Without a meter's readings, a measured target counts by caps.
+    ledger = adopt(site, ledger, Observed(), now) if ledger.empty and site.has_real_drivers else ledger
+    applied = plan(site, replace(ledger, meters={}), Observed(), now).ledger
+    # One new node is put in, to learn its weight in every budget, loss cases included. Its load is then left out.
+    grown = replace(site, nodes=dict(sorted({**site.nodes, node.name: node}.items())), cache=TopologyCache())
+    power, _ = power_as_recorded(without_loans(gather_inputs(grown, applied, Observed(), now, Options())))
+    grants, new = power.grants, grown.layout.mask_of([node.name])
+    grants.least[new] = grants.most[new] = 0
+    grants.set(grants.bounded(grants.caps))
+
+    can_cap_cpus, cpus = node.driver.can_cap_cpus, site.models[model].cpus
+    cpu_request, cpu_floor = (policy.cpu_request, policy.cpu_floor) if can_cap_cpus or not cpus else (cpus.max,) * 2
+    at_floors = grants.lowest_for_request(grants.eligible)
+    levels = (
+        _Level("free", policy.gpu_request, cpu_request, grants.lowest_for_request(~grants.grouped)),
+        _Level("request", policy.gpu_request, cpu_request, at_floors),
+        _Level("floor", policy.gpu_floor, cpu_floor, at_floors),
+    )
+    weights = grants.budgets.load_of((np.arange(len(new)) == new.argmax()).astype(np.int64))
+    above = {row: int(weights[row]) for row in np.flatnonzero(weights).tolist()}
+    options = tuple(_option(grown, power, above, policy, level) for level in levels)
+    return Capacity(tuple(elements), model, bundle, now, site.revision, options, tuple(_cautions(power, above)))
+
+
+def _new_node(site: Site, elements: Sequence[str], model: str) -> Node:
+    """It is in the Topology document of its nearest neighbours, and has a driver like theirs."""
+    near = dict(zip(site.nodes, nodes_under(site, elements).tolist(), strict=True))
+    like = max(site.nodes.values(), key=lambda node: (near[node.name], node.model == model), default=None)
+    topology, driver = (like.topology, like.driver) if like else ("", DriverSettings.model_construct(type=""))
+    return Node(_NEW_NODE, model, topology, driver, tuple(elements), {}, {}, offline=False)
+
+
+def _option(site: Site, power: PowerState, above: dict[int, int], policy: Policy, level: _Level) -> CapacityOption:
+    """`above` has a new node's weight in each budget that it counts in."""
+    grants, model = power.grants, site.models[site.nodes[_NEW_NODE].model]
+    budgets, base = grants.budgets, exact(model.overhead) + exact(model.memory)
+    node_watts = base + model.gpus.count * level.gpu_watts + model.cpu_count * level.cpu_watts
+    used = budgets.load_of(level.others)
+    room = {
+        row: exact(budgets.limit(row)) * budgets.rows[row].scale - budgets.rows[row].base + weight * base
+        for row, weight in above.items()
+    }
+    fitting = {row: (room[row] - int(used[row])) / (weight * node_watts) for row, weight in above.items()}
+    count = max(floor(min(fitting.values())), 0)
+
+    def stopping(row: int) -> StoppingBudget:
+        found, target = budgets.rows[row], budgets.targets.get(row)
+        each = Fraction(above[row] * node_watts, found.scale)
+        kind: BudgetKind = "aggregate" if budgets.sum_at(row) else "loss" if found.lost else "element"
+        spare, watts = (plain(round(value, 1)) for value in ((fitting[row] - count) * each, each))
+        return StoppingBudget(found.name, kind, budgets.limit(row), target.name if target else None, spare, watts)
+
+    ceiling = budgets.ceiling.copy()
+    for row, weight in above.items():
+        budgets.ceiling[row] = floor(room[row] - count * weight * node_watts)
+    after = fill(budgets, grants.ladder, level.others, grants.caps) if count else grants.caps
+    budgets.ceiling[:] = ceiling
+    curve = policy.curve
+    speed = curve.speed_at(level.gpu_watts) / curve.speed_at(policy.gpu_request) if curve else None
+    return CapacityOption(
+        name=level.name,
+        nodes=count,
+        gpus=count * model.gpus.count,
+        gpu_watts=level.gpu_watts,
+        node_watts=plain(node_watts),
+        throughput=None if speed is None else round(float(speed), 4),
+        stopped_by=tuple(stopping(row) for row in sorted(above, key=fitting.__getitem__) if fitting[row] < count + 1),
+        costs=tuple(_costs(power, after)),
+    )
+
+
+def _costs(power: PowerState, after: Ints) -> Iterator[GroupCost]:
+    claims, grants = power.claims, power.grants
+    gpus = ~(grants.devices.layout.is_cpu | grants.devices.inventory.offline)
+    held, requests = claims.held & gpus[claims.slot], grants.ladder.request[claims.slot]
+    watts = [by_group(claims, caps[claims.slot], held).astype(int).tolist() for caps in (grants.caps, after)]
+    speeds = [estimated_speeds(claims, held, caps[claims.slot], requests) for caps in (grants.caps, after)]
+    for group, had, left, *throughput in zip(claims.groups, *watts, *speeds, strict=True):
+        if left < had:
+            yield GroupCost(group.name, group.spec.priority, had, left, *throughput)
+    had, left = (int(caps[gpus & ~grants.grouped].sum()) for caps in (grants.caps, after))
+    if left < had:
+        yield GroupCost(None, None, had, left, None, None)
+
+
+def _cautions(power: PowerState, above: dict[int, int]) -> Iterator[Diagnostic]:
+    grants, devices = power.grants, power.grants.devices
+    budgets, layout = grants.budgets, devices.layout
+    under = budgets.under(np.isin(np.arange(len(budgets.rows)), list(above))) & ~layout.mask_of([_NEW_NODE])
+    if idle := int(np.count_nonzero(under & ~grants.grouped & ~layout.is_cpu & ~devices.fixed)):
+        message = (
+            f"{idle:,} GPUs that share these budgets are in no group, and count as idle; with work, fewer nodes fit"
+        )
+        yield warning("idle-gpus", message)
+    for row in sorted(above.keys() & budgets.targets.keys()):
+        yield info("temporary-limit", f"{limit_words(budgets, row)}, and the answer is for that limit")
+    if (unread := under & devices.unread).any():
+        yield warning(
+            "unreachable", f"{fold(layout.nodes_of(unread))}: cannot be read, so it counts as giving no watts"
+        )
