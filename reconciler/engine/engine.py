@@ -94,7 +94,9 @@ class Engine:
         ledger = with_messages(loaded.ledger, self.inbox.loaded_with(loaded.inbox, loaded.began))
         if loaded.locked and self.store.last_holder_died():
             self.inbox.doubt()  # Lowerings are recorded only after they are made.
-        self.journal.take_stored(ledger.with_clocks(kept_in_force=self.journal.base.clocks.kept_in_force))
+        known = self.journal.base
+        ledger = ledger.with_clocks(kept_in_force=known.clocks.kept_in_force)
+        self.journal.take_stored(ledger.with_meters(known.meters, self.journal.now()))
         self.reader.ask(self.journal.unsure, afresh=True)
         self.take_messages(jobs=True)
 
@@ -102,6 +104,7 @@ class Engine:
         """Apply the inbox to the ledger in memory."""
         journal, items = self.journal, self.inbox.items
         ledger = with_messages(journal.base, [item for item in items if jobs or is_urgent(item)])
+        ledger = ledger.with_meters(self.inbox.latest.meters, journal.now())
         ahead = self.inbox.latest.store_clock_ahead
         journal.base = ledger.with_clocks(store_ahead=ahead) if abs(ahead - ledger.clocks.store_ahead) > 0.1 else ledger
         for item in items:

@@ -8,10 +8,12 @@ from reconciler.drivers.protocol import Driver
 from reconciler.drivers.registry import DriverRegistry
 from reconciler.drivers.sim import SimDriver
 from reconciler.engine.control import ProgressDisplay, no_progress
+from reconciler.model.documents.drivers import TelemetrySettings
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Hardware, Ledger
-from reconciler.model.observed import MeterReading, NodeReading, Observed, Write, WriteResult
+from reconciler.model.observed import MeterReading, NodeReading, Observed, TelemetryReading, Write, WriteResult
 from reconciler.model.site import Node, Site
+from reconciler.planner.inputs.telemetry import match_samples
 from reconciler.state.protocol import Store
 
 T = TypeVar("T")
@@ -35,12 +37,16 @@ class Fleet:
         return self._drivers.driver(node.driver)
 
     async def observe(self, site: Site, ledger: Ledger, *, meters: bool = False) -> Observed:
-        """Read every node that is ever contacted."""
+        """Read every node that is ever contacted. `meters`: and the meters and the telemetry."""
         nodes = [name for name, node in site.nodes.items() if node.contacted]
         if not meters:
             return Observed(await self.read(site, ledger, nodes))
-        readings, measured = await asyncio.gather(self.read(site, ledger, nodes), self.read_meters(site))
-        return Observed(readings, meters=measured)
+        source = site.settings.telemetry
+        readings, measured, (samples, _) = await asyncio.gather(
+            self.read(site, ledger, nodes), self.read_meters(site), self.read_telemetry(source)
+        )
+        draws = match_samples(site.layout, ids_of(readings), samples).watts if source else None
+        return Observed(readings, meters=measured, telemetry=draws)
 
     async def read(self, site: Site, ledger: Ledger, nodes: Collection[str]) -> dict[str, NodeReading]:
         simulated = [name for name in nodes if name in site.simulated]
@@ -73,6 +79,9 @@ class Fleet:
         metered = metered_elements(site)
         return dict(zip(metered, await asyncio.gather(*(self.read_meter(site, name) for name in metered)), strict=True))
 
+    async def read_telemetry(self, source: TelemetrySettings | None) -> TelemetryReading:
+        return await self._drivers.telemetry_driver(source).read_draws(source) if source else TelemetryReading()
+
     async def _all(self, label: str, nodes: Sequence[str], call: Callable[[str], Awaitable[T]]) -> list[T]:
         if not nodes:
             return []
@@ -91,6 +100,10 @@ def uses_profiles(site: Site, ledger: Ledger) -> bool:
     asked = [bundle.workload_profiles for bundle in site.bundles.values()]
     asked += [group.spec.workload_profiles for group in site.groups.values()]
     return any(names is not None for names in asked) or bool((ledger.caps.profiles != UNKNOWN).any())
+
+
+def ids_of(readings: Mapping[str, NodeReading]) -> dict[str, list[str]]:
+    return {node: [chip.id for chip in reading.gpus] for node, reading in readings.items()}
 
 
 def metered_elements(site: Site) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
-from reconciler.model.ledger import Excursion, Hold, Job, Ledger, Pause, PendingTarget, job_group
+from reconciler.model.ledger import Excursion, Hold, Job, Ledger, Pause, PendingTarget, WatchedMeter, job_group
 
 T = TypeVar("T")
 
@@ -120,6 +120,14 @@ class LocklessCutNotice:
         return ledger
 
 
+@dataclass(frozen=True, slots=True)
+class MeterReadings:
+    """What a watcher has read, for other commands to see. Nobody takes it, and the watcher's next ones replace it."""
+
+    meters: Mapping[str, WatchedMeter]
+    kind: Literal["meter-readings"] = "meter-readings"
+
+
 Message = (
     SetHold
     | ClearHold
@@ -148,6 +156,7 @@ class Inbox(NamedTuple):
     """In the order that they were stored."""
     store_clock_ahead: float = 0
     """Seconds by which the store's clock is ahead of this machine's."""
+    meters: Mapping[str, WatchedMeter] = {}
 
 
 def with_messages(ledger: Ledger, items: Iterable[InboxItem]) -> Ledger:

@@ -46,7 +46,7 @@ class CapTable:
     """Of a GPU whose own grant was cut while watts were on loan. Up to this, it comes before any borrower."""
     raised_at: Ints = field(default_factory=_no_values)
     raised_from: Ints = field(default_factory=_no_values)
-    """When a real or simulated device last confirmed a higher cap, and the lowest that it had shortly before."""
+    """On a site with meters: when a device last confirmed a higher cap, and the lowest that it had shortly before."""
 
     def __post_init__(self) -> None:
         for column in self.columns():
@@ -132,6 +132,8 @@ class Hold:
     """By the state store's clock."""
     reason: str
     by: str
+    measured: bool = False
+    """It is judged by the element's meter, as with `basis: measured`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +145,7 @@ class PendingTarget:
     begins: datetime | None = None
     """Its start, less its lead."""
     end: datetime | None = None
+    measured: bool = False
 
     def in_force(self, now: datetime) -> bool:
         return (self.begins is None or self.begins <= now) and (self.end is None or now < self.end)
@@ -170,6 +173,10 @@ class Excursion:
     """Since when the meter has read at or under the limit in force."""
     taken: int = 0
     """All that its cuts took from the load."""
+    aim: float = 0
+    """The limit that the meter was held against at its last cut."""
+    measured: bool = False
+    """It began for a limit that is judged by the meter, and ends when no such limit is as low as `aim`."""
 
     def shifted(self, by: timedelta) -> "Excursion":
         calm_since = self.calm_since and self.calm_since + by
@@ -250,6 +257,17 @@ class Ledger:
             self.clocks.kept_in_force if kept_in_force is None else kept_in_force,
         )
         return self if clocks == self.clocks else replace(self, clocks=clocks)
+
+    def with_meters(self, meters: Mapping[str, WatchedMeter], now: datetime) -> "Ledger":
+        """Of two readings of a meter, the one nearer to now stands, so that a clock set back leaves none for good."""
+        now, known = now + timedelta(seconds=self.clocks.store_ahead), self.meters
+
+        def rank(reading: WatchedMeter) -> tuple[timedelta, bool]:
+            return -abs(now - reading.at), reading.lost
+
+        differing = ((name, found) for name, found in meters.items() if found != known.get(name))
+        newer = {name: found for name, found in differing if name not in known or rank(found) > rank(known[name])}
+        return replace(self, meters={**known, **newer}) if newer else self
 
     def holds_in_force(self, now: datetime) -> dict[str, Hold]:
         """`now` is by this machine's clock. A hold that has ended stays in `holds` for a day."""

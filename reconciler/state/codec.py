@@ -15,7 +15,7 @@ from typing import Annotated, Any, get_type_hints
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
-from reconciler.model.inbox import Message
+from reconciler.model.inbox import Message, MeterReadings
 from reconciler.model.layout import UNKNOWN, Ints, Layout
 from reconciler.model.ledger import CapTable, Ledger
 from reconciler.model.reports.history import PassRecord
@@ -86,5 +86,5 @@ def _plain(value: Any) -> Any:
 @cache
 def _adapter(name: str) -> TypeAdapter[Any]:
     if name == MESSAGE:
-        return TypeAdapter(Annotated[Message, Field(discriminator="kind")])
+        return TypeAdapter(Annotated[Message | MeterReadings, Field(discriminator="kind")])
     return TypeAdapter({LAYOUT: Layout, RECORD: PassRecord, **get_type_hints(Ledger)}[name])

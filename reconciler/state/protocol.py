@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from reconciler.model.diagnostics import Refusal, error
 from reconciler.model.inbox import Inbox, Message
-from reconciler.model.ledger import Ledger
+from reconciler.model.ledger import Ledger, WatchedMeter
 from reconciler.model.reports.history import PassRecord
 
 
@@ -42,6 +42,9 @@ class Store(Protocol):
 
     def post(self, item_id: str, message: Message) -> None:
         """Store a message durably, without the lock. An id that is in the inbox already is not stored again."""
+
+    def share_meters(self, meters: Mapping[str, WatchedMeter]) -> None:
+        """Store a watcher's readings in place of the earlier ones, without the lock."""
 
     def inbox(self) -> Inbox:
         """The messages that no commit has removed yet. It is cheap enough to ask many times a second."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import Inbox, Message, with_messages
-from reconciler.model.ledger import Clocks, Ledger
+from reconciler.model.ledger import Clocks, Ledger, WatchedMeter
 from reconciler.model.reports.history import PassRecord
 from reconciler.state import codec
 from reconciler.state.database import FORMAT, READABLE_FORMATS, Database, Sql, damaged, lock_lost, too_new
@@ -62,6 +62,9 @@ class SectionStore:
 
     def post(self, item_id: str, message: Message) -> None:
         self._inbox.post(item_id, message)
+
+    def share_meters(self, meters: Mapping[str, WatchedMeter]) -> None:
+        self._inbox.share_meters(meters)
 
     def inbox(self) -> Inbox:
         return self._inbox.read()
@@ -145,7 +148,9 @@ class SectionStore:
                     continue  # it may have been taken, and forgotten again, before the ledger was read
                 ledger = replace(ledger, taken=tuple(item_id for item_id in ledger.taken if item_id in present))
                 ledger = self._reusing_parts(ledger, with_messages(ledger, inbox.items))
-            return snapshot._replace(ledger=replace(ledger, clocks=Clocks(store_ahead=inbox.store_clock_ahead)))
+            return snapshot._replace(
+                ledger=replace(ledger, clocks=Clocks(store_ahead=inbox.store_clock_ahead), meters=inbox.meters)
+            )
 
     def _reusing_parts(self, committed: Ledger, merged: Ledger) -> Ledger:
         """While messages wait, each load builds the parts that they touch anew. Equal ones stay the same objects."""

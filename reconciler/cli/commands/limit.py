@@ -18,6 +18,9 @@ from reconciler.engine.operations.emergency import EmergencyCommand
 @emergency_options
 @click.option("--for", "duration", type=options.DURATION, help="How long, such as 2h; a bare 2 is seconds. Required.")
 @click.option("--reason", help="Why. It is shown in every plan and status. Required.")
+@click.option(
+    "--measured", is_flag=True, help="Limit what its meter reads, not its caps. Without `watch`, cuts by caps."
+)
 @click.option("--clear", is_flag=True, help="Instead, end this limit now, and any that a high meter reading caused.")
 def command(
     element: str,
@@ -28,6 +31,7 @@ def command(
     lock_timeout: float,
     duration: float | None,
     reason: str | None,
+    measured: bool,
     clear: bool,
 ) -> int:
     """Lower caps at once to keep ELEMENT under WATTS for a while, without a commit.
@@ -36,8 +40,8 @@ def command(
     PATH only if the state is unreadable.
     """
     if clear:
-        if duration is not None or (watts and (path != Path() or not Path(watts).is_dir())):
-            raise click.UsageError("--clear takes neither WATTS nor --for.")
+        if duration is not None or measured or (watts and (path != Path() or not Path(watts).is_dir())):
+            raise click.UsageError("--clear takes neither WATTS nor --for, and no --measured.")
         order = EmergencyCommand("limit", emergency.clear(element), lock_timeout)
         return run_emergency_command(order, Path(watts or path), state, output)  # Without WATTS, PATH comes second.
     if not (watts and duration and reason and reason.strip()):
@@ -46,6 +50,6 @@ def command(
     limit = options.WATTS.convert(watts, None, None)
     if not isinstance(limit, int | float) or limit <= 0:
         raise click.UsageError("WATTS must be above zero. To end a limit, use --clear.")
-    hold = emergency.hold(element, limit, duration, reason)
+    hold = emergency.hold(element, limit, duration, reason, measured=measured)
     order = EmergencyCommand("limit", hold, lock_timeout, lambda: options.load_site(path, ask_git=False))
     return run_emergency_command(order, path, state, output)

@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading
 from reconciler.model.site import Site
-from reconciler.planner.measured.excursions import SECONDS_OF_LAG, declared_limits
+from reconciler.planner.measured.excursions import limits_on_caps
+from reconciler.planner.measured.thresholds import SECONDS_OF_LAG
 
 
 @dataclass(eq=False)
@@ -20,8 +21,8 @@ class MeterMemory:
     def paired(
         self, site: Site, ledger: Ledger, fresh: Mapping[str, MeterReading], now: datetime
     ) -> dict[str, MeterReading]:
-        """The readings with those before them. One from before a limit fell is no evidence against the new limit."""
-        limits = declared_limits(site, ledger, now) if fresh else {}
+        """The readings with those before them. One from before caps were cut for a limit is no evidence against it."""
+        limits = limits_on_caps(site, ledger, now) if fresh else {}
         meters = {}
         for name in fresh.keys() & limits.keys():
             watts, limit = fresh[name].watts, limits[name]

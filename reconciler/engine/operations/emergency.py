@@ -24,12 +24,16 @@ from reconciler.state.protocol import Store
 SECONDS_FOR_THE_STATE = 0.7
 
 
-def hold(element: str, watts: float, seconds: float, reason: str) -> Callable[[Site, Ledger], Order]:
+def hold(
+    element: str, watts: float, seconds: float, reason: str, *, measured: bool = False
+) -> Callable[[Site, Ledger], Order]:
     def order(site: Site, ledger: Ledger) -> Order:
         _check_element(site, element)
+        if measured and not site.elements[element].meter:
+            raise refusal("usage", f"--measured needs a meter, and {element} has none; leave it out to limit its caps")
         # Times are shown in whole seconds, and the hold must end when it is shown to.
         until = datetime.fromtimestamp(ceil(clock().timestamp() + ledger.clocks.store_ahead + seconds), UTC)
-        return SetHold(element, Hold(watts, until, reason, whoami()))
+        return SetHold(element, Hold(watts, until, reason, whoami(), measured))
 
     return order
 

@@ -26,7 +26,8 @@ from reconciler.model.diagnostics import Diagnostic, error, info, warning
 from reconciler.model.inbox import ClearHold, SetHold, SetPause
 from reconciler.model.plan import Action, Plan
 from reconciler.model.units import format_watts
-from reconciler.planner.measured.excursions import SECONDS_OF_LAG
+from reconciler.planner.budgets.limits_in_force import SECONDS_BEFORE_JUDGING_BY_CAPS, fresh_reading, measured_limits
+from reconciler.planner.measured.thresholds import SECONDS_OF_LAG
 from reconciler.planner.report.status import NOT_APPLIED
 from reconciler.planner.safety.verdict import with_verdict
 
@@ -43,6 +44,8 @@ SECONDS_FOR_A_NODE_THAT_MATTERS = 60
 # Beyond `settle`, for the lock's holder to make the raises that an order allows, so that they can be reported.
 SECONDS_FOR_THE_HOLDERS_RAISES = 5
 LEAST_SECONDS_FOR_THE_HOLDERS_CUTS = 10
+# Long enough for a hold whose watcher has just died to be judged by caps, and cut for by this command.
+SECONDS_FOR_THE_WATCHERS_CUTS = SECONDS_BEFORE_JUDGING_BY_CAPS + 5
 
 
 class OrderRunner:
@@ -50,6 +53,7 @@ class OrderRunner:
         self._engine, self._journal, self._order = engine, engine.journal, order
         self._command, self._lock_timeout = command, lock_timeout
         self._holds_before = engine.journal.base.holds_in_force(engine.journal.now())
+        self._meters_before = engine.journal.base.meters
         self._began, self._caps_before = monotonic(), (engine.journal.site.layout, engine.journal.as_found())
         self._settings = PassSettings(trigger=command, cluster=False, needs_writable_state=False)
         self._lock, self._ramp = LockKeeper(engine, command), Ramp()
@@ -184,7 +188,25 @@ class OrderRunner:
                 return False
             if self._is_cut and self._cuts.needed:
                 return not self._cuts.lowering and waited >= max(timeout, LEAST_SECONDS_FOR_THE_HOLDERS_CUTS)
+        if waited < SECONDS_FOR_THE_WATCHERS_CUTS and self._awaits_watcher():
+            self._others_acted = True
+            return False
         return self._readings_are_in()
+
+    def _awaits_watcher(self) -> bool:
+        """Whether the hold is judged by a meter, which no watcher has yet read under it since the order."""
+        journal, now = self._journal, self._journal.now()
+        if not isinstance(self._order, SetHold) or not self._order.hold.measured:
+            return False
+        element, ledger = self._order.element, journal.base
+        if element not in measured_limits(journal.site, ledger, now):
+            return False
+        watts = fresh_reading(ledger, element, now)
+        return (
+            watts is None
+            or watts > self._order.hold.limit
+            or ledger.meters[element] == self._meters_before.get(element)
+        )
 
     def _readings_are_in(self) -> bool:
         reader = self._engine.reader
@@ -201,7 +223,7 @@ class OrderRunner:
 
     def _report(self) -> Plan:
         journal, report = self._journal, self._reached
-        if report is None or self._pass_needed:
+        if report is None or self._pass_needed or any(budget.by_meter for budget in report.budgets):
             present = reached.as_it_stands(reached.PassProgress(journal, self._settings), journal.ledger())
             report = merged(report, present) if report else present
         if self._others_acted and self._caps_before[0] == journal.site.layout:

@@ -5,7 +5,7 @@ message has waited for a second. From then on the ledger's word on a cap may be 
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from math import inf
 from threading import Event, Thread
@@ -16,6 +16,7 @@ from reconciler.engine.observe.clocks import StallDetector
 from reconciler.engine.store_access.thread import StateProblem
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import EndJob, Inbox, InboxItem, LocklessCutNotice, Message, StartJob
+from reconciler.model.ledger import WatchedMeter
 from reconciler.state.protocol import Store
 
 SECONDS_BETWEEN_LOOKS = 0.1
@@ -41,6 +42,7 @@ class InboxWatch:
         self._unsent: dict[str, Message] = {}
         self._stored: dict[str, tuple[Message, float]] = {}
         self._ours: set[str] = set()
+        self._meters_to_share: Mapping[str, WatchedMeter] | None = None
         self._doubt_until = -inf
         self._nudge, self._closed = Event(), False
         self.problem: StateProblem | None = None
@@ -70,6 +72,9 @@ class InboxWatch:
         self._unsent[item_id] = message
         self._nudge.set()
         return item_id
+
+    def share_meters(self, meters: Mapping[str, WatchedMeter]) -> None:
+        self._meters_to_share = meters
 
     def is_stored(self, item_id: str) -> bool:
         return item_id not in self._unsent
@@ -140,6 +145,9 @@ class InboxWatch:
                 store.post(item_id, message)
                 self._stored[item_id] = message, monotonic()
                 posted.append(item_id)
+            if meters := self._meters_to_share:
+                store.share_meters(meters)
+                self._meters_to_share = None
             self.post_problem = None
         except Refusal as refused:
             self.post_problem = StateProblem(refused.diagnostics)

@@ -100,7 +100,7 @@ class FallbackLimiter:
         self._set_pending(targets)
 
     def _tell_of_excursions(self) -> None:
-        for name, (stored, new) in self._monitor.excursion_edits.items():
+        for name, (stored, new) in self._monitor.meters.excursion_edits.items():
             told = self._told_excursions.get(name)
             if new and (not stored or new.limit < stored.limit) and (not told or told.moved_at != new.moved_at):
                 self._told_excursions[name] = new

@@ -30,6 +30,7 @@ from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Chip
 from reconciler.model.plan import Plan
+from reconciler.model.site import Site
 
 # At a start, this is all that the first whole plan waits for the source, and then for the nodes. No cut waits.
 SECONDS_AT_THE_START = 3
@@ -127,6 +128,8 @@ class Watcher:
     def _trigger(self) -> Trigger | None:
         if monotonic() < self._retry_at and not self._selector.candidate(self._journal.base):
             return None
+        if self._last is None and self._monitor.meters.awaits_first_answers:
+            return None
         awaiting_source = not self._selector.heard and monotonic() - self._started_at < SECONDS_AT_THE_START
         if (awaiting_source or self._selector.asking_git) and self._last is None and not self._fallback.cuts_needed():
             return None
@@ -178,7 +181,7 @@ class Watcher:
         site = candidate.site if candidate else self._selector.applied(journal.base)
         if site is None:
             raise Refusal([error("empty-ledger", "no config has been applied yet, and the newest one cannot be")])
-        settings = self._settings(trigger, candidate)
+        settings = self._settings(trigger, candidate, site)
         if not self._dry_run:
             check_ledger(site, journal.base, settings)
         engine.use_site(site)
@@ -196,7 +199,7 @@ class Watcher:
             raise result.problem
         return result.handed_over
 
-    def _settings(self, trigger: Trigger, candidate: CandidateConfig | None) -> PassSettings:
+    def _settings(self, trigger: Trigger, candidate: CandidateConfig | None, site: Site) -> PassSettings:
         journal, swept_since = self._journal, self._monitor.take_sweep(first=self._last is None)
         name: str = trigger
         if trigger == "unfinished" and self._last:
@@ -208,10 +211,12 @@ class Watcher:
             adopt=self._dry_run and would_adopt(candidate.site if candidate else journal.site, journal.stored),
             measured=True,
             steering=swept_since is not None,
-            cluster=trigger not in ("ramp", "meter"),
+            cluster=trigger not in ("ramp", "meter", "demand"),
             needs_writable_state=False,
             readings_since=monotonic() if swept_since is None else swept_since,
-            meters=self._monitor.meter_readings(),
+            meters=self._monitor.meters.readings(),
+            telemetry=self._monitor.draws.telemetry(site),
+            demand=self._monitor.draws.demand(site),
         )
         return self._selector.settings_for(candidate, settings, journal.base) if candidate else settings
 
@@ -262,8 +267,8 @@ class Watcher:
             self._monitor.sweep_soon()  # It may have mended a node's address.
         if result.commit:
             result.commit.add_done_callback(partial(self._committed, reached.ledger))
-            result.commit.add_done_callback(self._monitor.excursions_committed())
-        notices = [*self._rivals.warnings(), *self._ramp.notices(reached)]
+            result.commit.add_done_callback(self._monitor.meters.excursions_committed())
+        notices = [*self._rivals.warnings(), *self._ramp.notices(reached), *self._monitor.draws.warnings()]
         worth_a_line = reached.has_changes and not (
             settings.trigger == "ramp" and self._ramp.behind and _only_raises(reached)
         )

@@ -13,7 +13,7 @@ from reconciler.engine.watch.monitor import SiteMonitor
 from reconciler.model.ledger import Job
 from reconciler.model.site import Revision, Site
 
-Trigger = Literal["commit", "ledger", "meter", "schedule", "drift", "unfinished", "retry", "ramp"]
+Trigger = Literal["commit", "ledger", "meter", "demand", "schedule", "drift", "unfinished", "retry", "ramp"]
 
 SECONDS_BETWEEN_RAMP_STEPS = 0.5
 
@@ -60,10 +60,11 @@ def trigger_for(
         "ledger": (ledger.documents, ledger.revision) != last.applied
         or (ledger.jobs, conditions.orders) != (last.jobs, last.conditions.orders)
         or (not dry_run and bool(engine.unacknowledged)),
-        "meter": monitor.excursions_moved,
+        "meter": monitor.meters.needs_pass,
         "schedule": conditions != last.conditions,
         "unfinished": last.handed_over,
         "drift": monitor.sweep_is_done or journal.surprises != last.surprises,
+        "demand": monitor.draws.loans_are_due,
         "retry": retry and not dry_run,
         "ramp": ramp.behind and monotonic() - last.ended_at >= SECONDS_BETWEEN_RAMP_STEPS,
     }

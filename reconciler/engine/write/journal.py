@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reconciler.engine.control import clock
-from reconciler.engine.fleet import uses_profiles
+from reconciler.engine.fleet import metered_elements, uses_profiles
 from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
 from reconciler.model.ledger import CapTable, Hardware, Ledger
 from reconciler.model.observed import Chip, NodeReading, Observed, Write, WriteResult
@@ -24,11 +24,21 @@ from reconciler.model.units import milliseconds
 from reconciler.planner.inputs.after_lowering import STILL_FALLING, with_draw, without_lag
 from reconciler.planner.inputs.devices import device_states
 from reconciler.planner.inputs.inventory import inventory_of
+from reconciler.planner.measured.headroom import with_raises
 
 WRITE_LIFETIME = 120
 """Seconds for which a write to a real device may still land. A BMC waits up to 60 s for its GPU."""
 
-HARDWARE_COLUMNS = ("confirmed", "unconfirmed", "lands_by", "unread_since", "lowered_at", "draw_above_cap")
+HARDWARE_COLUMNS = (
+    "confirmed",
+    "unconfirmed",
+    "lands_by",
+    "unread_since",
+    "lowered_at",
+    "draw_above_cap",
+    "raised_at",
+    "raised_from",
+)
 _WORST_LAST: tuple[NodeResult, ...] = ("confirmed", "refused", "unconfirmed", "unreachable")
 
 
@@ -69,6 +79,7 @@ class Journal:
         """The cap that a write under way, or about to be, will set. UNKNOWN where there is none."""
         self.seen_at: Floats = np.zeros(0)
         self.written_at: Floats = np.zeros(0)
+        self._draw: Floats = np.zeros(0)
         self.write_failed: Mask = np.zeros(0, dtype=bool)
         self.found = self.table
         """The table without the writes that this process has made since its last pass was recorded."""
@@ -96,7 +107,8 @@ class Journal:
         self.site, self.table, self.found = site, arranged(self.table), arranged(self.found)
         self.in_flight = np.append(self.in_flight, UNKNOWN)[there]
         self.seen_at, self.written_at = (np.append(times, -inf)[there] for times in (self.seen_at, self.written_at))
-        self.write_failed = np.append(self.write_failed, False)[there]
+        self.write_failed, self._draw = np.append(self.write_failed, False)[there], np.append(self._draw, np.nan)[there]
+        self._has_meters = bool(metered_elements(site))
         self.hardware = {**self.base.hardware, **self.hardware} if changed else self.hardware
         self.readings = {name: arrival for name, arrival in self.readings.items() if name not in changed}
         self.stuck = {chip: why for chip, why in self.stuck.items() if chip.node not in changed}
@@ -121,7 +133,7 @@ class Journal:
 
     def shift_times(self, jump: timedelta) -> None:
         """The wall clock has jumped, which makes no write too old to land and ends no grace."""
-        for name in ("lands_by", "unread_since", "lowered_at"):
+        for name in ("lands_by", "unread_since", "lowered_at", "raised_at"):
             times = getattr(self.table, name)
             times[times != UNKNOWN] += int(jump.total_seconds() * 1000)
         self.lowered_at = self.lowered_at and self.lowered_at + jump
@@ -205,6 +217,10 @@ class Journal:
         }
         return Observed(nodes, dict(self.stuck), late=late)
 
+    def draw_since(self, moment: float) -> Floats:
+        """What each chip drew when its node was last read, or NaN if that read failed or began before the moment."""
+        return self._draw if moment == -inf else np.where(self._read_began() >= moment, self._draw, np.nan)
+
     def all_readings(self) -> Observed:
         return Observed({name: arrival.reading for name, arrival in self.readings.items()})
 
@@ -251,6 +267,7 @@ class Journal:
         answered = seen & (new.unread_since == UNKNOWN)
         self.seen_at[answered], self.write_failed[answered] = monotonic(), False
         self.table, self.hardware = new, devices.hardware
+        self._draw = np.where(np.isfinite(began)[layout.node_of], devices.draw, self._draw)
         self.readings |= {name: arrival._replace(reading=readings[name]) for name, arrival in fresh.items()}
         self.unsure -= fresh.keys()
         return overtaken
@@ -300,6 +317,8 @@ class Journal:
         expected, answered = self.in_flight[slots], caps != UNKNOWN
         failed = capping & (outcomes != "confirmed")
 
+        if self._has_meters:
+            self.table = table = with_raises(table, slots[caps > table.confirmed[slots]], now)
         lowered = slots[answered & (caps < table.confirmed[slots]) & (self._lifetimes[slots] > 0)]
         table.confirmed[slots[answered]], table.lowered_at[lowered] = caps[answered], now
         table.unconfirmed[slots[answered & (caps == table.unconfirmed[slots])]] = UNKNOWN

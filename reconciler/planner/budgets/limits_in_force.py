@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from math import inf
 from typing import NamedTuple
 
 from reconciler.model.documents.topology import LoadTargetSpec
-from reconciler.model.ledger import Hold, Ledger, PendingTarget
+from reconciler.model.ledger import Excursion, Hold, Ledger, PendingTarget
 from reconciler.model.plan import Event
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
@@ -14,6 +15,8 @@ from reconciler.planner.budgets.power_graph import graph_of
 
 # A hold that has ended is kept this long, so that it returns if the clock turns out to have been wrong.
 ENDED_HOLDS_KEPT = timedelta(days=1)
+SECONDS_A_READING_IS_FRESH = 15
+SECONDS_BEFORE_JUDGING_BY_CAPS = 30
 
 
 class TimedLimit(NamedTuple):
@@ -54,13 +57,59 @@ def _load_targets(site: Site, ledger: Ledger) -> list[tuple[str, LoadTargetSpec 
 
 
 def targets_in_force(site: Site, ledger: Ledger, now: datetime) -> dict[str, LimitInForce]:
-    """By element, the lowest load target, hold or excursion, where that is below its rating."""
-    candidates = [(limit.element, limit.target) for limit in timed_limits(site, ledger, now)]
-    candidates += [
-        (element, LimitInForce("excursion", excursion.limit, "an excursion of its meter"))
-        for element, excursion in ledger.excursions.items()
-        if element in site.elements
+    """By element, the lowest load target, hold or excursion that limits its caps, where that is below its rating."""
+    limits = timed_limits(site, ledger, now)
+    candidates = [
+        (limit.element, limit.target) for limit in limits if not _is_judged_by_meter(site, ledger, limit, now)
     ]
+    for element, excursion in excursions_in_force(site, ledger, now).items():
+        why = (
+            f"what keeps its meter under {format_watts(excursion.aim)}"
+            if excursion.measured
+            else "an excursion of its meter"
+        )
+        candidates.append((element, LimitInForce("excursion", excursion.limit, why)))
+    return _lowest(site, candidates)
+
+
+def measured_limits(site: Site, ledger: Ledger, now: datetime) -> dict[str, LimitInForce]:
+    """By element, its lowest load target or hold, where that is judged by its meter."""
+    limits = timed_limits(site, ledger, now)
+    by_meter = {limit.target for limit in limits if _is_judged_by_meter(site, ledger, limit, now)}
+    # Of two equal limits, the one on caps is the stricter.
+    candidates = sorted(((limit.element, limit.target) for limit in limits), key=lambda pair: pair[1] in by_meter)
+    return {element: target for element, target in _lowest(site, candidates).items() if target in by_meter}
+
+
+def excursions_in_force(site: Site, ledger: Ledger, now: datetime) -> dict[str, Excursion]:
+    aims = dict[str, float]()
+    for limit in timed_limits(site, ledger, now) if ledger.excursions else ():
+        if limit.source.measured:
+            aims[limit.element] = min(limit.target.limit, aims.get(limit.element, inf))
+    return {
+        element: excursion
+        for element, excursion in ledger.excursions.items()
+        if element in site.elements and (not excursion.measured or aims.get(element, inf) <= excursion.aim)
+    }
+
+
+def fresh_reading(ledger: Ledger, element: str, now: datetime) -> float | None:
+    """What a watcher has just read of the element's meter."""
+    fresh = _age_of_reading(ledger, element, now) <= SECONDS_A_READING_IS_FRESH and not ledger.meters[element].lost
+    return ledger.meters[element].watts if fresh else None
+
+
+def _age_of_reading(ledger: Ledger, element: str, now: datetime) -> float:
+    found = ledger.meters.get(element)
+    return abs((now - found.at).total_seconds() + ledger.clocks.store_ahead) if found else inf
+
+
+def _is_judged_by_meter(site: Site, ledger: Ledger, limit: TimedLimit, now: datetime) -> bool:
+    measured = limit.source.measured and site.elements[limit.element].meter is not None
+    return measured and _age_of_reading(ledger, limit.element, now) < SECONDS_BEFORE_JUDGING_BY_CAPS
+
+
+def _lowest(site: Site, candidates: list[tuple[str, LimitInForce]]) -> dict[str, LimitInForce]:
     graph = graph_of(site)
     lowest: dict[str, LimitInForce] = {}
     for element, target in sorted(candidates, key=lambda candidate: candidate[1].limit):

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from reconciler.model.layout import Floats, Ints, Layout, Mask, spans
 from reconciler.model.plan import BudgetKind
-from reconciler.planner.budgets.power_graph import BudgetRow, Exact, PowerGraph, exact_number
+from reconciler.model.site import Site
+from reconciler.planner.budgets.power_graph import BudgetRow, Exact, PowerGraph, exact_number, graph_of
+from reconciler.planner.inputs.inventory import inventory_of
 
 Scaled = NDArray[Any]
 """Whole numbers in a budget's own scale: int64, or Python ints on a site whose fractions would overflow that."""
@@ -99,6 +101,15 @@ class Budgets:
         cells = np.zeros(len(entries.firsts), dtype=bool)
         cells[entries.owners[budgets[entries.rows]]] = True
         return cells[entries.cell_of]
+
+    def slots_under(self, row: int) -> tuple[Ints, Scaled]:
+        """The slots that count in one budget, and their weights in it."""
+        entries = self.entries_for()
+        found = np.flatnonzero(entries.rows == row)
+        cells = entries.owners[found]
+        firsts = entries.firsts[cells]
+        counts = np.append(entries.firsts, len(self._cell_of))[cells + 1] - firsts
+        return spans(firsts, counts), np.repeat(entries.weights[found], counts)
 
     def above(self, entries: MatrixSlice) -> Mask:
         """The budgets that any of these slots count in."""
@@ -215,6 +226,12 @@ def budgets_for(
         _count_extra(budgets, layout, extra)
     budgets.enforce([len(graph.rows) + place for place, budget in enumerate(sums) if not budget.in_force], False)
     return budgets
+
+
+def element_budgets(site: Site) -> Budgets:
+    """The elements' ratings alone, for nodes that are as their models say."""
+    nothing = np.zeros(len(site.nodes), dtype=np.int64)
+    return budgets_for(graph_of(site), site.layout, {}, (), nothing, 2 * int(inventory_of(site).maximum.sum()))
 
 
 def _count_extra(budgets: Budgets, layout: Layout, extra: Ints) -> None:

@@ -86,6 +86,8 @@ class Explainer:
         facts = list(element_facts(self.inputs.site, name))
         if row in budgets.targets:
             facts.append(f"For now, {limit_words(budgets, row)}.")
+        if by_meter := self.inputs.measured_limits.get(name):
+            facts.append(f"For now, its meter is held under {format_watts(by_meter.limit)} by {by_meter.description}.")
         own = [
             budget for budget in self.plan.budgets if budget.name == name or budget.name.startswith(f"{name} without ")
         ]
@@ -256,4 +258,4 @@ def _standing_words(report: GroupReport) -> str:
 
 def _tightest_first(budgets: list[BudgetReport]) -> tuple[BudgetReport, ...]:
     shown = (budget for budget in budgets if not budget.implied)
-    return tuple(sorted(shown, key=lambda budget: budget.limit - budget.load))
+    return tuple(sorted(shown, key=lambda budget: -budget.excess))

@@ -5,9 +5,10 @@ from datetime import datetime
 
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.ledger import Ledger
-from reconciler.model.observed import Observed
+from reconciler.model.observed import MeterReading, Observed
 from reconciler.model.site import Site
-from reconciler.planner.budgets.limits_in_force import targets_in_force
+from reconciler.planner.budgets.limits_in_force import measured_limits, targets_in_force
+from reconciler.planner.budgets.matrix import element_budgets
 from reconciler.planner.inputs.devices import device_states
 from reconciler.planner.inputs.group_records import inherited_bundle_errors, records_for
 from reconciler.planner.inputs.job_groups import with_jobs
@@ -26,11 +27,14 @@ def gather_inputs(site: Site, ledger: Ledger, observed: Observed, now: datetime,
     if options.began:
         found = device_states(site, replace(ledger, caps=options.began.found), Observed(), now)
         began = replace(found, before=options.began.stored.on(site.layout), draw=devices.draw)
-    meters = plausible_readings(site, devices, observed.meters)
+    meters = dict[str, MeterReading]()
+    if observed.meters:
+        meters = plausible_readings(
+            site, site.cache.get(site, element_budgets), devices.uncapped, devices.draw, observed.meters
+        )
+    limits = targets_in_force(site, ledger, now), measured_limits(site, ledger, now)
     demand = observed.demand if options.measured else None
-    inputs = PlanInputs(
-        site, ledger, now, options, devices, began, records, targets_in_force(site, ledger, now), meters, demand
-    )
+    inputs = PlanInputs(site, ledger, now, options, devices, began, records, *limits, meters, demand)
     if (excursions := follow_meters(inputs)) == ledger.excursions:
         return inputs
     ledger = replace(ledger, excursions=excursions)

@@ -25,5 +25,7 @@ class PlanInputs:
     """What the ledger says of each group, by its present name."""
     targets: Mapping[str, LimitInForce]
     """By element."""
+    measured_limits: Mapping[str, LimitInForce]
+    """By element: those that are held against its meter, and not against its caps."""
     meters: Mapping[str, MeterReading]
     demand: Demand | None = None

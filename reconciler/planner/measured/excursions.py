@@ -7,75 +7,180 @@ caps have cut into what the GPUs really draw by as much as the meter is over.
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from math import ceil
 
 import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, warning
-from reconciler.model.layout import Ints, Mask
+from reconciler.model.layout import Floats, Ints, Mask
 from reconciler.model.ledger import Excursion, Ledger
 from reconciler.model.site import Site
 from reconciler.model.units import format_time, format_watts
-from reconciler.planner.budgets.limits_in_force import targets_in_force
+from reconciler.planner.budgets.limits_in_force import excursions_in_force, measured_limits, targets_in_force
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.measured.cut_size import caps_that_save
+from reconciler.planner.measured.headroom import unmetered
+from reconciler.planner.measured.thresholds import METER_MARGIN, SECONDS_OF_LAG, is_pressed
 from reconciler.planner.power.as_recorded import power_as_recorded
-from reconciler.planner.power.fill import fill
 from reconciler.planner.power.grants import Grants, meet_limits
 
-# A cut aims this share of the limit under it, and power returns only into twice that, so that noise moves nothing.
-MARGIN = 0.005
 SECONDS_BETWEEN_CUTS = 3
 # After this long, any reading that is not the very same counts as having shown the last cut.
 SECONDS_FOR_A_CUT_TO_SHOW = 30
-# How long a meter is given to show what was cut for a new limit, or for another meter over the same GPUs.
-SECONDS_OF_LAG = 10
 STEPS_BACK = 4
 
 
-def declared_limits(site: Site, ledger: Ledger, now: datetime) -> dict[str, float]:
-    """What each meter is compared with: its element's limit in force, leaving excursions aside."""
+def limits_on_caps(site: Site, ledger: Ledger, now: datetime) -> dict[str, float]:
+    """Each element's limit in force on its caps, leaving excursions aside."""
     graph, targets = graph_of(site), targets_in_force(site, replace(ledger, excursions={}), now)
     return {
         name: targets[name].limit if name in targets else graph.rows[row].rating for name, row in graph.row_of.items()
     }
 
 
+def declared_limits(site: Site, ledger: Ledger, now: datetime) -> dict[str, float]:
+    """What each meter is compared with: its element's lowest limit of either basis, leaving excursions aside."""
+    by_meter = {name: found.limit for name, found in measured_limits(site, ledger, now).items()}
+    return limits_on_caps(site, ledger, now) | by_meter
+
+
 def follow_meters(inputs: PlanInputs) -> Mapping[str, Excursion]:
-    site, ledger, now = inputs.site, inputs.ledger, inputs.now
+    site = inputs.site
     excursions = {
         name: found
-        for name, found in ledger.excursions.items()
-        if name in site.elements and site.elements[name].meter and not site.elements[name].offline
+        for name, found in excursions_in_force(site, inputs.ledger, inputs.now).items()
+        if site.elements[name].meter and not site.elements[name].offline
     }
     if not (inputs.options.measured and inputs.options.follow_meters) or not inputs.meters:
         return excursions
-    graph, limits = graph_of(site), declared_limits(site, ledger, now)
-    grants: Grants | None = None
+    follower = _MeterFollower(inputs)
     # Children first: what is cut for a rack then counts toward its feed.
     for element in [name for name in reversed(list(site.elements)) if name in inputs.meters]:
-        row, (watts, _, previous), excursion = graph.row_of[element], inputs.meters[element], excursions.get(element)
-        limit = limits[element]
+        if followed := follower.follow(element, excursions.pop(element, None)):
+            excursions[element] = followed
+    return excursions
+
+
+class _MeterFollower:
+    def __init__(self, inputs: PlanInputs) -> None:
+        self._inputs, self._now, self._row_of = inputs, inputs.now, graph_of(inputs.site).row_of
+        self._limits_on_caps = limits_on_caps(inputs.site, inputs.ledger, inputs.now)
+
+    def follow(self, element: str, excursion: Excursion | None) -> Excursion | None:
+        inputs, (watts, _, previous) = self._inputs, self._inputs.meters[element]
+        by_meter = inputs.measured_limits.get(element)
+        limit = by_meter.limit if by_meter else self._limits_on_caps[element]
         if excursion and (watts is None or watts > limit):
-            excursions[element] = excursion = replace(excursion, calm_since=None)
+            excursion = replace(excursion, calm_since=None)
         elif excursion and watts and excursion.calm_since is None:
             # The cut has shown, so the same excess again is a new one, and not a meter that is stuck.
-            excursions[element] = excursion = replace(excursion, calm_since=now, reading=watts)
-        if watts is None or previous is None or not (excursion or min(watts, previous) > limit):
-            continue
-        if grants is None:
-            grants = power_as_recorded(inputs)[0].grants
-            meet_limits(grants)
-        if min(watts, previous) > limit:
-            shown = _cut_has_shown(inputs, excursion, watts, previous, limit)
-            if shown and not _awaits_another(inputs, grants, element, watts - limit):
-                excursions[element] = _cut(inputs, grants, row, excursion, min(watts, previous), limit)
-        elif excursion and max(watts, previous) <= limit:
-            if eased := _ease(inputs, grants, row, excursion, max(watts, previous), limit):
-                excursions[element] = eased
-            else:
-                del excursions[element]
-    return excursions
+            excursion = replace(excursion, calm_since=self._now, reading=watts)
+        if watts is None or previous is None or min(watts, previous) <= limit < max(watts, previous):
+            return excursion
+        if watts > limit:
+            return self._when_over(element, excursion, watts, previous, limit)
+        if by_meter and (wanted := self._stalled_raises(element, excursion, limit - watts, limit)) is not None:
+            return self._cut(element, excursion, watts, limit, wanted)
+        if (
+            not excursion
+            or (self._now - (excursion.calm_since or self._now)).total_seconds() < inputs.site.settings.excursion_hold
+        ):
+            return excursion
+        unneeded = min(self._limits_on_caps[element], self._loads_at_requests[self._row_of[element]])
+        return _ease(inputs, excursion, max(watts, previous), limit, unneeded)
+
+    def _when_over(
+        self, element: str, last: Excursion | None, watts: float, previous: float, limit: float
+    ) -> Excursion | None:
+        inputs, by_meter = self._inputs, element in self._inputs.measured_limits
+        if (by_meter and last and limit < last.aim) or _cut_has_shown(inputs, last, watts, previous, limit):
+            waits = self._awaits_another(element, watts - limit)
+            return last if waits else self._cut(element, last, min(watts, previous), limit)
+        # Where the draws are unknown, the last cut may have stayed above them all. Only the caps are then sure to help.
+        if by_meter and last and last.limit > limit and (self._now - last.moved_at).total_seconds() >= SECONDS_OF_LAG:
+            slots = self._grants.budgets.slots_under(self._row_of[element])[0]
+            if (np.isnan(inputs.began.draw) & ~inputs.began.layout.is_cpu & ~inputs.began.fixed)[slots].any():
+                taken = last.taken + last.limit - int(limit)
+                return replace(last, limit=int(limit), moved_at=self._now, reading=watts, taken=taken)
+        return last
+
+    def _stalled_raises(self, element: str, last: Excursion | None, room: float, limit: float) -> Mask | None:
+        """The GPUs that would use a grant which the meter has no room for. The ladder must say who goes without."""
+        devices = self._inputs.began
+        if last and (self._now - last.moved_at).total_seconds() < SECONDS_OF_LAG:
+            return None
+        hungry = is_pressed(devices.draw, devices.counted, devices.maximum) | np.isnan(devices.draw)
+        if not (hungry := hungry & (self._inputs.devices.table.grant > devices.counted) & ~devices.fixed).any():
+            return None
+        slots = self._grants.budgets.slots_under(self._row_of[element])[0]
+        waiting = np.count_nonzero((hungry & (self._grants.caps > devices.counted))[slots])
+        full = room < max(2 * METER_MARGIN * limit, int(waiting) * self._grants.ladder.step)
+        return hungry if waiting and full and not unmetered(self._inputs, element, slots).any() else None
+
+    def _cut(
+        self, element: str, last: Excursion | None, watts: float, limit: float, rising: Mask | None = None
+    ) -> Excursion:
+        """`rising` are slots that are taken to draw all of their grants, as they may once they have them."""
+        grants, row = self._grants, self._row_of[element]
+        budget, (slots, scaled) = grants.budgets.rows[row], grants.budgets.slots_under(row)
+        weights, caps, drawn = (scaled / budget.scale).astype(float), grants.caps[slots], self._drawn[slots]
+        most_drawn = float(weights @ drawn) - (watts - limit * (1 - METER_MARGIN))
+        drawn = drawn if rising is None else np.where(rising[slots], np.maximum(drawn, caps), drawn)
+        bounds = np.minimum(self._lowest[slots], caps), caps
+        before = ceil((budget.base + int(grants.used[row])) / budget.scale)
+        grants.set_some(slots, caps_that_save(grants.ladder, slots, bounds, drawn, weights, most_drawn))
+        after = ceil((budget.base + int(grants.used[row])) / budget.scale)
+        if last is None:
+            measured = element in self._inputs.measured_limits
+            return Excursion(after, self._now, self._now, watts, taken=before - after, aim=limit, measured=measured)
+        if after >= last.limit:
+            return replace(last, aim=limit)
+        taken = last.taken + before - after
+        return replace(last, limit=after, moved_at=self._now, reading=watts, calm_since=None, taken=taken, aim=limit)
+
+    def _awaits_another(self, element: str, excess: float) -> bool:
+        """Whether enough was just cut from these GPUs for other meters, which this one may have yet to show."""
+        if not self._just_taken.any():
+            return False
+        budgets, row = self._grants.budgets, self._row_of[element]
+        shared = budgets.above(budgets.entries_for(budgets.slots_under(row)[0]))
+        shared[row] = False
+        return bool(self._just_taken[shared[: len(self._just_taken)]].sum() >= excess / 2)
+
+    @cached_property
+    def _just_taken(self) -> Ints:
+        """For each element, what its excursion has taken, if its meter may have yet to show that."""
+        taken = np.zeros(len(self._row_of), dtype=np.int64)
+        for name, other in self._inputs.ledger.excursions.items():
+            recent = (self._now - other.moved_at).total_seconds() < SECONDS_OF_LAG
+            if recent and name in self._row_of and (other.calm_since or self._now) >= other.moved_at:
+                taken[self._row_of[name]] = other.taken
+        return taken
+
+    @cached_property
+    def _grants(self) -> Grants:
+        grants = power_as_recorded(self._inputs)[0].grants
+        meet_limits(grants)
+        return grants
+
+    @cached_property
+    def _lowest(self) -> Ints:
+        return self._grants.lowest_for_limit()
+
+    @cached_property
+    def _drawn(self) -> Ints:
+        """As the pass began: when it plans again in the middle, the meter has not seen its writes."""
+        devices = self._inputs.began
+        return np.where(np.isnan(devices.draw), devices.counted, np.fmin(devices.draw, devices.counted)).astype(
+            np.int64
+        )
+
+    @cached_property
+    def _loads_at_requests(self) -> Floats:
+        grants = self._grants
+        return grants.budgets.loads(grants.budgets.load_of(grants.bounded(grants.ladder.request)))
 
 
 def _cut_has_shown(inputs: PlanInputs, last: Excursion | None, watts: float, previous: float, limit: float) -> bool:
@@ -90,65 +195,9 @@ def _cut_has_shown(inputs: PlanInputs, last: Excursion | None, watts: float, pre
     return change >= abs(last.reading - limit) / 2 or (change > 0 and waited >= SECONDS_FOR_A_CUT_TO_SHOW)
 
 
-def _awaits_another(inputs: PlanInputs, grants: Grants, element: str, excess: float) -> bool:
-    """Whether enough was just cut from these GPUs for other meters, which this one may have yet to show."""
-    budgets, row_of = grants.budgets, graph_of(inputs.site).row_of
-    recent = {
-        row_of[name]: other.taken
-        for name, other in inputs.ledger.excursions.items()
-        if name != element and name in row_of and (other.calm_since or inputs.now) >= other.moved_at
-        if (inputs.now - other.moved_at).total_seconds() < SECONDS_OF_LAG
-    }
-    if not recent:
-        return False
-    shared = budgets.above(budgets.entries_for(np.flatnonzero(_under(grants, row_of[element]))))
-    return sum(taken for row, taken in recent.items() if shared[row]) >= excess / 2
-
-
-def _under(grants: Grants, row: int) -> Mask:
-    return grants.budgets.under(np.arange(len(grants.budgets.rows)) == row)
-
-
-def _load(grants: Grants, row: int, caps: Ints) -> float:
-    found = grants.budgets.rows[row]
-    return float((found.base + int(grants.budgets.load_of(caps)[row])) / found.scale)
-
-
-def _cut(inputs: PlanInputs, grants: Grants, row: int, last: Excursion | None, watts: float, limit: float) -> Excursion:
-    # When planning again in the middle of a pass, the meter has not seen that pass's writes.
-    budgets, devices = grants.budgets, inputs.began
-    drawn = np.where(np.isnan(devices.draw), devices.counted, np.fmin(devices.draw, devices.counted)).astype(np.int64)
-    enough = _load(grants, row, drawn) - (watts - limit * (1 - MARGIN))
-    lowest = np.where(_under(grants, row), grants.lowest_for_limit(), grants.caps)
-    least = budgets.load_of(lowest)
-
-    def caps_under(watts: int) -> Ints:
-        budgets.ceiling[row] = budgets.rows[row].room_under(watts)
-        return fill(budgets, grants.ladder, lowest, grants.caps, least)
-
-    before = ceil(_load(grants, row, grants.caps))
-    low, high = ceil(_load(grants, row, lowest)), before
-    while low < high:
-        middle = (low + high + 1) // 2
-        if _load(grants, row, np.minimum(drawn, caps_under(middle))) <= enough:
-            low = middle
-        else:
-            high = middle - 1
-    grants.set(caps_under(low))
-    if last and low >= last.limit:
-        return last
-    taken = before - low + (last.taken if last else 0)
-    return Excursion(low, last.since if last else inputs.now, inputs.now, watts, taken=taken)
-
-
-def _ease(
-    inputs: PlanInputs, grants: Grants, row: int, excursion: Excursion, watts: float, limit: float
-) -> Excursion | None:
-    """The excursion a step further back, if one is due; None once it is over."""
+def _ease(inputs: PlanInputs, excursion: Excursion, watts: float, limit: float, unneeded: float) -> Excursion | None:
+    """The excursion a step further back, if one is due; None once it has reached `unneeded`."""
     settings, now = inputs.site.settings, inputs.now
-    if (now - (excursion.calm_since or now)).total_seconds() < settings.excursion_hold:
-        return excursion
-    unneeded = min(limit, _load(grants, row, grants.bounded(grants.ladder.request)))
     if excursion.limit >= unneeded:
         return None
     rest = unneeded - excursion.limit
@@ -164,10 +213,10 @@ def _ease(
 
 def _step(excursion: Excursion, watts: float, limit: float, rest: float) -> int:
     """Draw rises by no more than caps do, so neither a rest that fits nor half of the headroom can overshoot."""
-    most = max(excursion.taken / STEPS_BACK, MARGIN * limit)
+    most = max(excursion.taken / STEPS_BACK, METER_MARGIN * limit)
     if limit - watts >= rest:
         return ceil(most)
-    return ceil(min((limit * (1 - MARGIN) - watts) / 2, most)) if limit - watts >= 2 * MARGIN * limit else 0
+    return ceil(min((limit * (1 - METER_MARGIN) - watts) / 2, most)) if limit - watts >= 2 * METER_MARGIN * limit else 0
 
 
 def excursion_notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
@@ -176,6 +225,11 @@ def excursion_notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
             f"excursion at {element} since {format_time(excursion.since)}: its meter read above its limit, "
             f"so its load is held to {format_watts(excursion.limit)}"
         )
+        if excursion.measured:
+            held = (
+                f"its caps are held to a load of {format_watts(excursion.limit)} since {format_time(excursion.since)}"
+            )
+            message = f"to keep the meter of {element} under {format_watts(excursion.aim)}, {held}"
         yield Diagnostic("warning", "excursion", message, subject=element)
         watts = inputs.meters[element].watts if element in inputs.meters else None
         overdue = (inputs.now - excursion.moved_at).total_seconds() >= SECONDS_FOR_A_CUT_TO_SHOW

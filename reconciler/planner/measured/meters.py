@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from reconciler.model.layout import Floats, Ints
 from reconciler.model.observed import MeterReading
 from reconciler.model.site import Site
-from reconciler.planner.budgets.matrix import budgets_for
+from reconciler.planner.budgets.matrix import Budgets
 from reconciler.planner.budgets.power_graph import graph_of
-from reconciler.planner.inputs.devices import DeviceStates
 
 # A reading this many times both the element's rating and all that its nodes could draw is a fault of the meter.
 ABSURD = 3
@@ -17,17 +17,12 @@ TOO_LITTLE = 0.01
 
 
 def plausible_readings(
-    site: Site, devices: DeviceStates, meters: Mapping[str, MeterReading]
+    site: Site, budgets: Budgets, highest_caps: Ints, draw: Floats, meters: Mapping[str, MeterReading]
 ) -> dict[str, MeterReading]:
     """The readings, with those that cannot be true made unknown."""
-    if not meters:
-        return {}
     graph = graph_of(site)
-    budgets = budgets_for(
-        graph, devices.layout, {}, (), devices.extra, int(devices.uncapped.sum() + devices.extra.sum())
-    )
-    uncapped = budgets.loads(budgets.load_of(devices.uncapped))
-    least = TOO_LITTLE * budgets.loads(budgets.load_of(np.nan_to_num(devices.draw)))
+    uncapped = budgets.loads(budgets.load_of(highest_caps))
+    least = TOO_LITTLE * budgets.loads(budgets.load_of(np.nan_to_num(draw)))
     believed = {}
     for element in sorted(meters.keys() & site.elements.keys()):
         reading, row = meters[element], graph.row_of[element]

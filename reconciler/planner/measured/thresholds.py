@@ -1,4 +1,4 @@
-"""The margins by which steering and lending judge a GPU's draw. Each is a share of the GPU's maximum."""
+"""The margins by which measured power is judged. Those for a GPU are shares of its maximum."""
 
 import numpy as np
 
@@ -10,6 +10,11 @@ CUSHION = 0.06
 """A GPU that gives watts away keeps this much above its draw."""
 DEADBAND = 0.04
 """Less than this is not worth a write."""
+
+METER_MARGIN = 0.005
+"""A cut aims this share of a limit under it, and power returns only into twice that, so that noise moves nothing."""
+SECONDS_OF_LAG = 10
+"""How long a meter is given to show a cut or a raise."""
 
 
 def is_pressed(draw: Floats, caps: Ints, maximum: Ints) -> Mask:

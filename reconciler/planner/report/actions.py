@@ -99,7 +99,7 @@ def actions_for(inputs: PlanInputs, power: PowerState, caps: Ints, records: Mapp
         _Why.STOLEN: caps < np.minimum(table.grant, request),
         _Why.POLICY: ~rising | (request > table.request),
     }
-    if inputs.ledger.pause is None and not inputs.options.measured:
+    if inputs.ledger.pause is None and not inputs.options.measured and not inputs.measured_limits:
         del cases[_Why.CATCHING_UP]
     why = np.select([case[slots] for case in cases.values()], list(cases), _Why.RETURNED)
     stolen = why == _Why.STOLEN

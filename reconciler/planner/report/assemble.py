@@ -13,6 +13,7 @@ from reconciler.planner.budgets.limits_in_force import holds_to_keep, upcoming
 from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.measured.excursions import excursion_notices
+from reconciler.planner.measured.headroom import measured_limit_notices, within_headroom
 from reconciler.planner.placement.diversity import diversity_reports
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
 from reconciler.planner.placement.result import PlacementResult
@@ -32,7 +33,8 @@ def assemble_plan(
     inputs: PlanInputs, placement: PlacementResult, power: PowerState, steering: Sequence[Diagnostic] = ()
 ) -> Plan:
     site, devices = inputs.site, inputs.devices
-    caps = _caps_to_write(inputs, power.grants)
+    allowed = _caps_to_write(inputs, power.grants)
+    caps = within_headroom(inputs, power.grants, allowed)
     counted = np.where(devices.fixed, devices.counted, np.maximum(caps, devices.table.unconfirmed))
     records = group_records(inputs, placement, power)
     budgets = budget_reports(inputs, power, counted)
@@ -61,6 +63,7 @@ def assemble_plan(
             *diagnostics.unconfirmed_raises(inputs, caps),
             *diagnostics.notices(inputs),
             *excursion_notices(inputs),
+            *measured_limit_notices(inputs, power.grants, caps < allowed),
             *priority_inversions(power.claims, power.loans.own if power.loans else power.grants),
             *steering,
             *profiles.diagnostics,

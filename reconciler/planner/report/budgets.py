@@ -7,6 +7,7 @@ import numpy as np
 from reconciler.model.layout import Floats, Ints
 from reconciler.model.plan import BudgetKind, BudgetReport
 from reconciler.planner.budgets.group_budgets import pool_limit, pooled
+from reconciler.planner.budgets.limits_in_force import fresh_reading
 from reconciler.planner.budgets.power_graph import budget_name, graph_of
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.state import PowerState
@@ -41,12 +42,23 @@ def budget_reports(inputs: PlanInputs, power: PowerState, caps: Ints) -> list[Bu
             limit, name = (target.limit, target.name) if target else (row.rating, None)
             watts = meters[row.name].watts if kind == "element" and row.name in meters else None
             reports.append(report(at, row.name, kind, limit, compliant[at], target=name, measured=watts, lost=row.lost))
+            if kind == "element" and row.name in inputs.measured_limits:
+                reports[-1] = _by_meter(inputs, reports[-1])
     weights = used.tolist()
     for lost, at in graph.implied:
         row = budgets.rows[at]
         name = budget_name(row.name, lost)
         reports.append(report(at, name, "loss", row.rating, weights[at] <= row.room, implied=True, lost=lost))
     return reports + _other_pools(inputs, power, caps)
+
+
+def _by_meter(inputs: PlanInputs, by_caps: BudgetReport) -> BudgetReport:
+    """Its rating, and any other limit on its caps, must hold as well."""
+    target, watts = inputs.measured_limits[by_caps.name], fresh_reading(inputs.ledger, by_caps.name, inputs.now)
+    within = by_caps.compliant and (watts is None or watts <= target.limit)
+    return by_caps._replace(
+        limit=target.limit, target=target.name, measured=watts, cap_limit=by_caps.limit, compliant=within
+    )
 
 
 def _other_pools(inputs: PlanInputs, power: PowerState, caps: Ints) -> list[BudgetReport]:

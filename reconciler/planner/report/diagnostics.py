@@ -52,15 +52,19 @@ def breaches(
     broken = [report for report in reports if not report.compliant and not report.implied]
     if not broken:
         return
-    broken.sort(key=lambda report: report.limit - report.load)
+    broken.sort(key=lambda report: -report.excess)
     row_of = {row.name: at for at, row in enumerate(budgets.rows) if budgets.in_force(at)}
     for report in broken[:MOST_BUDGETS_EXPLAINED]:
         row = row_of.get(report.name)
+        if report.by_meter and (report.measured or 0) > report.limit:
+            limit = f"{format_watts(report.limit)} (set by {inputs.measured_limits[report.name].description})"
+            reads = f"its meter reads {format_watts(report.measured or 0)}, over its limit of {limit}"
+            message = f"{report.name} is not compliant: {reads}. `watch` cuts as far as the meter needs"
+            yield Diagnostic("error", "not-compliant", message, subject=report.name, budgets_over=(report.name,))
+            continue
         target = budgets.targets.get(row) if row is not None else None
-        limit = format_watts(report.limit) + (f" (set by {target.description})" if target else "")
-        message = (
-            f"{report.name} is not compliant: {format_watts(report.load - report.limit)} over its limit of {limit}"
-        )
+        limit = format_watts(report.cap_limit or report.limit) + (f" (set by {target.description})" if target else "")
+        message = f"{report.name} is not compliant: {format_watts(report.excess)} over its limit of {limit}"
         if planned and row is not None:
             under = budgets.under(np.arange(len(budgets.rows)) == row)
             message += f". Cannot be reduced: {'; '.join(_obstacles(inputs, power, under))}"
@@ -109,7 +113,8 @@ def notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
         since = f"since {format_time(pause.since)} by {pause.by}"
         yield warning("paused", f"raises are paused {since}: {pause.reason}. `reconciler resume` ends that")
     for element, hold in ledger.holds_in_force(inputs.now).items():
-        held = f"{element} is held to {format_watts(hold.limit)} until {format_time(hold.until)} by {hold.by}"
+        limit = format_watts(hold.limit) + " on its meter" * hold.measured
+        held = f"{element} is held to {limit} until {format_time(hold.until)} by {hold.by}"
         gone = "" if element in site.elements else ", but the config no longer has that element"
         yield warning("hold", f"{held}: {hold.reason}{gone}")
     for name, target in ledger.pending_targets.items():

@@ -11,6 +11,7 @@ from reconciler.model.site import Site
 from reconciler.planner.budgets.limits_in_force import upcoming
 from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.measured.excursions import excursion_notices
+from reconciler.planner.measured.headroom import measured_limit_notices
 from reconciler.planner.options import CapsBeforePass, Options
 from reconciler.planner.placement.diversity import diversity_reports
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
@@ -47,6 +48,7 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime, began:
             *diagnostics.unconfirmed_raises(inputs, devices.reading),
             *diagnostics.notices(inputs),
             *excursion_notices(inputs),
+            *measured_limit_notices(inputs, power.grants, ~devices.fixed & (devices.counted < devices.table.grant)),
             *expiry_warnings(inputs.site, records, now),
             *[NOT_APPLIED] * (site.documents != ledger.documents),
         ],

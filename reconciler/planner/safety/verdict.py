@@ -52,18 +52,26 @@ def with_verdict(report: Plan, evidence: Evidence) -> Plan:
     for budget in report.budgets:
         watts = meters[budget.name].watts if budget.kind == "element" and budget.name in meters else None
         verdict: Verdict = "unknown" if evidence.cannot_enforce else "compliant"
-        if not budget.compliant:
-            verdict, over = "over", f"{format_watts(budget.load - budget.limit)} over its limit"
-            excesses.append((budget.load - budget.limit, f"{budget.name} is {over} of {format_watts(budget.limit)}"))
-        elif watts is not None and watts > limits[budget.name]:
-            verdict, over = "over", f"{format_watts(watts)}, over its limit of {format_watts(limits[budget.name])}"
-            excesses.append((watts - limits[budget.name], f"the meter of {budget.name} reads {over}"))
+        if budget.by_meter:
+            watts = budget.measured
+        limit_on_caps, limit_on_meter = budget.cap_limit or budget.limit, limits.get(budget.name, budget.limit)
+        excursion = report.ledger.excursions.get(budget.name) if budget.kind == "element" else None
+        if not budget.compliant and (not budget.by_meter or budget.load > limit_on_caps):
+            excess = budget.load - limit_on_caps
+            verdict, over = "over", f"{format_watts(excess)} over its limit of {format_watts(limit_on_caps)}"
+            excesses.append((excess, f"{budget.name} is {over}"))
+        elif watts is not None and watts > limit_on_meter:
+            verdict, over = "over", f"{format_watts(watts)}, over its limit of {format_watts(limit_on_meter)}"
+            excesses.append((watts - limit_on_meter, f"the meter of {budget.name} reads {over}"))
         elif budget.name in worst and not worst[budget.name].compliant:
             verdict = "unknown"
             risks.append(worst[budget.name])
-        elif watts is None and budget.kind == "element" and budget.name in report.ledger.excursions:
+        elif watts is None and budget.by_meter:
             verdict = "unknown"
-            unmeasured.append(budget.name)
+            unmeasured.append(f"{budget.name} is judged by its meter, of which `watch` has no fresh reading")
+        elif watts is None and excursion and not excursion.measured:
+            verdict = "unknown"
+            unmeasured.append(f"the meter of {budget.name} read above its limit, and now gives no reading")
         budgets.append(budget._replace(verdict=verdict, measured=watts))
     assessment = Assessment(
         *_overall(excesses, risks, unmeasured, doubtful, evidence.cannot_enforce),
@@ -91,8 +99,8 @@ def _overall(
     if cannot_enforce:
         return "unknown", cannot_enforce
     if risks:
-        worst = max(risks, key=lambda budget: budget.load - budget.limit)
-        return "unknown", f"{worst.name} would be {format_watts(worst.load - worst.limit)} over with {at_maximum}"
+        worst = max(risks, key=lambda budget: budget.excess)
+        return "unknown", f"{worst.name} would be {format_watts(worst.excess)} over with {at_maximum}"
     if unmeasured:
-        return "unknown", f"the meter of {unmeasured[0]} read above its limit, and now gives no reading"
+        return "unknown", unmeasured[0]
     return "compliant", "every budget is within its limit" + f", even with {at_maximum}" * bool(doubtful)

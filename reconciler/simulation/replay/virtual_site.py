@@ -8,6 +8,7 @@ import numpy as np
 
 from reconciler.engine.observe.draw_history import DrawHistory
 from reconciler.engine.observe.meter_memory import MeterMemory
+from reconciler.engine.observe.watched_meters import WatchedMeters
 from reconciler.engine.passes.decide.preview import would_adopt
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.model.layout import UNKNOWN, Floats, Ints
@@ -15,11 +16,13 @@ from reconciler.model.ledger import Hardware, Ledger
 from reconciler.model.observed import ChipReading, MeterReading, NodeReading, Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
+from reconciler.model.units import milliseconds
 from reconciler.planner.adopt import adopt
 from reconciler.planner.budgets.matrix import budgets_for
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.devices import believable_draw, device_states
 from reconciler.planner.inputs.inventory import inventory_of
+from reconciler.planner.measured.headroom import with_raises
 from reconciler.planner.options import Options
 from reconciler.planner.plan import plan
 from reconciler.planner.report.status import status
@@ -56,6 +59,7 @@ class VirtualSite:
             if site.nodes[name].contacted and at not in silent
         }
         self._meters, self._draws, self._ramp = MeterMemory(), DrawHistory(), _VirtualRamp()
+        self._watched = WatchedMeters()
         self._plan: Plan | None = None
 
     @property
@@ -94,9 +98,11 @@ class VirtualSite:
             count = layout.gpus[position]
             nodes[name] = NodeReading(chips[:count], chips[count:])
         fresh = {name: MeterReading(watts) for name, watts in (meters or {}).items()}
+        seen = np.where(layout.mask_of(nodes), np.nan if draw is None else draw, np.nan)
+        known = believable_draw(seen, inventory_of(self.site).maximum)
         if draw is not None:
-            known = believable_draw(np.where(layout.mask_of(nodes), draw, np.nan), inventory_of(self.site).maximum)
             self._draws.add(self.site, self.ledger, known, self.caps, self.now.timestamp())
+        self.ledger = replace(self.ledger, meters=self._watched.updated(self.site, self.ledger, fresh, known, self.now))
         paired = self._meters.paired(self.site, self.ledger, fresh, self.now)
         return Observed(nodes, meters=paired, demand=self._draws.demand(self.site, self.ledger))
 
@@ -117,5 +123,5 @@ class VirtualSite:
         rising, allowed = self._ramp.pace(planned, np.flatnonzero(known & (planned.caps > caps)), caps)
         caps[rising] = allowed[rising]
         self.writes += int(np.count_nonzero(caps != self.caps))
-        self.caps, table = caps, self.ledger.caps
+        self.caps, table = caps, with_raises(self.ledger.caps, rising, milliseconds(self.now))
         self.ledger = replace(self.ledger, caps=replace(table, confirmed=np.where(known, caps, table.confirmed)))

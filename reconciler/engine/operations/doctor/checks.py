@@ -1,16 +1,20 @@
-"""Run the checks of `doctor` that only read: access, model, limits, persistence and meters."""
+"""Run the checks of `doctor` that only read: access, model, limits, persistence, meters and telemetry."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from reconciler.engine.fleet import Fleet
+import numpy as np
+
+from reconciler.engine.fleet import Fleet, ids_of
 from reconciler.model.ledger import Ledger
-from reconciler.model.observed import MeterReading, NodeReading
+from reconciler.model.names import fold_numbers
+from reconciler.model.observed import MeterReading, NodeReading, TelemetryReading
 from reconciler.model.reports.doctor import Check, Status, Topic
 from reconciler.model.site import Node, Site
 from reconciler.model.units import format_watts
 from reconciler.planner.inputs.chip_matching import differences
+from reconciler.planner.inputs.telemetry import match_samples
 
 # A pass works around a wrong model and lost caps, so to it they are warnings. Here they are what is being looked for.
 _MEANING: dict[str, tuple[Topic, Status]] = {
@@ -30,9 +34,13 @@ class DoctorReport(NamedTuple):
 async def examine(site: Site, fleet: Fleet) -> DoctorReport:
     """Every node is found afresh, with no ledger's hints."""
     real = [name for name, node in site.nodes.items() if node.real and not node.offline]
-    readings, meters = await asyncio.gather(fleet.read(site, Ledger(), real), fleet.read_meters(site))
+    readings, meters, telemetry = await asyncio.gather(
+        fleet.read(site, Ledger(), real), fleet.read_meters(site), fleet.read_telemetry(site.settings.telemetry)
+    )
     checks = [check for node in site.nodes.values() for check in _node_checks(site, node, readings.get(node.name))]
-    return DoctorReport(checks + [_meter_check(site, name, meter) for name, meter in meters.items()], readings)
+    checks += (_meter_check(site, name, meter) for name, meter in meters.items())
+    checks += _telemetry_checks(site, readings, telemetry) if site.settings.telemetry else ()
+    return DoctorReport(checks, readings)
 
 
 def _node_checks(site: Site, node: Node, reading: NodeReading | None) -> Iterator[Check]:
@@ -67,3 +75,15 @@ def _meter_check(site: Site, element: str, meter: MeterReading) -> Check:
     if meter.watts > limit:
         return Check(element, "meter", "warning", f"reads {format_watts(meter.watts)}, over {format_watts(limit)}")
     return Check(element, "meter", "ok", "gives a reading within its element's limit")
+
+
+def _telemetry_checks(site: Site, readings: Mapping[str, NodeReading], telemetry: TelemetryReading) -> Iterator[Check]:
+    missing = np.isnan(match_samples(site.layout, ids_of(readings), telemetry.samples).watts)
+    why = telemetry.problem or "no series has its UUID, or its host name and index"
+    for name, node in site.nodes.items():
+        if node.offline or not (gpus := site.layout.gpu_slots(name)):
+            continue
+        if unknown := np.flatnonzero(missing[gpus]).tolist():
+            yield Check(name, "telemetry", "failed", f"no draw for GPU {fold_numbers(unknown)}: {why}")
+        else:
+            yield Check(name, "telemetry", "ok", "has the draw of every GPU")

@@ -10,9 +10,9 @@ import numpy as np
 from reconciler.engine.passes.decide.guard import is_guarded, large_change
 from reconciler.engine.passes.decide.saved_plan import SavedPlan, staleness
 from reconciler.model.diagnostics import Diagnostic, Refusal, info, refusal
-from reconciler.model.layout import UNKNOWN
+from reconciler.model.layout import UNKNOWN, Floats
 from reconciler.model.ledger import CapTable, Ledger, PendingTarget
-from reconciler.model.observed import MeterReading, Observed
+from reconciler.model.observed import Demand, MeterReading, Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Revision, Site
 from reconciler.planner.options import Options
@@ -43,6 +43,8 @@ class PassSettings:
     readings_since: float = -inf
     """On the monotonic clock: what earlier readings say of draws and profiles is out of date."""
     meters: Mapping[str, MeterReading] = field(default_factory=dict)
+    telemetry: Floats | None = None
+    demand: Demand | None = None
 
     @property
     def options(self) -> Options:

@@ -173,7 +173,8 @@ class PassPlanner:
 
     def _observed(self) -> Observed:
         observed = self._journal.observed(self._settings.readings_since, self._basis.late)
-        return replace(observed, meters=self._settings.meters)
+        settings = self._settings
+        return replace(observed, meters=settings.meters, telemetry=settings.telemetry, demand=settings.demand)
 
     def _cuts_alone(self) -> Ints | None:
         journal, site, now = self._journal, self._journal.site, self._journal.now()

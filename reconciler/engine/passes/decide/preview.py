@@ -57,8 +57,8 @@ def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, settin
 
 def _forgive(planned: Plan, base: Plan) -> Plan:
     had = {(diagnostic.code, diagnostic.subject) for diagnostic in base.diagnostics if diagnostic.severity == "error"}
-    excess = {budget.name: budget.load - budget.limit for budget in base.budgets if not budget.compliant}
-    worse = {b.name for b in planned.budgets if not b.compliant and b.load - b.limit > excess.get(b.name, -1)}
+    excess = {budget.name: budget.excess for budget in base.budgets if not budget.compliant}
+    worse = {b.name for b in planned.budgets if not b.compliant and b.excess > excess.get(b.name, -1)}
 
     def forgiven(diagnostic: Diagnostic) -> Diagnostic:
         if diagnostic.budgets_over:

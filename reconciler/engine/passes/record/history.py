@@ -27,9 +27,9 @@ def record_of(reached: Plan, stored: Ledger, trigger: str, took_orders: bool, st
     if not news and not reached.actions:
         return None
     steps = steps_of(reached)
-    if not news and last and last.trigger == trigger and reached.now - last.at < ROUTINE_RECORDED_EVERY:
+    if not news and last and reached.now - last.at < ROUTINE_RECORDED_EVERY:
         verbs = {step.verb for step in (*steps, *last.steps)}
-        if (trigger == "ramp" and all(step.watts > 0 for step in steps)) or verbs == {"steer"}:
+        if (trigger == last.trigger == "ramp" and all(step.watts > 0 for step in steps)) or verbs == {"steer"}:
             return None
     return full_record(reached, trigger, steps)
 

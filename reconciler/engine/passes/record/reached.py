@@ -18,7 +18,7 @@ from reconciler.model.plan import Action, Plan, Verb
 from reconciler.planner.options import CapsBeforePass
 from reconciler.planner.report.status import status
 
-_CHANGED_BY_MESSAGES = ("holds", "pause", "excursions", "pending_targets", "taken", "clocks")
+_CHANGED_BY_MESSAGES = ("holds", "pause", "excursions", "pending_targets", "taken", "clocks", "meters")
 
 
 class PassProgress(NamedTuple):
@@ -72,7 +72,7 @@ def interrupted(plan: Plan | None, progress: PassProgress, reasons: list[Diagnos
 def as_it_stands(progress: PassProgress, ledger: Ledger, planned: Iterable[Action] = ()) -> Plan:
     """The devices as the journal has them, with every change since the last pass that was recorded."""
     journal, settings, _ = progress
-    observed = replace(journal.observed(settings.readings_since), meters=settings.meters)
+    observed = replace(journal.observed(settings.readings_since), meters=settings.meters, telemetry=settings.telemetry)
     began = CapsBeforePass(journal.base.caps, journal.as_found())
     present = status(journal.site, journal.onto(ledger), observed, journal.now(), began)
     actions = net_actions(present, journal.found.confirmed, planned)

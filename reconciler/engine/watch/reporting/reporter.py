@@ -23,6 +23,7 @@ from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.model.diagnostics import Diagnostic, Refusal
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
+from reconciler.planner.budgets.limits_in_force import fresh_reading, measured_limits
 from reconciler.planner.report.status import status
 from reconciler.planner.safety.verdict import Evidence, with_verdict
 
@@ -152,12 +153,13 @@ class Reporter:
         return lambda: status(site, ledger, Observed(), now)
 
     def _knowledge(self) -> object:
-        journal = self._journal
-        return journal.surprises, journal.last_written_at, journal.loads, conditions_now(journal)
+        journal, now = self._journal, self._journal.now()
+        readings = [fresh_reading(journal.base, name, now) for name in measured_limits(journal.site, journal.base, now)]
+        return journal.surprises, journal.last_written_at, journal.loads, conditions_now(journal), readings
 
     def _evidence(self) -> Evidence:
         return self._engine.evidence(
-            self._monitor.meter_readings(),
+            self._monitor.meters.readings(),
             max_age=INTERVALS_A_READING_STANDS * self._interval,
             cannot_enforce=self._lock.cannot_enforce,
         )

@@ -1,0 +1,108 @@
+"""Follow what the GPUs draw, from the sweeps or from `Site.telemetry`, for steering and lending."""
+
+import asyncio
+from math import inf
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+
+from reconciler.engine.control import in_background
+from reconciler.engine.engine import Engine
+from reconciler.engine.observe.draw_history import DrawHistory
+from reconciler.model.diagnostics import Diagnostic, warning
+from reconciler.model.documents.drivers import TelemetrySettings
+from reconciler.model.layout import Floats, Layout
+from reconciler.model.observed import Demand
+from reconciler.model.site import Site
+from reconciler.planner.inputs.devices import believable_draw
+from reconciler.planner.inputs.inventory import inventory_of
+from reconciler.planner.inputs.telemetry import match_samples
+from reconciler.planner.measured.own_grants import lending_windows
+from reconciler.planner.measured.thresholds import is_pressed
+
+SECONDS_BETWEEN_READS_WHILE_LENDING = 5
+
+
+class _Sampled(NamedTuple):
+    layout: Layout
+    watts: Floats
+    at: Floats
+    """On the monotonic clock."""
+    problem: str | None = None
+
+
+_NOTHING = _Sampled(Layout(), np.zeros(0), np.zeros(0))
+
+
+class DrawMonitor:
+    def __init__(self, engine: Engine, interval: float) -> None:
+        self._engine, self._journal, self._interval = engine, engine.journal, interval
+        self._history, self._sampled = DrawHistory(), _NOTHING
+        self._read: asyncio.Task[_Sampled] | None = None
+        self._asked_at = -inf
+        self.loans_are_due = False
+        """A lender has been seen to be pressed, or is no longer seen. Whoever acts on that clears it."""
+
+    def observe(self) -> None:
+        site = self._journal.site
+        if self._read and self._read.done():
+            self._sampled, self._read = self._read.result(), None
+            self._add(self.latest())
+        pause = min(self._interval, SECONDS_BETWEEN_READS_WHILE_LENDING) if lending_windows(site) else self._interval
+        if site.settings.telemetry and not self._read and monotonic() - self._asked_at >= pause:
+            self._asked_at = monotonic()
+            self._read = asyncio.create_task(self._sample(site, site.settings.telemetry))
+
+    def swept(self, began: float) -> None:
+        if not self._journal.site.settings.telemetry:
+            self._add(self._journal.draw_since(began))
+
+    def latest(self) -> Floats:
+        """For each slot of the journal's site; NaN where it is unknown."""
+        site = self._journal.site
+        return self._arranged(site, self._sampled.watts) if site.settings.telemetry else self._journal.draw_since(-inf)
+
+    def telemetry(self, site: Site) -> Floats | None:
+        """For a pass. A sample from before a GPU was last written says nothing of its present cap."""
+        if not site.settings.telemetry:
+            return None
+        written_at = np.append(self._journal.written_at, -inf)[site.layout.slots_in(self._journal.site.layout)]
+        current = self._arranged(site, self._sampled.at) > written_at
+        return np.where(current, self._arranged(site, self._sampled.watts), np.nan)
+
+    def demand(self, site: Site) -> Demand | None:
+        return self._history.demand(site, self._journal.base)
+
+    def warnings(self) -> list[Diagnostic]:
+        problem = self._journal.site.settings.telemetry and self._sampled.problem
+        return (
+            [warning("telemetry-unknown", f"the telemetry gives no draw for some or all GPUs: {problem}")]
+            if problem
+            else []
+        )
+
+    def close(self) -> None:
+        if self._read:
+            self._read.cancel()
+
+    async def _sample(self, site: Site, source: TelemetrySettings) -> _Sampled:
+        began, hardware = monotonic(), self._journal.hardware
+        samples, problem = await self._engine.fleet.read_telemetry(source)
+        ids = {node: found.ids for node, found in hardware.items()}
+        watts, age = await in_background(lambda: match_samples(site.layout, ids, samples))
+        if samples and np.isnan(watts).all():
+            problem = "none of its series has the UUID, or the host name and index, of a GPU of this site"
+        return _Sampled(site.layout, believable_draw(watts, inventory_of(site).maximum), began - age, problem)
+
+    def _arranged(self, site: Site, values: Floats) -> Floats:
+        layout = self._sampled.layout
+        return values if layout == site.layout else np.append(values, np.nan)[site.layout.slots_in(layout)]
+
+    def _add(self, draw: Floats) -> None:
+        journal, site = self._journal, self._journal.site
+        self._history.add(site, journal.base, draw, journal.table.confirmed, monotonic())
+        if journal.base.caps.has_loans and not journal.base.pause:
+            table = journal.base.caps.on(site.layout)
+            needy = is_pressed(draw, table.grant, inventory_of(site).maximum) | np.isnan(draw)
+            self.loans_are_due |= bool((needy & (table.own > table.grant)).any())

@@ -1,0 +1,40 @@
+"""Find how far down the ladder the GPUs under one budget must go to save so many watts of what they really draw."""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from reconciler.model.layout import Floats, Ints
+from reconciler.planner.power.ladder import RUNG, Ladder
+
+# Each band's part of a rung is searched in so many stretches, which is finer than any step.
+_STRETCHES = 4096
+
+
+def caps_that_save(
+    ladder: Ladder, slots: Ints, bounds: tuple[Ints, Ints], drawn: Ints, weights: Floats, most_drawn: float
+) -> Ints:
+    """The highest caps on the ladder under which the weighted draw is at most `most_drawn`, or else the lowest.
+
+    All arrays have a value for each of the slots. A cap above a GPU's draw saves nothing.
+    """
+    bands, band_of = np.unique(ladder.band[slots], return_inverse=True)
+    rung_length = len(bands) * _STRETCHES
+
+    def caps_at(point: int) -> Ints:
+        second = point >= rung_length
+        along = np.clip(point - second * rung_length - band_of * _STRETCHES, 0, _STRETCHES)
+        return np.clip(ladder.caps_at(slots, second * RUNG + along * (RUNG // _STRETCHES)), *bounds)
+
+    def draw_under(caps: Ints) -> Floats:
+        return weights * np.minimum(drawn, caps)
+
+    beyond = bisect_right(range(2 * rung_length + 1), most_drawn, key=lambda point: draw_under(caps_at(point)).sum())
+    if beyond in (0, 2 * rung_length + 1):
+        return bounds[beyond > 0]
+    # In the last stretch, the GPUs take their steps one after another.
+    fits, too_high, movers = caps_at(beyond - 1), caps_at(beyond), ladder.movers(slots)
+    order = np.argsort(movers, kind="stable")
+    totals = draw_under(fits).sum() + np.cumsum((draw_under(too_high) - draw_under(fits))[order])
+    first_left = movers[order[min(int(np.searchsorted(totals, most_drawn, "right")), len(order) - 1)]]
+    return np.where(movers < first_left, too_high, fits)

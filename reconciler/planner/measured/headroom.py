@@ -1,0 +1,71 @@
+"""Under a limit that is judged by a meter, raise caps only by as much as the meter has room for.
+
+Each watt of a raise may be drawn at once, while a lowering may save nothing. So raises count in full, and lowerings
+make room only once the meter shows it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import floor
+
+import numpy as np
+
+from reconciler.model.diagnostics import Diagnostic, info, warning
+from reconciler.model.layout import UNKNOWN, Ints, Mask
+from reconciler.model.ledger import CapTable
+from reconciler.model.units import format_watts, milliseconds
+from reconciler.planner.budgets.limits_in_force import SECONDS_BEFORE_JUDGING_BY_CAPS, fresh_reading, timed_limits
+from reconciler.planner.budgets.power_graph import graph_of
+from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.measured.thresholds import METER_MARGIN, SECONDS_OF_LAG
+from reconciler.planner.power.fill import fill
+from reconciler.planner.power.grants import Grants
+
+
+def within_headroom(inputs: PlanInputs, grants: Grants, caps: Ints) -> Ints:
+    """These caps, with the raises that do not fit left for a later pass. Those that go ahead do so by the ladder."""
+    devices, row_of = inputs.devices, graph_of(inputs.site).row_of
+    if not inputs.measured_limits or not (caps > devices.counted).any():
+        return caps
+    budgets = replace(grants.budgets, ceiling=grants.budgets.ceiling.copy())
+    budgets.enforce(range(len(budgets.rows)), False)
+    for element, limit in inputs.measured_limits.items():
+        row, watts = row_of[element], fresh_reading(inputs.ledger, element, inputs.now)
+        room = 0 if watts is None else limit.limit * (1 - METER_MARGIN / 2) - watts
+        slots, weights = budgets.slots_under(row)
+        budgets.ceiling[row] = (
+            floor(room * budgets.rows[row].scale) - (weights * unmetered(inputs, element, slots)).sum()
+        )
+    lower = np.minimum(caps, devices.counted)
+    return fill(budgets, grants.ladder, lower, caps, np.zeros_like(grants.used))
+
+
+def unmetered(inputs: PlanInputs, element: str, slots: Ints) -> Ints:
+    """For each of these slots, the watts of raises that the element's last reading may be too early to show."""
+    table, ledger = inputs.devices.table, inputs.ledger
+    read_at = milliseconds(ledger.meters[element].at) - ledger.clocks.store_ahead * 1000
+    recent = table.raised_at[slots] > read_at - SECONDS_OF_LAG * 1000
+    before = np.where(recent, table.raised_from[slots], table.confirmed[slots])
+    return np.where(before == UNKNOWN, 0, np.maximum(np.maximum(table.confirmed, table.unconfirmed)[slots] - before, 0))
+
+
+def with_raises(table: CapTable, slots: Ints | Mask, clock: int) -> CapTable:
+    """Note that these slots are being raised from their confirmed caps."""
+    raised_at, raised_from = table.raised_at.copy(), table.raised_from.copy()
+    before, recent = table.confirmed[slots], raised_at[slots] > clock - SECONDS_OF_LAG * 1000
+    raised_from[slots], raised_at[slots] = np.where(recent, np.minimum(raised_from[slots], before), before), clock
+    return replace(table, raised_at=raised_at, raised_from=raised_from)
+
+
+def measured_limit_notices(inputs: PlanInputs, grants: Grants, held_back: Mask) -> Iterator[Diagnostic]:
+    row_of = graph_of(inputs.site).row_of
+    for element, limit in inputs.measured_limits.items():
+        if held_back[grants.budgets.slots_under(row_of[element])[0]].any():
+            why = f"its meter has no more room under {format_watts(limit.limit)} for now"
+            yield info("meter-headroom", f"some raises under {element} wait, since {why}; `watch` makes them as it can")
+    for found in timed_limits(inputs.site, inputs.ledger, inputs.now):
+        if found.source.measured and inputs.targets.get(found.element) == found.target:
+            why = f"no `watch` has had a good reading of its meter for {SECONDS_BEFORE_JUDGING_BY_CAPS} seconds"
+            yield warning(
+                "judged-by-caps", f"{found.element}: {found.target.description} is judged by caps, since {why}"
+            )
