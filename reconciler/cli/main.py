@@ -21,6 +21,7 @@ COMMANDS = {
     "apply": "Set the devices' power caps to what the config says.",
     "status": "Show the caps and loads that the devices report now.",
     "explain": "Say why a node, group or element has the power it has.",
+    "capacity": "Say how many more nodes fit under a rack or feed, and at what cost.",
     "watch": "Keep applying a config folder or a git branch, until stopped.",
     "quota": "Show each tenant's guaranteed, used and borrowed GPUs.",
     "history": "List past changes, with their commits and results.",
@@ -40,7 +41,7 @@ COMMANDS = {
     "completion": "Print the tab-completion script for bash, zsh or fish.",
 }
 # These end before garbage could pile up, so they run faster with the collector off.
-_SHORT_LIVED = ("validate", "plan", "status", "explain", "quota")
+_SHORT_LIVED = ("validate", "plan", "status", "explain", "capacity", "quota")
 
 
 class _LazyCommands(click.Group):

@@ -26,6 +26,7 @@ printf '%s\\n' "${COMPREPLY[@]}"
         ("va", ["validate"]),
         ("plan --de", ["--detailed-exitcode"]),
         ("plan --output m", ["markdown"]),
+        ("capacity rack --al", ["--also-under"]),
         ("export k", ["kueue"]),
     ],
 )

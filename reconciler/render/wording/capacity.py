@@ -30,10 +30,11 @@ def conditions(capacity: Capacity) -> str:
 
 def new_nodes_text(option: CapacityOption) -> str:
     """Such as `2 nodes (16 GPUs) at 700 W a GPU and 6,600 W a node, estimated speed 100%`."""
-    nodes = f"{count(option.nodes, 'node')} ({count(option.gpus, 'GPU')})" if option.nodes else "none"
     watts = f"{format_watts(option.gpu_watts)} a GPU and {measured_text(option.node_watts)} a node"
+    if not option.nodes:
+        return f"none at {watts}"
     speed = "" if option.throughput is None else f", estimated speed {speed_text(option.throughput)}"
-    return f"{nodes} at {watts}{speed}"
+    return f"{count(option.nodes, 'node')} ({count(option.gpus, 'GPU')}) at {watts}{speed}"
 
 
 def shortfall_text(budget: StoppingBudget) -> str:
