@@ -193,6 +193,10 @@ def _share(share: float | None) -> float | None:
     return None if share is None else round(share, 4)
 
 
+def _basis(*, measured: bool) -> str:
+    return "measured" if measured else "caps"
+
+
 def _time(time: datetime | None) -> str | None:
     return format_time(time) if time else None
 
@@ -230,7 +234,7 @@ def _budget(budget: BudgetReport) -> _Object:
         "kind": budget.kind,
         "loadBefore": _watts(budget.load_before),
         "measured": _watts(budget.measured),
-        "basis": "measured" if budget.by_meter else "caps",
+        "basis": _basis(measured=budget.by_meter),
         "capLimit": _watts(limit_on_caps(budget)),
     }
 
@@ -252,7 +256,14 @@ def _holds_and_pause(ledger: Ledger, now: datetime) -> _Object:
     pause = ledger.pause
     return {
         "holds": [
-            {"element": name, "limit": _watts(h.limit), "until": format_time(h.until), "reason": h.reason, "by": h.by}
+            {
+                "element": name,
+                "limit": _watts(h.limit),
+                "basis": _basis(measured=h.measured),
+                "until": format_time(h.until),
+                "reason": h.reason,
+                "by": h.by,
+            }
             for name, h in ledger.holds_in_force(now).items()
         ],
         "pendingTargets": [
@@ -260,6 +271,7 @@ def _holds_and_pause(ledger: Ledger, now: datetime) -> _Object:
                 "name": name,
                 "element": t.element,
                 "limit": _watts(t.limit),
+                "basis": _basis(measured=t.measured),
                 "begins": _time(t.begins),
                 "end": _time(t.end),
             }

@@ -135,9 +135,16 @@ def test_only_holds_in_force_are_listed_and_counted():
 
 
 def test_pending_targets_are_listed():
-    given = plan(ledger=Ledger(pending_targets={"peak": PendingTarget("rack", 500.0, NOW)}))
+    given = plan(ledger=Ledger(pending_targets={"peak": PendingTarget("rack", 500.0, NOW, measured=True)}))
     assert json.loads(plan_json(given))["pendingTargets"] == [
-        {"name": "peak", "element": "rack", "limit": 500, "begins": "2026-06-01T00:00:00Z", "end": None}
+        {
+            "name": "peak",
+            "element": "rack",
+            "limit": 500,
+            "basis": "measured",
+            "begins": "2026-06-01T00:00:00Z",
+            "end": None,
+        }
     ]
 
 

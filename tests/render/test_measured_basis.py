@@ -28,7 +28,7 @@ MARGINS = {
     "1,000 W spare in caps": metered(20_000, load=43_000),
     "over by 500 W at the meter": metered(36_500, verdict="over"),
     "over by 700 W in caps": metered(30_000, load=44_700, verdict="over"),
-    "unknown: its meter gives no reading": metered(None, verdict="unknown"),
+    "unknown: no fresh meter reading": metered(None, verdict="unknown"),
     "unknown: may be over": metered(34_000, verdict="unknown"),
 }
 

@@ -85,12 +85,9 @@ def margin_text(budget: BudgetReport) -> str:
     if budget.verdict == "over":
         return "over at present"
     if lacks_reading(budget):
-        return "unknown: its meter gives no reading"
+        return "unknown: no fresh meter reading"
     if budget.verdict == "unknown":
         return "unknown: may be over"
-    if budget.by_meter and (budget.measured or 0) > budget.limit:
-        # A plan that cuts for the meter still carries the reading from before the cut.
-        return f"its meter reads {measured_text(budget.measured)} at present"
     return (f"{format_watts(spare)} spare" if spare > 0 else "full") + basis
 
 

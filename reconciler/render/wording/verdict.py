@@ -20,8 +20,8 @@ def is_met(budget: BudgetReport) -> bool:
 
 
 def is_over_by_meter(budget: BudgetReport) -> bool:
-    judged_over = budget.verdict == "over" or (budget.by_meter and not budget.compliant)
-    return judged_over and budget.measured is not None and budget.measured > budget.limit
+    judged = budget.verdict == "over" or budget.by_meter
+    return judged and budget.measured is not None and budget.measured > budget.limit
 
 
 def lacks_reading(budget: BudgetReport) -> bool:
