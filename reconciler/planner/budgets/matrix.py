@@ -108,7 +108,7 @@ class Budgets:
         found = np.flatnonzero(entries.rows == row)
         cells = entries.owners[found]
         firsts = entries.firsts[cells]
-        counts = np.append(entries.firsts, len(self._cell_of))[cells + 1] - firsts
+        counts = np.searchsorted(self._cell_of, cells, "right") - firsts
         return spans(firsts, counts), np.repeat(entries.weights[found], counts)
 
     def above(self, entries: MatrixSlice) -> Mask:

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
-
-import numpy as np
 
 from reconciler.model.diagnostics import Severity
 from reconciler.model.documents.device import DeviceModelSpec
@@ -40,22 +39,19 @@ def match_chips(
     site: Site, inventory: SiteInventory, known: Mapping[str, Hardware], readings: Mapping[str, NodeReading]
 ) -> ChipMatch:
     layout = inventory.layout
-    hardware = {
-        name: found
-        for name, found in known.items()
-        if (position := layout.position.get(name)) is not None
-        and site.nodes[name].real
-        and len(found.ids) == layout.gpus[position] + layout.cpus[position]
-    }
-    strangers = inventory.real & ~np.array([name in hardware for name in layout.nodes], dtype=bool)[layout.node_of]
+    slot_counts = inventory.real_slot_counts
+    hardware = {name: found for name, found in known.items() if len(found.ids) == slot_counts.get(name)}
+    strangers = layout.mask_of(slot_counts.keys() - hardware.keys())
     chips: dict[int, tuple[ChipReading, ...]] = {}
     findings: list[NodeFinding] = []
+    simulated, ranges = site.simulated, [_declared_ranges(site.models[model]) for model, _ in inventory.kinds]
     for name, reading in readings.items():
-        node, position = site.nodes[name], layout.position[name]
-        if node.driver.type == "sim":
+        position = layout.position[name]
+        if name in simulated or _is_as_known(reading, hardware.get(name), ranges[inventory.kind_of[position]]):
             chips[position] = reading.gpus + reading.cpus
             continue
-        model, count = site.models[node.model], layout.gpus[position]
+        node, count = site.nodes[name], layout.gpus[position]
+        model = site.models[node.model]
         last = hardware.get(name, Hardware(("",) * (count + model.cpu_count)))
         chips[position] = found = _seat(reading.gpus, last.ids[:count]) + _seat(reading.cpus, last.ids[count:])
         if reading.error:
@@ -67,6 +63,35 @@ def match_chips(
                 strangers[layout.starts[position] + place] = True
         findings += (NodeFinding(name, *finding) for finding in differences(node, model, reading))
     return ChipMatch(chips, known if hardware == known else hardware, strangers, findings)
+
+
+def _declared_ranges(model: DeviceModelSpec) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
+    """Of each GPU, and of each CPU."""
+    cpus = [(model.cpus.min, model.cpus.max)] * model.cpus.count if model.cpus else []
+    return [(model.gpus.min, model.gpus.max)] * model.gpus.count, cpus
+
+
+def _is_as_known(
+    reading: NodeReading, last: Hardware | None, ranges: tuple[list[tuple[int, int]], list[tuple[int, int]]]
+) -> bool:
+    """A quick test for the usual reading: the same chips as last time, all as the model says, and nothing to tell."""
+    gpus, cpus, error, _, notes, hint = reading
+    if (
+        not last
+        or error
+        or notes
+        or last[1:] != ((), 0, hint)
+        or len(gpus) != len(ranges[0])
+        or len(cpus) != len(ranges[1])
+    ):
+        return False
+    for chip, last_id, (least, most) in zip(gpus + cpus, last.ids, ranges[0] + ranges[1], strict=True):
+        chip_id, cap, minimum, maximum, _, enforced, _, _, _, _ = chip
+        if chip_id != last_id or cap is None or cap > most or (enforced is not None and enforced < cap):
+            return False
+        if (minimum and minimum != least) or (maximum and maximum != most):
+            return False
+    return True
 
 
 def _displaced(chip: ChipReading, last_id: str, found: tuple[ChipReading, ...], last: Hardware) -> bool:
@@ -87,10 +112,7 @@ def _seat(chips: tuple[ChipReading, ...], ids: tuple[str, ...]) -> tuple[ChipRea
 
 
 def _hardware(model: DeviceModelSpec, reading: NodeReading, found: tuple[ChipReading, ...], last: Hardware) -> Hardware:
-    declared = [(model.gpus.min, model.gpus.max)] * model.gpus.count
-    if model.cpus:
-        declared += [(model.cpus.min, model.cpus.max)] * model.cpus.count
-    ranges = []
+    declared, ranges = list(chain(*_declared_ranges(model))), []
     for chip, (least, most) in zip(found, last.ranges or declared, strict=True):
         most = chip.maximum or max(most, chip.cap or 0)
         ranges.append((min(chip.minimum or least, most), most))

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 
@@ -75,7 +77,7 @@ def device_states(
     readings = observed.nodes if recorded else without_lag(observed.nodes, before, ledger.hardware, now)
     identity = match_chips(site, inventory, ledger.hardware, readings)
     minimum, maximum, uncapped, extra = _ranges(inventory, identity.hardware)
-    draw = _draw(layout, identity.chips, uncapped)
+    draw = believable_draw(_by_slot(layout, identity.chips, "draw"), uncapped)
 
     asked = layout.mask_of(readings) & ~passive
     # A cap confirmed on a simulated GPU, or on the one that sat in this slot before, says nothing of this one.
@@ -87,7 +89,7 @@ def device_states(
         draw_above_cap=np.where(passive | identity.strangers, UNKNOWN, before.draw_above_cap),
     )
     if readings and not recorded:
-        table = _with_readings(table, asked, _column(layout, identity.chips, "cap"), inventory.real, clock)
+        table = _with_readings(table, asked, _whole(_by_slot(layout, identity.chips, "cap")), inventory.real, clock)
         table = with_draw(table, asked & (table.unread_since == UNKNOWN), draw, site.settings.settle, clock)
     table = replace(table, lands_by=np.where(table.unconfirmed == UNKNOWN, UNKNOWN, table.lands_by))
 
@@ -111,6 +113,7 @@ def device_states(
     real = {
         position: chips for position, chips in identity.chips.items() if layout.nodes[position] not in site.simulated
     }
+    profiles, supported_profiles = _profile_masks(layout, real)
     return DeviceStates(
         inventory=inventory,
         before=before,
@@ -129,8 +132,8 @@ def device_states(
         disobeying=excess > 0,
         dead=dead,
         draw=draw if observed.telemetry is None else believable_draw(observed.telemetry, uncapped),
-        profiles=_column(layout, real, "profiles"),
-        supported_profiles=_column(layout, real, "supported_profiles"),
+        profiles=profiles,
+        supported_profiles=supported_profiles,
         diagnostics=_folded(findings),
     )
 
@@ -177,25 +180,26 @@ def _ranges(inventory: SiteInventory, hardware: Mapping[str, Hardware]) -> tuple
     return minimum, maximum, np.maximum(inventory.maximum, highest) * ~inventory.offline, extra
 
 
-def _values(chips: Mapping[int, tuple[ChipReading, ...]], name: str) -> list[float | None]:
-    at = ChipReading._fields.index(name)
-    return [chip[at] for found in chips.values() for chip in found]  # type: ignore[misc]
-
-
-def _column(layout: Layout, chips: Mapping[int, tuple[ChipReading, ...]], name: str) -> Ints:
-    column = np.full(layout.size, UNKNOWN)
-    # Profile masks are 256 bits wide on the wire, but only the lowest have names.
-    values = [UNKNOWN if value is None else int(value) % 2**62 for value in _values(chips, name)]
-    column[layout.slots_of(np.array(list(chips), dtype=np.int64))] = values
+def _by_slot(layout: Layout, chips: Mapping[int, tuple[ChipReading, ...]], name: str) -> Floats:
+    """One field of the readings; NaN where there is none."""
+    column, field = np.full(layout.size, np.nan), itemgetter(ChipReading._fields.index(name))
+    values = list(map(field, chain.from_iterable(chips.values())))
+    if values.count(None) < len(values):
+        column[layout.slots_of(np.fromiter(chips, np.int64))] = np.array(values, dtype=float)
     return column
 
 
-def _draw(layout: Layout, chips: Mapping[int, tuple[ChipReading, ...]], uncapped: Ints) -> Floats:
-    draw = np.full(layout.size, np.nan)
-    values = _values(chips, "draw")
-    if any(values):
-        draw[layout.slots_of(np.array(list(chips), dtype=np.int64))] = np.array(values, dtype=float)
-    return believable_draw(draw, uncapped)
+def _whole(column: Floats) -> Ints:
+    return np.nan_to_num(column, nan=UNKNOWN).astype(np.int64)
+
+
+def _profile_masks(layout: Layout, chips: Mapping[int, tuple[ChipReading, ...]]) -> tuple[Ints, Ints]:
+    """Those requested and those supported. They are 256 bits wide on the wire, but only the lowest have names."""
+    masks = np.full((2, layout.size), UNKNOWN)
+    found, slots = list(chain.from_iterable(chips.values())), layout.slots_of(np.fromiter(chips, np.int64))
+    masks[0, slots] = [UNKNOWN if chip.profiles is None else chip.profiles % 2**62 for chip in found]
+    masks[1, slots] = [chip.supported_profiles and chip.supported_profiles % 2**62 for chip in found]
+    return masks[0], masks[1]
 
 
 def believable_draw(draw: Floats, uncapped: Ints) -> Floats:

@@ -21,6 +21,8 @@ class SiteInventory:
     uncappable: Mask
     """Counted at hardware maximum: nodes with `driver: none`, and CPUs behind a driver that cannot cap them."""
     real: Mask
+    real_slot_counts: dict[str, int]
+    """By node with a real driver: its GPUs and CPUs together."""
 
     def spread(self, gpu: list[int], cpu: list[int]) -> Ints:
         """One value for each slot, from a GPU's and a CPU's for each kind of node."""
@@ -55,4 +57,9 @@ def _build(site: Site) -> SiteInventory:
         offline=offline,
         uncappable=(none | gpus_only & layout.is_cpu) & ~offline,
         real=np.array([driver.real for driver in drivers], dtype=bool)[layout.node_of],
+        real_slot_counts={
+            name: gpus + cpus
+            for name, gpus, cpus, driver in zip(layout.nodes, layout.gpus, layout.cpus, drivers, strict=True)
+            if driver.real
+        },
     )

@@ -59,10 +59,10 @@ class Claims:
     def of(self, group: int) -> slice:
         return slice(int(self.starts[group]), int(self.starts[group + 1]))
 
-    def stamp(self, group: int, *more: object) -> str:
-        """A digest of a group's members, bundle and `gpuLimits`."""
-        basis = (self.wanted[group], self.groups[group].spec.gpu_limits, self.bundles[group], more)
-        return blake2b(repr(basis).encode() + self.share[self.of(group)].tobytes(), digest_size=8).hexdigest()
+    def stamp(self, group: int, more: str = "()") -> str:
+        """A digest of a group's members, bundle and `gpuLimits`. Ledgers store it, so its text must not change."""
+        basis = f"({self.wanted[group]!r}, {self.groups[group].spec.gpu_limits!r}, {self.bundles[group]!r}, {more})"
+        return blake2b(basis.encode() + self.share[self.of(group)].tobytes(), digest_size=8).hexdigest()
 
     def from_policy(self, values: list[int] | list[bool]) -> Ints:
         return np.array(values, dtype=np.int64)[self.policy_of]
@@ -92,14 +92,20 @@ def steerable(claims: Claims, devices: DeviceStates) -> Mask:
 def steering_stamps(claims: Claims, devices: DeviceStates, groups: Iterable[int]) -> dict[int, str]:
     """For each of these groups, a digest of all that it is steered within."""
     # A fixed GPU takes its share out of the pool, and no steal could bring an ineligible group back under that.
-    fixed, policy_of = devices.fixed[claims.slot] & ~claims.eligible, claims.policy_of.tolist()
+    fixed, starts = devices.fixed[claims.slot] & ~claims.eligible, claims.starts.tolist()
+    policy_of, target, floor = (column.tobytes() for column in (claims.policy_of, claims.target, claims.floor))
+    fixed_flags, shared_flags, texts = fixed.tobytes(), claims.shared.tobytes(), dict[object, str]()
     stamps = {}
     for group in groups:
-        mine, spec = claims.of(group), claims.groups[group].spec
-        steering = [claims.policies[policy].steering for policy in dict.fromkeys(policy_of[mine])]
-        bounds = claims.target[mine].tobytes(), claims.floor[mine].tobytes(), spec.shared_gpu_minimum
-        apart = fixed[mine].tobytes(), claims.shared[mine].tobytes()
-        stamps[group] = claims.stamp(group, steering, spec.shared_gpu_enable, spec.dpm_enable, bounds, *apart)
+        flags, spec = slice(starts[group], starts[group + 1]), claims.groups[group].spec
+        values = slice(flags.start * claims.target.itemsize, flags.stop * claims.target.itemsize)
+        bounds = target[values], floor[values], spec.shared_gpu_minimum
+        within = spec.shared_gpu_enable, spec.dpm_enable, bounds, fixed_flags[flags], shared_flags[flags]
+        # Many groups are alike in all this, and its text is slow to make.
+        if (text := texts.get(key := (policy_of[values], within))) is None:
+            steering = [claims.policies[policy].steering for policy in dict.fromkeys(claims.policy_of[flags].tolist())]
+            text = texts[key] = repr((steering, *within))
+        stamps[group] = claims.stamp(group, text)
     return stamps
 
 
