@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, info, refusal, warning
+from reconciler.model.documents.device import DeviceModelSpec
 from reconciler.model.documents.drivers import DriverSettings
 from reconciler.model.layout import Ints
 from reconciler.model.ledger import Ledger
@@ -63,14 +64,17 @@ def capacity(
     # Without a meter's readings, a measured target counts by caps.
     ledger = adopt(site, ledger, Observed(), now) if ledger.empty and site.has_real_drivers else ledger
     applied = plan(site, replace(ledger, meters={}), Observed(), now).ledger
-    # One new node is put in, to learn its weight in every budget, loss cases included. Its load is then left out.
-    grown = replace(site, nodes=dict(sorted({**site.nodes, node.name: node}.items())), cache=TopologyCache())
+    # One new node is put in, to learn its weight in every budget, loss cases included. It is made to draw nothing.
+    spec = site.models[model]
+    models = {**site.models, _NEW_NODE: spec.model_copy(update={"overhead": 0, "memory": 0})}
+    nodes = dict(sorted({**site.nodes, node.name: node._replace(model=_NEW_NODE)}.items()))
+    grown = replace(site, models=models, nodes=nodes, cache=TopologyCache())
     power, _ = power_as_recorded(without_loans(gather_inputs(grown, applied, Observed(), now, Options())))
     grants, new = power.grants, grown.layout.mask_of([node.name])
     grants.least[new] = grants.most[new] = 0
     grants.set(grants.bounded(grants.caps))
 
-    can_cap_cpus, cpus = node.driver.can_cap_cpus, site.models[model].cpus
+    can_cap_cpus, cpus = node.driver.can_cap_cpus, spec.cpus
     cpu_request, cpu_floor = (policy.cpu_request, policy.cpu_floor) if can_cap_cpus or not cpus else (cpus.max,) * 2
     at_floors = grants.lowest_for_request(grants.eligible)
     levels = (
@@ -80,7 +84,7 @@ def capacity(
     )
     weights = grants.budgets.load_of((np.arange(len(new)) == new.argmax()).astype(np.int64))
     above = {row: int(weights[row]) for row in np.flatnonzero(weights).tolist()}
-    options = tuple(_option(grown, power, above, policy, level) for level in levels)
+    options = tuple(_option(spec, power, above, policy, level) for level in levels)
     return Capacity(tuple(elements), model, bundle, now, site.revision, options, tuple(_cautions(power, above)))
 
 
@@ -92,16 +96,15 @@ def _new_node(site: Site, elements: Sequence[str], model: str) -> Node:
     return Node(_NEW_NODE, model, topology, driver, tuple(elements), {}, {}, offline=False)
 
 
-def _option(site: Site, power: PowerState, above: dict[int, int], policy: Policy, level: _Level) -> CapacityOption:
+def _option(
+    model: DeviceModelSpec, power: PowerState, above: dict[int, int], policy: Policy, level: _Level
+) -> CapacityOption:
     """`above` has a new node's weight in each budget that it counts in."""
-    grants, model = power.grants, site.models[site.nodes[_NEW_NODE].model]
-    budgets, base = grants.budgets, exact(model.overhead) + exact(model.memory)
-    node_watts = base + model.gpus.count * level.gpu_watts + model.cpu_count * level.cpu_watts
+    grants, budgets = power.grants, power.grants.budgets
+    caps = model.gpus.count * level.gpu_watts + model.cpu_count * level.cpu_watts
+    node_watts = exact(model.overhead) + exact(model.memory) + caps
     used = budgets.load_of(level.others)
-    room = {
-        row: exact(budgets.limit(row)) * budgets.rows[row].scale - budgets.rows[row].base + weight * base
-        for row, weight in above.items()
-    }
+    room = {row: exact(budgets.limit(row)) * budgets.rows[row].scale - budgets.rows[row].base for row in above}
     fitting = {row: (room[row] - int(used[row])) / (weight * node_watts) for row, weight in above.items()}
     count = max(floor(min(fitting.values())), 0)
 

@@ -148,7 +148,6 @@ def test_a_load_target_counts_only_while_it_is_in_force(run, tmp_path):
     assert during["options"]["free"]["stoppedBy"][0]["target"] == "heat"
 
 
-@pytest.mark.xfail(strict=True, reason="the planner counts its trial node's overhead, and so finds a full budget over")
 def test_groups_give_way_under_a_budget_that_is_exactly_full(run, tmp_path):
     site = write_config(tmp_path, SITE | {"LoadTarget/full": {"element": "rack", "limit": 26_400}})
     assert counts(answer(run, "rack", site)) == [0, 1, 2]

@@ -7,8 +7,11 @@ from datetime import datetime, timedelta
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading
 from reconciler.model.site import Site
+from reconciler.planner.budgets.limits_in_force import measured_limits
 from reconciler.planner.measured.excursions import limits_on_caps
 from reconciler.planner.measured.thresholds import SECONDS_OF_LAG
+
+SECONDS_BETWEEN_BURSTS = 60
 
 
 @dataclass(eq=False)
@@ -17,6 +20,8 @@ class MeterMemory:
     """By element: its reading, and its limit then."""
     _fallen: dict[str, tuple[datetime, float, float]] = field(default_factory=dict)
     """By element whose limit has just fallen: until when readings in this range may be from before that."""
+    _bursts: dict[str, tuple[datetime, float]] = field(default_factory=dict)
+    """By element with a limit that is judged by its meter: the last reading above that limit."""
 
     def paired(
         self, site: Site, ledger: Ledger, fresh: Mapping[str, MeterReading], now: datetime
@@ -33,4 +38,17 @@ class MeterMemory:
             lagging = now < until and watts is not None and low <= watts <= high
             meters[name] = fresh[name]._replace(previous=None if lagging or limit < old_limit else previous)
             self._last[name] = None if lagging else watts, limit
+        for name, target in measured_limits(site, ledger, now).items() if meters else ():
+            if name in meters:
+                meters[name] = self._with_last_burst(name, meters[name], target.limit, now)
         return meters
+
+    def _with_last_burst(self, name: str, reading: MeterReading, limit: float, now: datetime) -> MeterReading:
+        """Nothing but the meter holds such a limit, so a load that keeps passing it in short bursts is cut too."""
+        if reading.watts is None or reading.watts <= limit:
+            return reading
+        at, burst = self._bursts.get(name, (now, 0))
+        self._bursts[name] = now, reading.watts
+        again = burst > limit and (now - at).total_seconds() <= SECONDS_BETWEEN_BURSTS
+        calm_between = reading.previous is not None and reading.previous <= limit
+        return reading._replace(previous=min(burst, reading.watts)) if again and calm_between else reading

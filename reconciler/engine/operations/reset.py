@@ -60,6 +60,7 @@ def check_reset(
     site: Site, ledger: Ledger, observed: Observed, now: datetime, nodes: Sequence[str], *, force: bool
 ) -> CheckedReset:
     """No lowering is counted on, so the writes may land in any order or fail."""
+    ledger = replace(ledger, meters={})  # No meter can say what a reset will draw, so every limit counts by caps.
     before = status(site, ledger, observed, now)
     raised = {name: _at_most(site, name, observed.nodes[name]) for name in nodes if name in observed.nodes}
     after = status(site, ledger, Observed({**observed.nodes, **raised}), now)

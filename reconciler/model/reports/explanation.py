@@ -26,6 +26,8 @@ class GroupShare:
     requested_watts: int
     granted_watts: int
     eligible: bool
+    throughput: float | None = None
+    """The whole group's estimated speed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,8 @@ class CapExplanation:
     """The budget that keeps them from their request."""
     ahead: tuple[GroupShare, ...]
     """Those under that budget who are served first or cannot be lowered, most important first."""
+    throughput: float | None = None
+    """Their group's estimated speed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -121,8 +121,9 @@ class Explainer:
             *((group.name, group.spec.priority) for group in groups),
             (None, None),
         ]
+        speeds = [*(self.plan.groups[group.name].throughput for group in groups), None]
         return tuple(
-            GroupShare(named[n][0], named[n][1], requested[n], granted[n], not rigid[n])
+            GroupShare(named[n][0], named[n][1], requested[n], granted[n], not rigid[n], speeds[n])
             for n in np.unique(whose).tolist()
         )
 
@@ -183,6 +184,7 @@ class Explainer:
             why=self._why(slot, row),
             binding=binding,
             ahead=ahead,
+            throughput=self.plan.groups[group.name].throughput if group else None,
         )
 
     def _sources(self, slot: int) -> tuple[PolicySource, ...]:

@@ -3,12 +3,14 @@
 Loans are worked out afresh in every plan, on top of the own grants that the four steps have made.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
 
+from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import UNKNOWN, Floats, Ints, Mask
 from reconciler.model.observed import Demand
 from reconciler.planner.budgets.power_graph import graph_of
@@ -60,6 +62,17 @@ def lend(inputs: PlanInputs, power: PowerState) -> PowerState:
     )
 
 
+def unwatched_loans(inputs: PlanInputs) -> Iterator[Diagnostic]:
+    if inputs.devices.table.has_loans and _is_unwatched(inputs):
+        why = "no `watch` has looked lately whether the lenders need them"
+        yield warning("loans-unwatched", f"watts are on loan, but {why}; `reconciler apply` returns them")
+
+
+def _is_unwatched(inputs: PlanInputs) -> bool:
+    checked_at = inputs.ledger.loans_checked_at
+    return checked_at is None or inputs.now - checked_at > LOANS_STAND_UNWATCHED
+
+
 def _lenders(inputs: PlanInputs, power: PowerState) -> Mask:
     return _windows(inputs, power) > 0
 
@@ -78,8 +91,7 @@ def _windows(inputs: PlanInputs, power: PowerState) -> Floats:
 def _levels(inputs: PlanInputs, power: PowerState) -> _Levels:
     grants, devices, ledger = power.grants, inputs.devices, inputs.ledger
     own, ladder, table, windows = grants.caps, grants.ladder, devices.table, _windows(inputs, power)
-    unwatched = ledger.loans_checked_at is None or inputs.now - ledger.loans_checked_at > LOANS_STAND_UNWATCHED
-    if inputs.options.rebalance or (unwatched and not inputs.demand and not ledger.pause):
+    if inputs.options.rebalance or (_is_unwatched(inputs) and not inputs.demand and not ledger.pause):
         return _Levels(own, own)
     may_borrow = grants.grouped & ~devices.layout.is_cpu & ~devices.dead
     levels = _Levels(

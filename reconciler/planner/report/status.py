@@ -12,6 +12,7 @@ from reconciler.planner.budgets.limits_in_force import upcoming
 from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.measured.excursions import excursion_notices
 from reconciler.planner.measured.headroom import measured_limit_notices
+from reconciler.planner.measured.lending import unwatched_loans
 from reconciler.planner.options import CapsBeforePass, Options
 from reconciler.planner.placement.diversity import diversity_reports
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
@@ -20,6 +21,7 @@ from reconciler.planner.report import diagnostics
 from reconciler.planner.report.assemble import draw_by_node
 from reconciler.planner.report.budgets import budget_reports
 from reconciler.planner.report.groups import group_reports
+from reconciler.planner.report.inversions import priority_inversions
 
 NOT_APPLIED = info("not-applied", "the config differs from the one last applied; `reconciler plan` shows how")
 
@@ -49,6 +51,8 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime, began:
             *diagnostics.notices(inputs),
             *excursion_notices(inputs),
             *measured_limit_notices(inputs, power.grants, ~devices.fixed & (devices.counted < devices.table.grant)),
+            *([] if devices.table.has_loans else priority_inversions(power.claims, power.grants)),
+            *unwatched_loans(inputs),
             *expiry_warnings(inputs.site, records, now),
             *[NOT_APPLIED] * (site.documents != ledger.documents),
         ],

@@ -11,7 +11,7 @@ from reconciler.render.text.tables import budget_table, group_table
 from reconciler.render.text.terminal import TableRow, Terminal, page
 from reconciler.render.wording.node_ranges import chips_text
 from reconciler.render.wording.notable import is_repeat
-from reconciler.render.wording.phrases import NO_GROUP, basis_text, count, margin_text, measured_text
+from reconciler.render.wording.phrases import NO_GROUP, basis_text, count, margin_text, measured_text, speed_text
 from reconciler.render.wording.verdict import is_met
 
 _MOST_AHEAD = 10
@@ -54,6 +54,8 @@ def _cap_explanation(terminal: Terminal, cap: CapExplanation) -> list[str]:
         TableRow(("request", format_watts(cap.request))),
         TableRow(("floor", format_watts(cap.floor))),
     ]
+    if cap.throughput is not None and not cap.cpu:
+        rows.append(TableRow(("estimated speed", f"{speed_text(cap.throughput)}, for the whole group")))
     if cap.present != cap.grant:
         rows.append(TableRow(("device has", "unread" if cap.present is None else format_watts(cap.present)), "yellow"))
     rows += (TableRow((source.policy, f"{source.value}, from {source.origin}")) for source in cap.sources)
@@ -79,12 +81,13 @@ def _group_shares(terminal: Terminal, shares: Sequence[GroupShare], most: int, i
                 "" if share.priority is None else str(share.priority),
                 format_watts(share.requested_watts),
                 format_watts(share.granted_watts),
+                speed_text(share.throughput),
                 "" if share.eligible else "not eligible: cannot be lowered",
             )
         )
         for share in shares[:most]
     ]
-    lines = terminal.table(rows, "<>>><", ("group", "priority", "requested", "granted", ""), indent)
+    lines = terminal.table(rows, "<>>>><", ("group", "priority", "requested", "granted", "estimated speed", ""), indent)
     if len(shares) > most:
         lines.append(terminal.line(f"{indent}and {count(len(shares) - most, 'more group')}", "dim"))
     return lines

@@ -12,6 +12,7 @@ from reconciler.model.ledger import Pause
 from reconciler.model.observed import Chip, ChipReading, NodeReading, Observed
 from reconciler.planner.options import Options
 from reconciler.planner.plan import plan
+from reconciler.planner.report.status import status
 from reconciler.planner.safety.cuts import plan_cuts
 from tests.support.planning.measured import Watched, bundle
 from tests.support.planning.power_sites import START, element, feed, group, node, target, topology
@@ -166,6 +167,8 @@ def test_loans_outlive_a_restart_and_an_apply_but_not_the_watcher():
     site.restart()
     assert site.apply().caps == site.run(3).caps == LENT
     site.virtual.advance(site.virtual.now + timedelta(minutes=11))
+    shown = status(site.virtual.site, site.virtual.ledger, Observed(), site.virtual.now)
+    assert [found.code for found in shown.diagnostics] == ["loans-unwatched"]
     assert site.apply().caps == OWN
 
 
