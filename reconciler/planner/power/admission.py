@@ -48,12 +48,13 @@ class Admission:
     def admit(self) -> None:
         self._batching.plan_for(self.pending)
         while tried := self.pending:
+            updates = len(self._claims.updates)
             for groups, share_a_fill in self._batching.batches(tried):
                 self._admit(groups, own_fill=not share_a_fill)
             self._fill()
             self.pending = [group for group in tried if group in self._power.rejections and group not in self._barred]
             self._protected[:] = self._first_round = False
-            if self.pending == tried:
+            if self.pending == tried and len(self._claims.updates) == updates:
                 break
 
     def _admit(self, groups: list[int], *, own_fill: bool) -> None:
@@ -125,7 +126,7 @@ class Admission:
 
         if not rejection and new_or_raised(claims, grants, mine).any():
             grants.budgets.enforce(self._power.group_budgets.standing.get(group, ()), False)
-            rejection = self._try([group], own_fill=True, pinned=slots)
+            rejection = self._try([group], own_fill=True, pinned=slots if update.increases else None)
         if rejection and update.increases:
             claims.request[mine], claims.updating[mine] = written, updating
             grants.set_some(slots, standing[0])

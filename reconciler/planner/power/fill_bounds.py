@@ -76,7 +76,9 @@ class FillBounds:
         if self._over.any() and (rows := self._still_over(request, others)):
             return Rejection(f"{budgets.rows[rows[0]].name} is already over its limit", tuple(rows))
         used = others.used_with(slots, entries, lower)
-        broken = budgets.over(used) & budgets.above(entries) & ~(self._over & (used <= others.used))
+        broken = budgets.over(used) & budgets.above(entries)
+        if (excused := self._over & (used <= others.used)).any():
+            broken &= ~excused | budgets.above(budgets.entries_for(request.slots))
         if not broken.any():
             return None
         rows = sorted(np.flatnonzero(broken).tolist(), key=lambda row: -budgets.excess(row, used))
