@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reconciler.model.layout import UNKNOWN
 from reconciler.planner.budgets.matrix import budgets_for
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.power import fill as halving
@@ -22,15 +23,19 @@ def box(gpus):
     return {"flavor": "a", "gpus": {"count": gpus, "min": 100, "max": 700}, "overhead": 77}
 
 
-def both_fills(specs, rungs, lower, upper, step):
-    """The product's caps and the definition's, and the product's budgets."""
+def both_fills(specs, rungs, lower, upper, step, lockstep=()):
+    """The product's caps and the definition's, and the product's budgets. `lockstep` has lists of slots."""
     site, config = site_of(specs), power_reference.Config(specs)
     extra = np.zeros(len(site.nodes), dtype=np.int64)
     budgets = budgets_for(graph_of(site), site.layout, {}, [], extra, 700 * site.layout.size)
-    ladder = halving.Ladder(*np.array(rungs, dtype=np.int64).T, step)
+    leader = np.full(len(rungs), UNKNOWN)
+    for slots in lockstep:
+        leader[slots] = slots[0]
+    ladder = halving.Ladder(*np.array(rungs, dtype=np.int64).T, step, leader if lockstep else None)
     caps = halving.fill(budgets, ladder, np.array(lower), np.array(upper)).tolist()
     by_chip = [dict(zip(config.chips, column, strict=True)) for column in (rungs, lower, upper)]
-    expected = power_reference.fill(*by_chip, list(config.element_budgets(START).values()), step)
+    units = [{config.chips[slot] for slot in slots} for slots in lockstep]
+    expected = power_reference.fill(*by_chip, list(config.element_budgets(START).values()), step, units)
     return caps, [expected[chip] for chip in config.chips], budgets
 
 
@@ -72,7 +77,16 @@ def random_fill(random, *, nodes, steps, chain=()):
             max(case.load(dict(zip(config.chips, caps, strict=True))) for case in cases) for caps in (lower, upper)
         )
         element["limit"] = max(1, ceil(low + (high - low) * random.choice([*range(5, 130, 3), -1]) / 100))
-    return both_fills(specs, rungs, lower, upper, random.choice(steps))
+    return both_fills(specs, rungs, lower, upper, random.choice(steps), random_lockstep(random, rungs))
+
+
+def random_lockstep(random, rungs):
+    """Groups that are each within one band, and may span racks and kinds of GPU."""
+    groups, share = {}, random.choice([0, 0.3, 0.9])
+    for slot, ladder in enumerate(rungs):
+        if random.random() < share:
+            groups.setdefault((ladder.band, random.randint(0, 2)), []).append(slot)
+    return list(groups.values())
 
 
 @seeded(25)
@@ -124,4 +138,20 @@ def test_the_ladder(rungs, watts, step, expected):
     topology = {"elements": [{"name": "feed", "limit": watts + 77}], "nodes": [node]}
     bounds = [each.minimum for each in rungs], [each.request for each in rungs]
     caps, defined, _ = both_fills({"DeviceModel/box": box(2), "Topology/site": topology}, rungs, *bounds, step)
+    assert caps == defined == expected
+
+
+@pytest.mark.parametrize(
+    ("rungs", "watts", "expected"),
+    [
+        pytest.param([FLEX, FLEX, LATER], 1419, [500, 500, 410], id="a step that fits only one goes to another group"),
+        pytest.param([FLEX, SHORT, LATER], 1400, [550, 450, 400], id="unlike GPUs keep to one fraction"),
+        pytest.param([FLEX, FLEX, FLEX], 1520, [510, 510, 500], id="a tie is taken at the first GPU's turn"),
+    ],
+)
+def test_the_first_two_gpus_in_lockstep(rungs, watts, expected):
+    node = {"names": "n", "model": "box", "parents": ["feed"], "driver": "sim"}
+    topology = {"elements": [{"name": "feed", "limit": watts + 77}], "nodes": [node]}
+    bounds = [each.minimum for each in rungs], [each.request for each in rungs]
+    caps, defined, _ = both_fills({"DeviceModel/box": box(3), "Topology/site": topology}, rungs, *bounds, 10, [[0, 1]])
     assert caps == defined == expected

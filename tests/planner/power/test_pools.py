@@ -76,3 +76,16 @@ def test_the_shared_minimum_holds_against_a_limit_but_never_raises():
     site = running(sharedGpuMinimum=450, gpuLimits={"n1": [300, 500]}).apply(target(1))
     assert site.caps == {"n1": [300, 450], "n2": 450}
     assert site.apply({"ResourceGroup/job": {"sharedGpuMinimum": 480}}).verbs == set()
+
+
+def test_an_update_with_no_increase_is_accepted_above_a_throttled_grant():
+    site = running(bundle="flex", gpuLimits={"n1": [700, 700]}).apply(target(1600))
+    assert (site.apply(limits(n1=[600, 300])).caps, site.said) == ({"n1": [430, 300], "n2": [440, 430]}, "")
+    assert site.apply({"LoadTarget/grid": None}).caps == {"n1": [600, 300], "n2": 700}
+
+
+def test_a_strict_groups_limits_are_accepted_as_written_or_rejected():
+    site = running(strictPolicy=True).apply(limits(n1=[700, 700], n2=[400, 400]))
+    assert (site.caps, site.plan.fell_short) == ({"n1": 500, "n2": 500}, True)
+    assert site.apply(limits(n1=[600, 600])).caps == {"n1": 600, "n2": 400}
+    assert running(strictPolicy=True, gpuLimits={"n1": [700, 400]}).statuses == {"job": "rejected"}

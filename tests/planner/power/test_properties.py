@@ -6,14 +6,16 @@ from unittest.mock import patch
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 from reconciler.model.layout import UNKNOWN
 from reconciler.planner.power import batching
-from tests.support.planning.power_reference import Chip, Config, Memory, Pass
-from tests.support.planning.power_sites import EVERYTHING, by_chip, playable, seeded, stories
+from tests.support.planning.plan_reference import Memory, NotModelled, Pass
+from tests.support.planning.power_reference import UNGROUPED, Chip, Config, Rungs, next_step
+from tests.support.planning.power_sites import EVERYTHING, by_chip, playable, random_story, seeded, stories
 
 # The reference leaves the rest to the properties and the named examples.
-MODELLED = EVERYTHING - {"pools", "unreadable"}
+MODELLED = EVERYTHING - {"unreadable"}
 GRACE_MS = 300_000
 
 
@@ -45,8 +47,21 @@ class Outcome:
         self.pools = {
             f"pool:{name}": config.pool(chips - self.fixed, self.bundles[name])
             for name, chips in self.held.items()
-            if config.groups[name].get("gpuLimits") and config.groups[name].get("sharedGpuEnable", True)
+            if config.shares_limits(name)
         }
+        self.movable = self.caps.keys() - self.fixed - self.dead
+        self.lockstep = {
+            name: unit
+            for name, chips in self.held.items()
+            if (unit := config.in_lockstep(chips & self.movable, self.bundles[name]))
+        }
+        self.rungs = {
+            chip: Rungs(config.hardware(chip)["min"], self.floors[chip], self.requests[chip], self._band(chip))
+            for chip in config.chips
+        }
+
+    def _band(self, chip):
+        return min(map(self.config.priority, self.owners(chip)), default=UNGROUPED)
 
     def _counted(self, chip):
         table = self.before.ledger.caps
@@ -81,6 +96,23 @@ class Outcome:
         shared = [config.groups[name] for name in owners if config.groups[name].get("sharedGpuEnable", True)]
         return max([config.hardware(chip)["min"], *(group.get("sharedGpuMinimum", 0) for group in shared)])
 
+    def could_rise(self, chip, caps):
+        """Whether its next step fits; in lockstep, its group's."""
+        unit = next((unit for unit in self.lockstep.values() if chip in unit), {chip})
+        steps = (next_step(unit, rung, self.rungs, caps, self.requests, self.config.step) for rung in (0, 1))
+        step = next(filter(None, steps), None)
+        budgets = (self.budgets | self.pools).values()
+        costs = [(each, each.cost(step.rises)) for each in budgets] if step else []
+        return bool(step) and all(each.load(caps) + cost <= each.limit for each, cost in costs if cost)
+
+    def at_floor(self, chip):
+        """Its cap without what it has above its floor, if sharing by priority could take that."""
+        strict = any(map(self.config.strict, self.owners(chip)))
+        return self.caps[chip] if strict else min(self.caps[chip], max(self.floors[chip], self.lowest(chip)))
+
+    def without_less_important(self, band):
+        return self.caps | {chip: self.at_floor(chip) for chip in self.movable if self.rungs[chip].band > band}
+
     def again(self, specs=None):
         step = replace(self.step, specs=specs or self.step.specs, drift={}, rebalance=False)
         return self.after.apply(step, None if specs else self.made.site)[0]
@@ -96,7 +128,7 @@ def a_second_plan_is_empty(outcome):
 
 
 def priority_alone_moves_no_watts(outcome):
-    for name in sorted(outcome.held)[:2]:
+    for name in () if outcome.config.by_priority else sorted(outcome.held)[:2]:
         specs = deepcopy(outcome.step.specs)
         specs[f"ResourceGroup/{name}"]["priority"] = 0 if outcome.config.priority(name) else 9
         assert not outcome.again(specs).actions, name
@@ -109,13 +141,78 @@ def a_budget_is_over_only_with_everyone_at_their_lowest(outcome):
 
 
 def no_watt_is_idle(outcome):
-    caps, step = outcome.caps, outcome.config.step
-    budgets = [(each.weights, each.limit - each.load(caps)) for each in (outcome.budgets | outcome.pools).values()]
-    for chip, cap in caps.items():
-        if chip not in outcome.fixed | outcome.dead and cap < outcome.requests[chip]:
-            top = outcome.floors[chip] if cap < outcome.floors[chip] else outcome.requests[chip]
-            rise = min(cap // step * step + step, top) - cap
-            assert any(chip in weights and weights[chip] * rise > room for weights, room in budgets), chip
+    assert not [chip for chip in outcome.movable if outcome.could_rise(chip, outcome.caps)]
+
+
+def an_idle_gpu_keeps_nothing_that_a_group_could_use(outcome):
+    idle = {chip for chip in outcome.movable if not outcome.owners(chip)}
+    at_floors = outcome.caps | {chip: outcome.at_floor(chip) for chip in idle}
+    at_minimums = outcome.caps | {chip: min(outcome.caps[chip], outcome.lowest(chip)) for chip in idle}
+    for chip in outcome.movable - idle:
+        below_floor = outcome.caps[chip] < outcome.floors[chip]
+        assert not outcome.could_rise(chip, at_minimums if below_floor else at_floors), chip
+
+
+def exactly_the_inversions_are_warned_of(outcome):
+    inverted = {
+        name
+        for name, chips in outcome.held.items()
+        if any(
+            outcome.could_rise(chip, outcome.without_less_important(outcome.config.priority(name)))
+            for chip in outcome.movable
+            if name in outcome.owners(chip) and outcome.rungs[chip].band == outcome.config.priority(name)
+        )
+    }
+    warnings = [each for each in outcome.made.diagnostics if each.code == "priority-inversion"]
+    assert bool(warnings) == bool(inverted), (inverted, warnings)
+    assert not (inverted and outcome.config.by_priority), inverted
+
+
+def lockstep_gpus_that_ask_alike_have_one_cap(outcome):
+    for unit in outcome.lockstep.values():
+        for chip in unit:
+            least = min(outcome.caps[other] for other in unit if outcome.rungs[other] == outcome.rungs[chip])
+            assert outcome.caps[chip] <= max(least, outcome.lowest(chip)), chip
+
+
+def speeds_are_reported_by_the_curves(outcome):
+    for name, chips in outcome.held.items():
+        if not chips & (outcome.fixed | outcome.dead):
+            caps = {chip: outcome.caps[chip] for chip in chips}
+            expected = outcome.config.throughput(outcome.bundles[name], caps, outcome.requests)
+            assert outcome.made.groups[name].throughput == pytest.approx(expected, abs=1e-4), name
+
+
+def lifting_a_limit_puts_the_watts_back(outcome):
+    """Under `sharing: priority`, where every floor was met and every group is eligible, not strict and admitted."""
+    config, made = outcome.config, outcome.made
+    settled = all(outcome.caps[chip] >= max(outcome.floors[chip], outcome.lowest(chip)) for chip in outcome.movable)
+    simple = not outcome.dead and not any(map(config.strict, outcome.held)) and not made.fell_short
+    eligible = all(
+        config.eligible(name, chip.node, outcome.bundles[name])
+        for name, chips in outcome.held.items()
+        for chip in chips
+    )
+    if config.by_priority and settled and simple and eligible and (feed := outcome.budgets.get("feed")):
+        step = replace(outcome.step, drift={}, rebalance=False)
+        dip = {"LoadTarget/dip": {"element": "feed", "limit": 1 + int(feed.load(outcome.caps) * 0.8)}}
+        _, held_back = outcome.after.apply(replace(step, specs=step.specs | dip))
+        assert held_back.apply(step, made.site)[0].caps.tolist() == made.caps.tolist()
+
+
+def lowering_gpu_limits_is_always_accepted(outcome):
+    for name in (pool.removeprefix("pool:") for pool in outcome.pools):
+        if not outcome.made.groups[name].reason:
+            specs = deepcopy(outcome.step.specs)
+            limits = specs[f"ResourceGroup/{name}"]["gpuLimits"]
+            listed = [chip for chip in outcome.held[name] if chip.node in limits]
+            for chip in listed:
+                limits[chip.node][chip.index] = max(200, outcome.requests[chip] - 30 * chip.index)
+            if all(limits[chip.node][chip.index] <= outcome.requests[chip] for chip in listed):
+                again = outcome.again(specs)
+                requests = by_chip(again.site.layout, again.ledger.caps.request)
+                assert not again.groups[name].reason, again.groups[name].reason
+                assert all(requests[chip] == limits[chip.node][chip.index] for chip in set(listed) - outcome.fixed)
 
 
 def no_cap_rises_under_a_budget_that_ends_over(outcome):
@@ -185,6 +282,15 @@ def an_admitted_request_stands_as_written(outcome):
                     assert (outcome.floors[chip], outcome.requests[chip]) == written, chip
 
 
+def a_strict_newcomer_is_never_clamped(outcome):
+    config, running = outcome.config, set(outcome.former_owners().values())
+    for name, chips in outcome.held.items():
+        if config.strict(name) and not outcome.made.groups[name].reason and name not in running:
+            limits = config.groups[name].get("gpuLimits", {})
+            for chip in chips - outcome.fixed:
+                assert chip.node not in limits or outcome.requests[chip] == limits[chip.node][chip.index], chip
+
+
 def a_newcomer_gets_its_floor(outcome):
     former = outcome.former_owners()
     for name, chips in outcome.held.items():
@@ -205,6 +311,13 @@ PROPERTIES = [
     priority_alone_moves_no_watts,
     a_budget_is_over_only_with_everyone_at_their_lowest,
     no_watt_is_idle,
+    an_idle_gpu_keeps_nothing_that_a_group_could_use,
+    exactly_the_inversions_are_warned_of,
+    lockstep_gpus_that_ask_alike_have_one_cap,
+    speeds_are_reported_by_the_curves,
+    lifting_a_limit_puts_the_watts_back,
+    lowering_gpu_limits_is_always_accepted,
+    a_strict_newcomer_is_never_clamped,
     no_cap_rises_under_a_budget_that_ends_over,
     a_dead_node_is_never_raised,
     caps_are_in_range_and_no_higher_than_requested,
@@ -228,7 +341,10 @@ def compare_with_reference(steps):
     memory = Memory()
     for step, before, made, after in playable(steps):
         outcome = Outcome(step, before, made, after)
-        memory = Pass(step.specs, memory, step.now, outcome.began).run(rebalance=step.rebalance)
+        try:
+            memory = Pass(step.specs, memory, step.now, outcome.began).run(rebalance=step.rebalance)
+        except NotModelled:
+            return
         assert outcome.held == memory.held
         assert {
             name for name, group in made.groups.items() if group.reason and group.status != "inactive"
@@ -271,6 +387,16 @@ def test_the_properties_hold(steps):
 @given(stories(MODELLED))
 def test_plans_equal_the_step_by_step_reference(steps):
     compare_with_reference(steps)
+
+
+@pytest.mark.parametrize("feature", ["priority", "lockstep", "pools"])
+@seeded(30)
+@given(st.randoms(use_true_random=True))
+def test_longer_stories_about_one_rule(feature, random):
+    """Among all the features at once, few stories get as far as these rules' rarer cases."""
+    steps = random_story(random, {"graph", "rigid"}, edits=8, certain={feature})
+    compare_with_reference(steps)
+    hold_properties(steps)
 
 
 @pytest.mark.parametrize("slots", [0, 20])

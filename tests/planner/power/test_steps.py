@@ -170,10 +170,10 @@ def test_but_not_from_a_retry():
 
 
 @pytest.mark.parametrize("elsewhere", [{}, group("other", "n3")], ids=["alone", "beside an unrelated request"])
-def test_a_strict_group_that_grows_is_its_own_victim_in_the_retry(elsewhere):
+def test_a_strict_group_that_grows_is_not_its_own_victim_even_in_the_retry(elsewhere):
     site = Operator(racks(2400, 9000) | group("job", "n1", strictPolicy=True))
     site.apply(group("job", "n[1-2]") | elsewhere)
-    assert (site.caps["n1"], site.caps["n2"]) == (500, 700)
+    assert (site.caps["n1"], site.caps["n2"], site.plan.fell_short) == (700, 200, True)
 
 
 def test_a_request_under_a_budget_that_is_over_is_rejected_and_the_rest_goes_on():

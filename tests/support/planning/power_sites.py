@@ -17,14 +17,15 @@ from reconciler.model.observed import ChipReading, NodeReading, Observed
 from reconciler.planner.options import Options
 from reconciler.planner.plan import plan
 from tests.support.command import BASE, documents
-from tests.support.planning.power_reference import DPM, Chip, Config
+from tests.support.planning.power_reference import DPM, LOCKSTEP, Chip, Config
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 EVERYTHING = frozenset(
     {"graph", "cpus", "offline", "none", "aggregates", "node limits", "rigid", "own limits", "pools", "minimum"}
-    | {"unreadable", "drift", "rebalance"}
+    | {"unreadable", "drift", "rebalance", "priority", "lockstep", "curves"}
 )
 RATIOS = ["100%", "95%", "80%", "97.3%", "93.7%", "89.9%"]
+CURVES = ["training", "inference", {200: "40%", 400: "80%", 700: "100%"}, {"50%": "70%", 450: "90%", 550: "90%"}]
 BUNDLES = ["b0", "b1", "b2"]
 NODES = ["n1", "n2", "n10", "n3", "m", "n4"]
 _PAIR = {"flavor": "h100", "gpus": {"count": 2, "min": 200, "max": 700}}
@@ -174,9 +175,9 @@ def stories(features=EVERYTHING):
     return st.randoms(use_true_random=True).map(lambda random: random_story(random, features))
 
 
-def random_story(random, features=EVERYTHING, edits=5):
+def random_story(random, features=EVERYTHING, edits=5, certain=frozenset()):
     """A site and then some edits, each a `Step`. Those that are not valid are left out by `playable`."""
-    author = _Author(random, {feature for feature in sorted(features) if random.randint(0, 2)})
+    author = _Author(random, {feature for feature in sorted(features) if random.randint(0, 2)} | certain)
     steps = [author.step(START)]
     for _ in range(random.randint(1, edits)):
         for _ in range(random.choice([1, 1, 2, 3])):
@@ -201,6 +202,7 @@ class _Author:
     def __init__(self, random, features):
         self.random, self.features, self.born, self.unreadable = random, features, 0, frozenset()
         self.specs = {"Site/site": {"step": random.choice([50, 25, 10, 37, 100])}}
+        self.specs["Site/site"] |= self.maybe("priority", 1, sharing=random.choice(["priority", "priority", "stable"]))
         self.specs["DeviceModel/duo"] = {"flavor": "a", "gpus": {"count": 2, "min": 200, "max": 700}, "overhead": 300}
         trio = {"flavor": "b", "gpus": {"count": 3, "min": 175, "max": 613, "idle": 233}, "overhead": 111, "memory": 90}
         self.specs["DeviceModel/trio"] = trio | self.maybe("cpus", 1, cpus={"count": 1, "min": 50, "max": 210})
@@ -262,7 +264,12 @@ class _Author:
         cpu = {"target": self.watts(100, 200)} | self.maybe(None, 2, floor=self.watts(50, 100))
         limits |= self.maybe("cpus", 2, cpu=cpu)
         bundle = {"limits": limits} | self.maybe("aggregates", 3, aggregate={"limit": self.watts(1200, 6000)})
-        return bundle if self.maybe("rigid", 4, dpm=None) else bundle | {"dpm": DPM}
+        bundle |= self.maybe("curves", 2, throughput=self.random.choice(CURVES))
+        if "throughput" in bundle and "gpu" in limits and self.chance(2):
+            slowdown = self.random.choice(["0%", "5%", "10%", "12.5%", "30%", "100%"])
+            limits["gpu"] = {"target": limits["gpu"]["target"], "maxSlowdown": slowdown}
+        dpm = {"dpm": DPM} | self.maybe("lockstep", 2, dpm=LOCKSTEP)
+        return bundle if self.maybe("rigid", 4, dpm=None) else bundle | dpm
 
     def groups(self):
         return [key for key in self.specs if key.startswith("ResourceGroup/")]
@@ -300,7 +307,8 @@ class _Author:
                 self.set_gpu_limits(group)
 
     def set_gpu_limits(self, group):
-        if kinds := sorted(self.features & {"pools", "own limits"}):
+        bundle = self.specs.get(f"PolicyBundle/{group.get('policyBundle')}", {})
+        if bundle.get("dpm") != LOCKSTEP and (kinds := sorted(self.features & {"pools", "own limits"})):
             shared, config = self.random.choice(kinds) == "pools", Config(self.specs)
             nodes = self.some([member["node"] for member in group["members"]], 2)
             counts = {node: config.nodes[node]["gpus"]["count"] for node in nodes}
@@ -310,7 +318,12 @@ class _Author:
 
     def edit(self):
         random, element = self.random, self.random.choice(self.elements)
-        match random.choice(["group"] * 5 + ["add"] * 3 + ["limit", "target", "target", "bundle", "bundle", "site"]):
+        kinds = ["group"] * 5 + ["add"] * 3 + ["limit", "target", "target", "bundle", "bundle", "site"]
+        limited = [self.specs[key]["gpuLimits"] for key in self.groups() if "gpuLimits" in self.specs[key]]
+        match random.choice(kinds + ["nudge"] * 4 * bool(limited)):
+            case "nudge":
+                for limits in random.choice(limited).values():
+                    limits[:] = [max(200, limit + random.choice([-150, -50, -7, 0, 0, 60])) for limit in limits]
             case "group" if self.groups():
                 self.edit_group(random.choice(self.groups()))
             case "limit":
@@ -329,7 +342,9 @@ class _Author:
                 self.add_group()
 
     def edit_site(self, element):
-        match self.random.choice(["global", "bundle", "step", "node", "offline", "offline"]):
+        match self.random.choice(["global", "bundle", "step", "node", "offline", "offline", "sharing"]):
+            case "sharing" if "priority" in self.features:
+                self.specs["Site/site"]["sharing"] = self.random.choice(["priority", "stable"])
             case "global":
                 self.specs["Site/site"]["globalPolicyBundle"] = self.random.choice([*BUNDLES, "MaxP"])
             case "bundle":
