@@ -33,12 +33,13 @@ def even_caps(window: Window, budget: int) -> Ints:
     return np.full((len(window.seconds), window.gpus), budget)
 
 
+LENDING = Settings(lockstep=True, lend_after=20)
 CLAIRVOYANT = "Clairvoyant"
 CONTROLLERS: dict[str, Controller] = {
     "Static even caps": even_caps,
     "Ladder": partial(planned_caps, settings=Settings()),
-    "Lockstep and lending, defaults": partial(planned_caps, settings=Settings(True, lend_after=60, interval=30)),
-    "Lockstep and lending, tuned": partial(planned_caps, settings=Settings(True, lend_after=20, interval=5)),
+    "Ladder, lockstep and lending": partial(planned_caps, settings=LENDING),
+    "The same with one priority": partial(planned_caps, settings=LENDING._replace(ranked=False)),
     CLAIRVOYANT: clairvoyant_caps,
 }
 

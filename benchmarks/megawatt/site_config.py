@@ -21,6 +21,8 @@ class Settings(NamedTuple):
     """Seconds, or None for no lending."""
     interval: int = 30
     """Seconds between two readings of every GPU's draw."""
+    ranked: bool = True
+    """False gives every job one priority. That is no tuning: it only shows what the bands cost."""
 
 
 def feed_limit(nodes: int, budget: int) -> int:
@@ -36,7 +38,7 @@ def site_of(nodes: int, budget: int, jobs: Iterable[Job], settings: Settings) ->
         ("Site", "site", {"sharing": "priority", "settle": f"{SETTLE}s"}),
         ("Topology", "hall", hall),
         *(("PolicyBundle", band.name, _bundle(band, settings)) for band in BANDS),
-        *(("ResourceGroup", job.name, _group(job)) for job in jobs),
+        *(("ResourceGroup", job.name, _group(job, settings)) for job in jobs),
     ]
     return load_documents(
         {"apiVersion": "reconciler/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
@@ -55,9 +57,9 @@ def _bundle(band: Band, settings: Settings) -> dict[str, Any]:
     return bundle
 
 
-def _group(job: Job) -> dict[str, Any]:
+def _group(job: Job, settings: Settings) -> dict[str, Any]:
     members = [
         {"node": f"node{node:03}", "gpus": [gpu % GPUS_A_NODE for gpu in gpus]}
         for node, gpus in groupby(job.gpus, lambda gpu: gpu // GPUS_A_NODE)
     ]
-    return {"members": members, "policyBundle": job.band.name, "priority": job.band.priority}
+    return {"members": members, "policyBundle": job.band.name, "priority": job.band.priority if settings.ranked else 0}
