@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
-from reconciler.model.ledger import Excursion, Hold, Job, Ledger, Pause, PendingTarget, WatchedMeter, job_group
+from reconciler.model.jobs import Job, job_group
+from reconciler.model.ledger import Excursion, Hold, Ledger, Pause, PendingTarget, WatchedMeter
 
 T = TypeVar("T")
 
@@ -48,15 +49,7 @@ class StartJob:
     kind: Literal["start-job"] = "start-job"
 
     def applied_to(self, ledger: Ledger) -> Ledger:
-        """The answer that an earlier run of the job was given is dropped, so that it is not taken for this run's."""
-        known, name = ledger.jobs.get(self.job_id), job_group(self.job_id)
-        same_run = known is not None and known._replace(started=self.job.started) == self.job
-        groups = _without(ledger.groups, name)
-        if name in ledger.groups and ledger.groups[name].gpus:
-            groups = {**ledger.groups, name: ledger.groups[name]._replace(reason="", refused=False)}
-        jobs = ledger.jobs if same_run else {**ledger.jobs, self.job_id: self.job}
-        # The placement stamp knows jobs by id alone, and a requeued job comes back under the same id.
-        return replace(ledger, jobs=jobs, groups=groups, placement_stamp="")
+        return SyncJobs({self.job_id: self.job}, {}).applied_to(ledger)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +60,44 @@ class EndJob:
     kind: Literal["end-job"] = "end-job"
 
     def applied_to(self, ledger: Ledger) -> Ledger:
-        job, name = ledger.jobs.get(self.job_id), job_group(self.job_id)
-        if job and self.restarts is not None and self.restarts < job.restarts:
+        return SyncJobs({}, {self.job_id: self.restarts}).applied_to(ledger)
+
+
+@dataclass(frozen=True, slots=True)
+class SyncJobs:
+    """The starts and ends of many jobs at once, as a scheduler's listing shows them."""
+
+    started: Mapping[str, Job]
+    ended: Mapping[str, int | None]
+    """With each, which run of it ended, as in EndJob."""
+    kind: Literal["sync-jobs"] = "sync-jobs"
+
+    def applied_to(self, ledger: Ledger) -> Ledger:
+        jobs, groups = dict(ledger.jobs), dict(ledger.groups)
+        ended = [
+            job_id
+            for job_id, run in self.ended.items()
+            if job_id not in jobs or run is None or run >= jobs[job_id].restarts
+        ]
+        if not ended and not self.started:
             return ledger
-        holds_gpus = name in ledger.groups and ledger.groups[name].gpus
-        groups = ledger.groups if holds_gpus else _without(ledger.groups, name)
-        return replace(ledger, jobs=_without(ledger.jobs, self.job_id), groups=groups, placement_stamp="")
+        for job_id in ended:
+            jobs.pop(job_id, None)
+        for job_id, job in self.started.items():
+            known = jobs.get(job_id)
+            jobs[job_id] = (
+                known if known and job.scheduler == "slurm" and known._replace(started=job.started) == job else job
+            )
+        # The answer that an earlier run of a job was given is dropped, so that it is not taken for this run's.
+        for job_id in (*ended, *self.started):
+            record = groups.get(name := job_group(job_id))
+            if record and not record.gpus:
+                del groups[name]
+            elif record and job_id in self.started:
+                groups[name] = record._replace(reason="", refused=False)
+        # The placement stamp knows jobs by id alone, and a requeued job comes back under the same id.
+        jobs_now = ledger.jobs if jobs == ledger.jobs else jobs
+        return replace(ledger, jobs=jobs_now, groups=groups, placement_stamp="")
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +159,7 @@ Message = (
     | SetPause
     | StartJob
     | EndJob
+    | SyncJobs
     | SetPendingTargets
     | TightenExcursion
     | CutNeeded

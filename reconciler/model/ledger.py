@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from reconciler.model.jobs import Job
 from reconciler.model.layout import UNKNOWN, Ints, Layout
 from reconciler.model.site import Holding, Revision
 
@@ -191,23 +192,6 @@ class WatchedMeter(NamedTuple):
     """By the state store's clock."""
     lost: bool = False
     """The meter has since failed to answer, or has been found stuck."""
-
-
-class Job(NamedTuple):
-    """A Slurm job, which runs as a group for as long as it lasts."""
-
-    nodes: tuple[str, ...]
-    partition: str
-    account: str
-    qos: str
-    name: str
-    """Untrusted text."""
-    started: datetime
-    restarts: int = 0
-
-
-def job_group(job_id: str) -> str:
-    return f"slurm-{job_id}"
 
 
 class Clocks(NamedTuple):

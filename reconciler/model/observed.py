@@ -139,3 +139,5 @@ class Observed:
     telemetry: "Floats | None" = field(default=None, compare=False)
     """Each slot's draw by `Site.telemetry`, which stands in place of what the nodes report."""
     demand: Demand | None = None
+    jobs_unknown: bool = False
+    """Jobs may be running that the ledger does not know of, so a GPU in no group is not lowered for being idle."""

@@ -46,6 +46,7 @@ class Node(NamedTuple):
     labels: Mapping[str, str]
     mig: Mapping[str, int]
     offline: bool
+    cordoned: bool = False
 
     @property
     def real(self) -> bool:
@@ -69,7 +70,7 @@ class Group(NamedTuple):
     labels: Mapping[str, str]
     renamed_from: str | None = None
     job: bool = False
-    """A Slurm job's: it comes from the ledger, and is outside quota and placement."""
+    """A job's: it comes from the ledger, and is outside quota and placement."""
 
 
 @dataclass(frozen=True, eq=False)

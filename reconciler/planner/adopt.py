@@ -12,14 +12,16 @@ from reconciler.model.observed import Observed
 from reconciler.model.site import Site
 from reconciler.planner.inputs.devices import device_states
 from reconciler.planner.inputs.group_records import bundle_of, inherited_bundle_errors
+from reconciler.planner.inputs.job_groups import with_jobs
 from reconciler.planner.power.claims import claims_for
 from reconciler.planner.power.shared_gpu_updates import clamped, limits_of
 
 
 def adopt(site: Site, ledger: Ledger, observed: Observed, now: datetime) -> Ledger:
-    """Present caps become the grants, and active groups with members count as admitted."""
+    """Present caps become the grants, and jobs and active groups with members count as admitted."""
     if errors := inherited_bundle_errors(site, {}):
         raise Refusal(errors)
+    site = with_jobs(site, ledger)
     devices = device_states(site, ledger, observed, now)
     running = [group for group in site.groups.values() if group.spec.active and group.members]
     records = {

@@ -13,7 +13,8 @@ import pytest
 
 from reconciler.model import inbox
 from reconciler.model.inbox import ClearHold, CutNeeded, Inbox, SetHold, SetPause
-from reconciler.model.ledger import Excursion, Hold, Job, Ledger, PendingTarget
+from reconciler.model.jobs import Job
+from reconciler.model.ledger import Excursion, Hold, Ledger, PendingTarget
 from reconciler.state import codec
 from reconciler.state.database import unavailable
 from reconciler.state.inbox import StoreInbox
@@ -30,6 +31,7 @@ ONE_OF_EACH = [
     SetPause(None),
     inbox.StartJob("7", Job(("n1", "n2"), "batch", "lab", "high", "train", NOON, 1)),
     inbox.EndJob("6", 0),
+    inbox.SyncJobs({"pod.a.b": Job(("n1",), "", "", "", "b", NOON, scheduler="kubernetes", gpus=2)}, {"5": None}),
     inbox.SetPendingTargets(TARGETS),
     inbox.TightenExcursion("rack", Excursion(18_000, NOON, NOON, 21_000.5)),
     CutNeeded(("n1",)),

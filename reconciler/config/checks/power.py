@@ -102,9 +102,9 @@ def _check_lone_bundles(site: Site, config: UncheckedConfig, found: Findings) ->
 
 def _check_job_bundles(site: Site, config: UncheckedConfig, found: Findings) -> None:
     """A job may land on any node. Watts outside that node's range are no error: the nearest cap is taken."""
-    if not site.settings.slurm:
+    if not site.settings.slurm and not site.settings.job_rules:
         return
-    bundles = {rule.policy_bundle for rule in site.settings.slurm.rules} | {site.settings.global_policy_bundle}
+    bundles = {rule.policy_bundle for rule in site.settings.job_rules} | {site.settings.global_policy_bundle}
     kinds = _node_kinds(site, site.nodes)
     problems = (compose(site, *kind, bundle).problems for bundle in sorted(filter(None, bundles)) for kind in kinds)
     for problem in dict.fromkeys(chain.from_iterable(problems)):

@@ -37,6 +37,8 @@ def _bundle_names(config: UncheckedConfig) -> Iterator[tuple[RawDocument, FieldP
         yield entry, ("spec", "globalPolicyBundle"), settings.spec.global_policy_bundle
         for index, rule in enumerate(settings.spec.slurm.rules if settings.spec.slurm else ()):
             yield entry, ("spec", "slurm", "rules", index, "policyBundle"), rule.policy_bundle
+        for index, matching in enumerate((settings.spec.kueue and settings.spec.kueue.rules) or ()):
+            yield entry, ("spec", "kueue", "rules", index, "policyBundle"), matching.policy_bundle
     for entry, topology in config.each(TopologyDocument):
         yield entry, ("spec", "policyBundle"), topology.spec.policy_bundle
     for entry, group in config.each(ResourceGroupDocument):

@@ -76,7 +76,7 @@ def _nodes(
                 if name in nodes or name in elements:
                     taken.append(name)
                 if name not in nodes:
-                    nodes[name], places[name] = Node(name, *rest), place
+                    nodes[name], places[name] = Node(name, *rest, bool(spec.cordoned)), place
             if taken and config.counts(entry):
                 what, (other, at) = (
                     ("element", elements[taken[0]]) if taken[0] in elements else ("node", places[taken[0]])

@@ -1,5 +1,6 @@
 """`apply`: read every node, and carry a config out."""
 
+import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from time import monotonic
@@ -8,6 +9,7 @@ import numpy as np
 
 from reconciler.config.load import load_applied
 from reconciler.engine.engine import Engine
+from reconciler.engine.observe.jobs import FoundJobs, find_jobs
 from reconciler.engine.observe.meters import read_meters_once
 from reconciler.engine.passes.decide.checks import PassSettings, PlanDeclined, check_ledger, is_later_config
 from reconciler.engine.passes.decide.guard import new_load_targets
@@ -29,13 +31,37 @@ async def apply(engine: Engine, settings: PassSettings) -> Plan:
         settings = replace(settings, dropped_targets=journal.base.pending_targets)
     engine.read_since = monotonic()
     engine.reader.ask(site.nodes, label="Reading")
+    jobs = _JobsFirst(engine, adopting=settings.adopt)
     try:
-        result = await run_passes(engine, settings, site.nodes)
+        result = await run_passes(engine, settings, site.nodes, at_each_turn=jobs.at_each_turn)
     except PlanDeclined as declined:
         notices = await _enforce_what_was_applied(engine, settings, with_new_targets=declined.by_guard_alone)
         raise declined.with_notices(notices) from None
     meters = {} if result.interrupted else await read_meters_once(engine)
-    return with_verdict(result.plan, engine.evidence(meters))
+    reached = replace(result.plan, diagnostics=[*result.plan.diagnostics, *jobs.warnings])
+    return with_verdict(reached, engine.evidence(meters))
+
+
+class _JobsFirst:
+    """List the running jobs in the background, and keep the pass from planning until the ledger has them."""
+
+    def __init__(self, engine: Engine, *, adopting: bool) -> None:
+        self._journal, self._adopting = engine.journal, adopting
+        self._listing = asyncio.create_task(find_jobs(engine.journal.site, engine.journal.base))
+        self._listing.add_done_callback(lambda _: engine.wakeup.set())
+        self._found: FoundJobs | None = None
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return self._found.warnings(adopting=self._adopting) if self._found else []
+
+    def at_each_turn(self, running: Pass) -> None:
+        if self._found is None and self._listing.done():
+            self._found = self._listing.result()
+            if self._adopting:
+                self._found.check_for_adoption()
+            self._journal.base = self._found.changes.applied_to(self._journal.base)
+        running.jobs_awaited, running.jobs_unlisted = self._found is None, self._found.failures if self._found else ()
 
 
 async def run_passes(

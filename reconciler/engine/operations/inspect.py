@@ -1,11 +1,13 @@
 """Read the devices for `plan` and `status`. Nothing is written."""
 
+import asyncio
 from dataclasses import replace
 from datetime import datetime
 from time import monotonic
 
 from reconciler.engine.control import ProgressDisplay, no_progress
 from reconciler.engine.fleet import Fleet
+from reconciler.engine.observe.jobs import find_jobs
 from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.decide.preview import plan_offline
 from reconciler.engine.passes.execute.kueue import survey_cluster, with_cluster
@@ -29,8 +31,13 @@ async def plan_online(
     site: Site, store: Store, now: datetime, settings: PassSettings, progress: ProgressDisplay = no_progress
 ) -> Plan:
     ledger = store.load()
-    observed = await observe(site, store, ledger, progress)
-    return with_cluster(plan_offline(site, ledger, now, settings, observed), await survey_cluster(site, now))
+    observed, jobs = await asyncio.gather(observe(site, store, ledger, progress), find_jobs(site, ledger))
+    if settings.adopt:
+        jobs.check_for_adoption()
+    observed = replace(observed, jobs_unknown="kubernetes" in jobs.failures)
+    planned = plan_offline(site, jobs.changes.applied_to(ledger), now, settings, observed)
+    planned = replace(planned, diagnostics=[*planned.diagnostics, *jobs.warnings(adopting=settings.adopt)])
+    return with_cluster(planned, await survey_cluster(site, now))
 
 
 async def status_online(site: Site, store: Store, now: datetime, progress: ProgressDisplay = no_progress) -> Plan:

@@ -27,6 +27,7 @@ from reconciler.engine.passes.record.unfinished import jobs_were_served, without
 from reconciler.engine.store_access.inbox import is_urgent
 from reconciler.engine.store_access.thread import StateProblem
 from reconciler.model.diagnostics import Diagnostic, error
+from reconciler.model.jobs import Scheduler
 from reconciler.model.layout import Ints, Mask
 from reconciler.model.observed import Chip
 from reconciler.model.plan import Plan
@@ -79,6 +80,10 @@ class Pass:
         """Set this to have it hand over once it only waits for slow devices."""
         self.superseded = False
         """Set this to have it hand over now."""
+        self.jobs_awaited = False
+        """Set this while the schedulers have yet to say which GPUs are busy. Only cuts for budgets go ahead."""
+        self.jobs_unlisted: Collection[Scheduler] = ()
+        """Set this to the schedulers that could not say."""
 
     @property
     def plan(self) -> Plan | None:
@@ -128,12 +133,15 @@ class Pass:
 
     def _decide(self) -> None:
         planning, pending = self._planning, self._engine.reader.pending
+        if not planning.started:
+            self._engine.take_messages(jobs=True)
+        planning.jobs_awaited, planning.jobs_unlisted = self.jobs_awaited, self.jobs_unlisted
         planning.notice_changes(self._lowering.late())
         self._never_read &= pending
         self._first_reads = self._first_reads & pending if monotonic() < self._plan_by else set()
         if not planning.valid:
             self._stop_raising()
-        planning.advance(ready=not self._never_read and not self._first_reads)
+        planning.advance(ready=not self._never_read and not self._first_reads and not self.jobs_awaited)
 
     async def _lower(self) -> None:
         if (caps := self._planning.caps_to_reach()) is None:

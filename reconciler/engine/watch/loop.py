@@ -188,7 +188,10 @@ class Watcher:
         running = self._new_pass(trigger, candidate, settings)
         if self._dry_run:
             planned = with_cluster(await running.plan_only(), await survey_cluster(site, journal.now()))
-            planned = replace(planned, diagnostics=[*[ADOPTING] * settings.adopt, *planned.diagnostics])
+            planned = replace(
+                planned,
+                diagnostics=[*[ADOPTING] * settings.adopt, *self._monitor.jobs.warnings(), *planned.diagnostics],
+            )
             self._last = LastPass.of(engine, conditions_now(journal), settings.trigger)
             self.reporter.planned(planned, settings.trigger, monotonic() - began, swept=settings.steering)
             return False
@@ -244,6 +247,10 @@ class Watcher:
                 self._resting = {}
             newest = self._selector.candidate(journal.base)
             running.superseded = newest is not None and (not candidate or newest.site is not candidate.site)
+            running.jobs_awaited, running.jobs_unlisted = (
+                self._monitor.jobs.awaits_first_listing,
+                self._monitor.jobs.unlisted,
+            )
             running.others_waiting = has_news or self._ramp.behind or self._cut_retries.due
 
         first_reads = journal.site.nodes if self._last is None else journal.unsure | unread
@@ -268,7 +275,12 @@ class Watcher:
         if result.commit:
             result.commit.add_done_callback(partial(self._committed, reached.ledger))
             result.commit.add_done_callback(self._monitor.meters.excursions_committed())
-        notices = [*self._rivals.warnings(), *self._ramp.notices(reached), *self._monitor.draws.warnings()]
+        notices = [
+            *self._rivals.warnings(),
+            *self._ramp.notices(reached),
+            *self._monitor.draws.warnings(),
+            *self._monitor.jobs.warnings(),
+        ]
         worth_a_line = reached.has_changes and not (
             settings.trigger == "ramp" and self._ramp.behind and _only_raises(reached)
         )

@@ -1,43 +1,38 @@
-"""Monitor the clock, the nodes, their draw, the meters and Slurm's jobs, whether or not a pass is running."""
+"""Monitor the clock, the nodes, their draw, the meters and the jobs, whether or not a pass is running."""
 
-import asyncio
-from datetime import datetime, timedelta
+from datetime import timedelta
 from math import inf
 from time import monotonic
 
 from reconciler.engine.engine import Engine
 from reconciler.engine.observe.clocks import ClockJumps
 from reconciler.engine.watch.draws import DrawMonitor
+from reconciler.engine.watch.jobs import JobMonitor
 from reconciler.engine.watch.meters import MeterMonitor
 from reconciler.engine.watch.reporting.log import WatchLog
-from reconciler.model.inbox import EndJob
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.units import format_duration
-from reconciler.schedulers.slurm.ended_jobs import running_jobs, without_ended
-
-SECONDS_FOR_SQUEUE = 10
 
 
 class SiteMonitor:
     def __init__(self, engine: Engine, log: WatchLog, interval: float, *, dry_run: bool) -> None:
         self._engine, self._journal, self._log = engine, engine.journal, log
-        self._interval, self._dry_run = interval, dry_run
+        self._interval = interval
         self._clock, self.draws = ClockJumps(self._journal.base.clocks.store_ahead), DrawMonitor(engine, interval)
         self.meters = MeterMonitor(engine, self.draws, interval, dry_run=dry_run)
+        self.jobs = JobMonitor(engine, dry_run=dry_run)
         self._sweep_began: float | None = monotonic()
         self._ended_sweep_began: float | None = None
         self._next_sweep, self._swept_after_doubt = monotonic() + interval, -inf
         self._awaited = set(self._journal.site.nodes)
-        self._squeue: tuple[asyncio.Task[set[str] | None], datetime] | None = None
         engine.reader.ask(self._awaited)
-        self._ask_squeue()
 
     def observe(self) -> None:
         self._watch_clock()
         self._sweep()
         self.draws.observe()
         self.meters.observe()
-        self._end_jobs_that_are_gone()
+        self.jobs.observe()
 
     def after_load(self) -> None:
         self.meters.after_load()
@@ -53,7 +48,7 @@ class SiteMonitor:
         The first pass waits for the first sweep itself.
         """
         began, self._ended_sweep_began = self._ended_sweep_began, None
-        self.meters.needs_pass = self.draws.loans_are_due = False
+        self.meters.needs_pass = self.draws.loans_are_due = self.jobs.needs_pass = False
         if first and began is None:
             began, self._sweep_began = self._sweep_began, None
         return began
@@ -64,8 +59,7 @@ class SiteMonitor:
     def close(self) -> None:
         self.meters.close()
         self.draws.close()
-        if self._squeue:
-            self._squeue[0].cancel()
+        self.jobs.close()
 
     def _watch_clock(self) -> None:
         journal = self._journal
@@ -94,14 +88,4 @@ class SiteMonitor:
             engine.reader.sweep()
             self._awaited = engine.reader.pending - slow
             self._sweep_began, self._next_sweep = now, now + self._interval
-            self._ask_squeue()
-
-    def _ask_squeue(self) -> None:
-        if self._journal.base.jobs and not self._squeue and not self._dry_run:
-            self._squeue = asyncio.create_task(running_jobs(SECONDS_FOR_SQUEUE)), self._journal.now()
-
-    def _end_jobs_that_are_gone(self) -> None:
-        if self._squeue and self._squeue[0].done():
-            (answer, asked_at), self._squeue, jobs = self._squeue, None, self._journal.base.jobs
-            for job_id in jobs.keys() - without_ended(jobs, answer.result(), asked_at).keys():
-                self._engine.inbox.post(EndJob(job_id, jobs[job_id].restarts))
+            self.jobs.ask_slurm()

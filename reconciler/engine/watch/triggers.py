@@ -10,7 +10,7 @@ from reconciler.engine.passes.decide.conditions import PlanConditions, condition
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.watch.config.selector import ConfigSelector
 from reconciler.engine.watch.monitor import SiteMonitor
-from reconciler.model.ledger import Job
+from reconciler.model.jobs import Job
 from reconciler.model.site import Revision, Site
 
 Trigger = Literal["commit", "ledger", "meter", "demand", "schedule", "drift", "unfinished", "retry", "ramp"]
@@ -59,7 +59,8 @@ def trigger_for(
     reasons: dict[Trigger, bool] = {
         "ledger": (ledger.documents, ledger.revision) != last.applied
         or (ledger.jobs, conditions.orders) != (last.jobs, last.conditions.orders)
-        or (not dry_run and bool(engine.unacknowledged)),
+        or (not dry_run and bool(engine.unacknowledged))
+        or monitor.jobs.needs_pass,
         "meter": monitor.meters.needs_pass,
         "schedule": conditions != last.conditions,
         "unfinished": last.handed_over,

@@ -106,6 +106,8 @@ class Placement(StrictModel):
     """Whole GPUs, or a MIG slice such as `nvidia.com/mig-1g.24gb`."""
     selector: Labels = Field(default_factory=dict)
     """Only nodes with these labels."""
+    within: Name | None = None
+    """A node label key. All replicas get nodes with one value of it, as an NVLink domain needs."""
     movable: bool = False
     """Whether a placed replica may be moved to improve a diversity rule."""
 

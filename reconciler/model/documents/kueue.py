@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from reconciler.model.documents.fields import Labels, Name, Names, StrictModel
+from reconciler.model.documents.job_rules import KueueRule
 
 
 class KueueTenant(StrictModel):
@@ -33,3 +34,5 @@ class KueueSettings(StrictModel):
     """For each flavor, the labels of its Kubernetes nodes. Default, on a site of several: `gpu-reconciler/flavor`."""
     tenants: dict[Name, KueueTenant] = Field(default_factory=dict)
     """Settings for single tenants."""
+    rules: tuple[KueueRule, ...] | None = None
+    """With any, running Workloads and GPU pods get their power as jobs. The first rule that matches one decides."""

@@ -17,6 +17,10 @@ class AllocationSpec(StrictModel):
     """The tenant."""
     resources: dict[Resource, dict[Name, Count]]
     """Resource, then flavor, then count. One or more is guaranteed; zero may only borrow."""
+    borrowing_limit: dict[Resource, dict[Name, Count]] | None = None
+    """Written as `resources` is: the most that the tenant may use above its guarantee. Default: no limit."""
+    lending_limit: dict[Resource, dict[Name, Count]] | None = None
+    """Written as `resources` is: the most of its guarantee that others may use. Default: all of it."""
     starts_at: Time | None = None
     """When access begins. Default: already."""
     expires_at: Time | None = None

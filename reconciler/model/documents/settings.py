@@ -3,19 +3,22 @@
 from typing import Literal
 
 from reconciler.model.documents.fields import (
+    MAX_PRIORITY,
     Cap,
     Count,
     Duration,
     Limit,
     Name,
-    Names,
     Percentage,
-    Priority,
     StrictModel,
     Timeout,
 )
 from reconciler.model.documents.installed import TelemetryField
+from reconciler.model.documents.job_rules import JobRule, SlurmRule
 from reconciler.model.documents.kueue import KueueSettings
+from reconciler.model.jobs import Job
+
+_SLURM_DEFAULTS, _KUEUE_DEFAULTS = JobRule.model_construct(), JobRule.model_construct(priority=MAX_PRIORITY)
 
 
 class Guard(StrictModel):
@@ -25,21 +28,6 @@ class Guard(StrictModel):
     """An edit may take away or stop counting this share of the watts."""
     min_gpus: Count = 256
     """Smaller sites are not guarded."""
-
-
-class SlurmRule(StrictModel):
-    """The bundle and priority of the jobs that match. A field left out matches every job."""
-
-    partition: Names | None = None
-    """Slurm partitions."""
-    account: Names | None = None
-    """Slurm accounts."""
-    qos: Names | None = None
-    """Slurm qualities of service."""
-    policy_bundle: Name | None = None
-    """The job's bundle. Default: `globalPolicyBundle`."""
-    priority: Priority = 0
-    """The job's priority; lower is more important."""
 
 
 class SlurmSettings(StrictModel):
@@ -68,6 +56,8 @@ class SiteSpec(StrictModel):
     """The most that `watch` raises in a minute."""
     sharing: Literal["stable", "priority"] | None = None
     """`stable`, the default: a group keeps the watts that it has. `priority`: watts follow today's priorities."""
+    placement: Literal["spread", "pack"] | None = None
+    """`spread`, the default: replicas go where most power is spare. `pack`: they leave as many nodes free as can be."""
     telemetry: TelemetryField | None = None
     """Where `watch` reads every GPU's draw, in place of the nodes' drivers."""
     meter_interval: Timeout | None = None
@@ -80,3 +70,19 @@ class SiteSpec(StrictModel):
     """Flavors that Kueue schedules."""
     slurm: SlurmSettings | None = None
     """How Slurm jobs become groups."""
+
+    @property
+    def job_rules(self) -> tuple[JobRule, ...]:
+        return *(self.slurm.rules if self.slurm else ()), *((self.kueue and self.kueue.rules) or ())
+
+    def rule_for(self, job: Job) -> JobRule | None:
+        """The first that matches, or else the defaults. None for a job on Kubernetes where no pod is followed."""
+        if job.scheduler == "slurm":
+            return next(
+                (rule for rule in (self.slurm.rules if self.slurm else ()) if rule.matches(job)), _SLURM_DEFAULTS
+            )
+        rules = self.kueue and self.kueue.rules
+        return next((rule for rule in rules if rule.matches(job)), _KUEUE_DEFAULTS) if rules else None
+
+    def is_requeued_on_failure(self, job: Job) -> bool:
+        return job.scheduler == "slurm" and self.slurm is not None and self.slurm.on_failure == "requeue"

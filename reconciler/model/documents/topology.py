@@ -49,6 +49,8 @@ class NodeSet(StrictModel):
     """Each GPU is offered as these slices instead of whole, such as `{1g.24gb: 4}`."""
     offline: bool = False
     """Powered off: draws nothing, is never contacted and never placed on."""
+    cordoned: bool | None = None
+    """Keeps its work and its power, and takes no new replica. Default: false."""
 
 
 class TopologySpec(StrictModel):

@@ -34,7 +34,9 @@ def gather_inputs(site: Site, ledger: Ledger, observed: Observed, now: datetime,
         )
     limits = targets_in_force(site, ledger, now), measured_limits(site, ledger, now)
     demand = observed.demand if options.measured else None
-    inputs = PlanInputs(site, ledger, now, options, devices, began, records, *limits, meters, demand)
+    inputs = PlanInputs(
+        site, ledger, now, options, devices, began, records, *limits, meters, demand, observed.jobs_unknown
+    )
     if (excursions := follow_meters(inputs)) == ledger.excursions:
         return inputs
     ledger = replace(ledger, excursions=excursions)

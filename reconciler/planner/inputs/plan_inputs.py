@@ -29,3 +29,4 @@ class PlanInputs:
     """By element: those that are held against its meter, and not against its caps."""
     meters: Mapping[str, MeterReading]
     demand: Demand | None = None
+    jobs_unknown: bool = False

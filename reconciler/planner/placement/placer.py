@@ -89,6 +89,6 @@ class Placer:
 def _without_search(inputs: PlanInputs) -> PlacementResult | None:
     """Where every group simply names its members, or nothing that placement depends on has changed."""
     active = [group for group in inputs.site.groups.values() if group.spec.active]
-    if inputs.site.diversity or any(group.spec.placement or group.spec.tenant for group in active):
+    if inputs.site.diversity or any(group.spec.placement or group.spec.tenant for group in active if not group.job):
         return reusable_placement(inputs)
     return PlacementResult({group.name: group.members for group in active}, dict(inputs.records))

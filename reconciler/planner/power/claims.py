@@ -202,6 +202,11 @@ def claims_for(
     return claims
 
 
+def held_by_records(layout: Layout, records: Mapping[str, GroupRecord]) -> Mask:
+    """The slots on the nodes that any of these records holds."""
+    return layout.mask_of(chain.from_iterable(record.gpus for record in records.values()))
+
+
 def _pairs(layout: Layout, holdings: Sequence[Holding]) -> Ints:
     """Each pair of a holding's number and a slot that it takes, once and in order. It takes its nodes' CPUs too."""
     nodes = np.fromiter(map(layout.position.__getitem__, chain.from_iterable(holdings)), np.int64)

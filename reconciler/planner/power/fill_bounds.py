@@ -78,7 +78,7 @@ class FillBounds:
         used = others.used_with(slots, entries, lower)
         broken = budgets.over(used) & budgets.above(entries)
         if (excused := self._over & (used <= others.used)).any():
-            broken &= ~excused | budgets.above(budgets.entries_for(request.slots))
+            broken &= ~excused | budgets.above(budgets.entries_for(request.blocking))
         if not broken.any():
             return None
         rows = sorted(np.flatnonzero(broken).tolist(), key=lambda row: -budgets.excess(row, used))
@@ -122,6 +122,6 @@ class FillBounds:
         budgets, grants, slots = self._budgets, self._grants, request.slots
         # A CPU never gives way to a limit, so a group that caps its CPUs may be just what brings a budget back.
         relief = np.minimum(request.upper - grants.caps[slots], 0) * grants.devices.layout.is_cpu[slots]
-        entries = budgets.entries_for(slots)
-        over = self._over & budgets.above(entries) & budgets.over(others.used + budgets.load_of(relief, entries))
+        relieved = others.used + budgets.load_of(relief, budgets.entries_for(slots))
+        over = self._over & budgets.above(budgets.entries_for(request.blocking)) & budgets.over(relieved)
         return np.flatnonzero(over).tolist()

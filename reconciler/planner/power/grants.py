@@ -9,7 +9,7 @@ from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.planner.budgets.matrix import Budgets, Scaled
 from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.inputs.plan_inputs import PlanInputs
-from reconciler.planner.power.claims import Claims, leaders, ungrouped_policies, within_range
+from reconciler.planner.power.claims import Claims, held_by_records, leaders, ungrouped_policies, within_range
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.ladder import Ladder
 
@@ -156,6 +156,9 @@ def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least:
     policies = ungrouped_policies(site, devices)
     idle = devices.inventory.spread([p.gpu_request for p in policies], [p.cpu_request for p in policies])
     idle_floor = devices.inventory.spread([p.gpu_floor for p in policies], [p.cpu_floor for p in policies])
+
+    if inputs.jobs_unknown:
+        idle = np.where(held_by_records(devices.layout, inputs.records), idle, np.maximum(idle, table.grant))
 
     held = claims.held
     slots = claims.slot[held]

@@ -39,6 +39,8 @@ class PowerRequest:
     shared_minimum: Ints
     lower: Ints
     upper: Ints
+    blocking: Ints
+    """Those of the requesting slots for which a budget that is over bars the request: all but a job's failed ones."""
     others: Ints
     """The groups' other members."""
 
@@ -102,6 +104,7 @@ def request_of(claims: Claims, grants: Grants, groups: Sequence[int], low: Ints)
         shared_minimum=shared_minimum,
         lower=grants.bounded(lower, slots),
         upper=grants.bounded(request, slots),
+        blocking=slots[~(failed & any(claims.groups[group].job for group in groups))] if failed.any() else slots,
         others=np.setdiff1d(claims.slot[places[~wanted]], slots) if not wanted.all() else slots[:0],
     )
 
@@ -118,7 +121,7 @@ def barred_requests(inputs: PlanInputs, claims: Claims, grants: Grants) -> dict[
     barred = {}
     for number in np.unique(claims.group_of[more]).tolist():
         group = claims.groups[number]
-        doubtful = number in failing or group.spec.activation.at_least_nodes is not None
+        doubtful = number in failing or (bool(group.spec.activation.at_least_nodes) and not group.job)
         if doubtful and (why := _too_few_confirm(inputs.site, claims, grants, number)):
             barred[number] = Rejection(why)
         elif number in rising:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from reconciler.model.diagnostics import refusal
-from reconciler.model.documents.settings import SlurmRule
-from reconciler.model.ledger import Job
+from reconciler.model.documents.job_rules import SlurmRule
+from reconciler.model.jobs import Job
 from reconciler.model.names import expand
 from reconciler.schedulers.slurm.commands import is_job_id
 

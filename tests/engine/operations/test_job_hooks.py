@@ -8,12 +8,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from reconciler.model.ledger import Excursion, Job
-from reconciler.schedulers.slurm.ended_jobs import without_ended
+from reconciler.engine.observe.jobs import differences
+from reconciler.model.jobs import Job, JobListing
+from reconciler.model.ledger import Excursion
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, write_config
 from tests.support.forks.run import forking
 from tests.support.planning.measured import METER, STEERING, Watched, bundle
+from tests.support.planning.power_sites import site_of
 from tests.support.services.bmcs import bmcs
 
 RULES = [
@@ -274,12 +276,13 @@ ASKED = datetime(2027, 1, 1, tzinfo=UTC)
 
 @pytest.mark.parametrize(
     ("running", "began", "kept"),
-    [({"7"}, -60, True), ({"8"}, -60, False), (set(), -60, False), (set(), 0, True), (None, -60, True)],
-    ids=["runs", "gone", "none run", "began as Slurm was asked", "no answer"],
+    [({"7"}, -60, True), ({"8"}, -60, False), (set(), -60, False), (set(), 0, True)],
+    ids=["runs", "gone", "none run", "began as Slurm was asked"],
 )
 def test_only_a_job_that_is_surely_gone_is_removed(running, began, kept):
     jobs = {"7": Job(("n1",), "batch", "", "", "", ASKED + timedelta(seconds=began))}
-    assert without_ended(jobs, running, ASKED) == (jobs if kept else {})
+    found = differences(site_of(BASE), jobs, "slurm", JobListing({}, ASKED, running))
+    assert found.ended == ({} if kept else {"7": 0})
 
 
 def test_a_running_job_keeps_the_global_bundle_that_it_started_with(at_once, tmp_path):

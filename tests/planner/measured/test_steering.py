@@ -7,7 +7,8 @@ from random import Random
 import numpy as np
 import pytest
 
-from reconciler.model.ledger import Job, Pause
+from reconciler.model.jobs import Job
+from reconciler.model.ledger import Pause
 from reconciler.model.observed import ChipReading, NodeReading
 from tests.support.planning.measured import METER, STEERING, Watched, bundle
 from tests.support.planning.power_sites import START, element, feed, group, node, target, topology

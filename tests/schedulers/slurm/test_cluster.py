@@ -4,9 +4,9 @@ import asyncio
 import subprocess
 
 import pytest
+from reconciler.schedulers.slurm.ended_jobs import running_jobs
 
 from reconciler.schedulers.slurm import commands as slurm_driver
-from reconciler.schedulers.slurm.ended_jobs import running_jobs
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, environment, run, write_config
 from tests.support.services.slurm import Slurm

@@ -11,8 +11,9 @@ from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.passes.run import PassResult
 from reconciler.engine.store_access.thread import load
 from reconciler.model.diagnostics import refusal
+from reconciler.model.jobs import job_group
 from reconciler.model.layout import UNKNOWN
-from reconciler.model.ledger import Ledger, job_group
+from reconciler.model.ledger import Ledger
 from reconciler.model.site import Site
 from reconciler.schedulers.slurm.hook_deadline import Deadline
 from reconciler.state.protocol import Store

@@ -18,7 +18,8 @@ from reconciler.engine.control import StopRequest, lock_holder_name
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, refusal, warning
 from reconciler.model.documents.settings import SlurmSettings
 from reconciler.model.inbox import EndJob, StartJob
-from reconciler.model.ledger import Job, Ledger, job_group
+from reconciler.model.jobs import Job, job_group
+from reconciler.model.ledger import Ledger
 from reconciler.model.names import fold
 from reconciler.model.site import Site
 from reconciler.schedulers.slurm.commands import SlurmError, qos_of

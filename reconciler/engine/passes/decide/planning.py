@@ -22,6 +22,7 @@ from reconciler.engine.passes.decide.checks import PassSettings, decide, may_cut
 from reconciler.engine.passes.decide.conditions import PlanConditions, conditions_now
 from reconciler.engine.passes.decide.guard import new_load_targets
 from reconciler.engine.passes.record.reached import with_later_messages
+from reconciler.model.jobs import Scheduler
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Chip, Observed
@@ -61,6 +62,8 @@ class PassPlanner:
         """The newest that was accepted."""
         self.valid = False
         """Whether that plan is safe to carry out further."""
+        self.started = self.jobs_awaited = False
+        self.jobs_unlisted: Collection[Scheduler] = ()
         self.planned_from = self._journal.base
         self._stored_caps, self._adopted = self._journal.base.caps, False
         self._basis = _Basis(conditions_now(self._journal), self._journal.surprises, frozenset())
@@ -141,7 +144,7 @@ class PassPlanner:
                 self._journal.stuck |= dict.fromkeys(chips, "its caps keep rising again")
 
     def _start(self) -> None:
-        journal, settings = self._journal, self._settings
+        journal, settings, self.started = self._journal, self._settings, True
         if settings.adopt and not self._adopted:
             journal.base, self._adopted = adopt(journal.site, journal.ledger(), Observed(), journal.now()), True
             self._stored_caps = journal.base.caps
@@ -174,24 +177,30 @@ class PassPlanner:
     def _observed(self) -> Observed:
         observed = self._journal.observed(self._settings.readings_since, self._basis.late)
         settings = self._settings
-        return replace(observed, meters=settings.meters, telemetry=settings.telemetry, demand=settings.demand)
+        observed = replace(observed, meters=settings.meters, telemetry=settings.telemetry, demand=settings.demand)
+        return replace(observed, jobs_unknown=self._jobs_unknown)
 
     def _cuts_alone(self) -> Ints | None:
         journal, site, now = self._journal, self._journal.site, self._journal.now()
         if not (site.has_real_drivers or self._settings.measured) or not (self.plan or journal.base.documents):
             return None
-        observed = Observed(stuck=dict(journal.stuck), late=self._basis.late)
+        observed = Observed(stuck=dict(journal.stuck), late=self._basis.late, jobs_unknown=self._jobs_unknown)
         if self.plan:
             # From what the last plan granted, so that its raises are not taken back for nothing.
             ledger = journal.onto(with_later_messages(self.plan.ledger, self.planned_from, journal.base))
             return plan_cuts(site, ledger, observed, now, only_for_budgets=False).caps
         if self._config_may_cut:
-            return plan_cuts(site, self._ledger(), observed, now, only_for_budgets=False).caps
+            return plan_cuts(site, self._ledger(), observed, now, only_for_budgets=self.jobs_awaited).caps
         applied, ledger = self._applied_site, journal.onto(journal.base)
         if not self._settings.expected and not self._is_older:
             ledger = replace(ledger, pending_targets={**ledger.pending_targets, **new_load_targets(ledger, site, now)})
         caps = plan_cuts(applied, ledger, observed, now, only_for_budgets=True).caps
         return np.append(caps, UNKNOWN)[site.layout.slots_in(applied.layout)]
+
+    @property
+    def _jobs_unknown(self) -> bool:
+        """Slurm's hooks tell of its jobs whether or not they can be listed."""
+        return self.jobs_awaited or "kubernetes" in self.jobs_unlisted
 
     @cached_property
     def _config_may_cut(self) -> bool:

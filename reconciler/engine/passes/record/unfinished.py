@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from reconciler.model.documents.envelope import key_of
+from reconciler.model.jobs import job_group
 from reconciler.model.layout import Ints, Layout, Mask
-from reconciler.model.ledger import GroupRecord, Ledger, job_group
+from reconciler.model.ledger import GroupRecord, Ledger
 from reconciler.model.plan import Plan
 from reconciler.model.site import Holding, Site
 from reconciler.planner.inputs.group_records import records_for
@@ -41,7 +43,8 @@ def jobs_were_served(plan: Plan, before: Ledger, unfinished: Mask) -> bool:
     """Whether the start or end of some job has been carried out in full, so that its hook could return."""
     waiting = _groups_on(plan.ledger, set(plan.site.layout.nodes_of(unfinished)))
     started = (job_group(job_id) for job_id in before.jobs)
-    ended = any(name.startswith(job_group("")) for name in before.groups.keys() - plan.ledger.groups.keys())
+    gone = before.groups.keys() - plan.ledger.groups.keys()
+    ended = any(key_of("ResourceGroup", name) not in before.documents for name in gone)
     return ended or any(
         name in plan.ledger.groups and name not in waiting and _answer(plan.ledger, name) != _answer(before, name)
         for name in started
