@@ -89,3 +89,14 @@ def test_a_strict_groups_limits_are_accepted_as_written_or_rejected():
     assert (site.caps, site.plan.fell_short) == ({"n1": 500, "n2": 500}, True)
     assert site.apply(limits(n1=[600, 600])).caps == {"n1": 600, "n2": 400}
     assert running(strictPolicy=True, gpuLimits={"n1": [700, 400]}).statuses == {"job": "rejected"}
+
+
+def test_a_throttled_strict_group_that_asks_for_more_needs_all_its_limits():
+    site = running(strictPolicy=True, gpuLimits={"n1": [500, 300], "n2": [500, 500]}).apply(target(1500))
+    assert site.apply(target(1600) | limits(n1=[500, 310])).plan.fell_short
+    assert site.apply({"LoadTarget/grid": None}).caps == {"n1": [500, 310], "n2": 500}
+
+
+def test_a_group_grows_in_the_same_edit_that_lowers_its_limits():
+    site = Operator(feed(1800) | group("job", "n1")).apply(group("job", "n[1-2]", gpuLimits={"n1": [690, 690]}))
+    assert (site.caps, site.plan.fell_short) == ({"n1": 450, "n2": 450}, False)

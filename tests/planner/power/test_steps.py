@@ -189,6 +189,11 @@ def test_a_group_that_caps_its_cpus_may_be_what_brings_a_budget_back():
     assert (site.caps, site.cpus, site.plan.fell_short) == ({"n1": 250}, {"n1": [100]}, False)
 
 
+def test_a_group_that_brings_a_budget_back_still_needs_its_floor():
+    capping = {"PolicyBundle/flex": {"limits": {"cpu": {"target": 100}, "gpu": {"floor": 300}}}}
+    assert Operator(capping | feed(700, 1, "hybrid") | group("job", "n1")).statuses == {"job": "rejected"}
+
+
 def test_an_unreadable_gpu_counts_at_its_last_cap_and_after_the_grace_at_its_maximum():
     site = Operator(feed(2400) | group("a", "n1") | group("b", "n2", "mid"))
     for minute, cap in [(10, 700), (14.99, 700), (15, 500)]:
