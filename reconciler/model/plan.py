@@ -107,11 +107,15 @@ class QuotaReport(NamedTuple):
     resource: str
     flavor: str
     guaranteed: int
-    used: int
-    borrowed: int
+    used: int | None
+    borrowed: int | None
+    """Both are None for a flavor that Kueue schedules, unless its cluster was read."""
     waiting: tuple[str, ...] = ()
     """Groups; for a flavor that Kueue schedules, a count of workloads in words."""
     next_expiry: datetime | None = None
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
+    """None where there is no limit."""
 
 
 class DiversityReport(NamedTuple):

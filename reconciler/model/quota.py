@@ -50,3 +50,14 @@ def quotas_at(site: Site, time: datetime) -> dict[str, dict[GpuType, Quota]]:
         }
         for tenant, (guaranteed, borrowing, lending) in totals.items()
     }
+
+
+def next_expiry(site: Site, tenant: str, kind: tuple[str, str], now: datetime) -> datetime | None:
+    """The soonest end of the tenant's allocations that list this type, whether or not they have started."""
+    resource, flavor = kind
+    ends = (
+        allocation.expires_at
+        for allocation in site.allocations_by_tenant.get(tenant, {}).values()
+        if allocation.expires_at and allocation.expires_at > now and flavor in allocation.resources.get(resource, ())
+    )
+    return min(ends, default=None)

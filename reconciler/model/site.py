@@ -113,6 +113,14 @@ class Site:
         return sum(self.models[node.model].gpus.count for node in self.nodes.values())
 
     @cached_property
+    def allocations_by_tenant(self) -> Mapping[str, Mapping[str, AllocationSpec]]:
+        """Whether in force or not."""
+        by_tenant: dict[str, dict[str, AllocationSpec]] = {}
+        for name, allocation in self.allocations.items():
+            by_tenant.setdefault(allocation.group, {})[name] = allocation
+        return by_tenant
+
+    @cached_property
     def has_real_drivers(self) -> bool:
         return any(node.real for node in self.nodes.values())
 

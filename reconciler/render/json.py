@@ -249,6 +249,8 @@ def _quota(quota: QuotaReport) -> _Object:
         "borrowed": quota.borrowed,
         "waiting": quota.waiting,
         "nextExpiry": _time(quota.next_expiry),
+        "borrowingLimit": quota.borrowing_limit,
+        "lendingLimit": quota.lending_limit,
     }
 
 

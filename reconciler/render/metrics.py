@@ -148,5 +148,10 @@ def _quotas(plan: Plan) -> Iterator[Metric]:
     quotas = [((quota.tenant, quota.resource, quota.flavor), quota) for quota in plan.quotas]
     for field in ("guaranteed", "used", "borrowed"):
         yield _gauge(f"quota_{field}", f"GPUs or slices {field}.", labels, ((k, getattr(q, field)) for k, q in quotas))
+    for field, about in (
+        ("borrowing_limit", "The most GPUs or slices that the tenant may use above its guarantee."),
+        ("lending_limit", "The most of the tenant's guarantee that others may use."),
+    ):
+        yield _gauge(f"quota_{field}", about, labels, ((key, getattr(quota, field)) for key, quota in quotas))
     expiries = ((key, quota.next_expiry.timestamp() if quota.next_expiry else None) for key, quota in quotas)
     yield _gauge("quota_next_expiry_timestamp_seconds", "When an allocation next expires.", labels, expiries)

@@ -8,25 +8,21 @@ from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.documents.envelope import key_of
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.plan import QuotaReport
+from reconciler.model.quota import GpuType, Quota, next_expiry, quotas_at
 from reconciler.model.site import Site
 from reconciler.model.units import format_time
 from reconciler.planner.placement.tracking.capacity import QuotaType, capacity_of, resource_of
 
 EXPIRY_NOTICE = timedelta(days=14)
+_UNLISTED = Quota(0, None, None)
 
 Guarantees = Mapping[str, Mapping[QuotaType, int]]
 """By tenant. A type that is listed may be used, and one that is not is denied."""
 
 
 def guarantees_at(site: Site, time: datetime) -> Guarantees:
-    guarantees: dict[str, dict[QuotaType, int]] = {}
-    for allocation in site.allocations.values():
-        if allocation.in_force(time):
-            listed = guarantees.setdefault(allocation.group, {})
-            for resource, flavors in allocation.resources.items():
-                for flavor, count in flavors.items():
-                    listed[resource, flavor] = listed.get((resource, flavor), 0) + count
-    return guarantees
+    quotas = quotas_at(site, time)
+    return {tenant: {kind: quota.guaranteed for kind, quota in listed.items()} for tenant, listed in quotas.items()}
 
 
 def type_words(kind: QuotaType) -> str:
@@ -40,46 +36,54 @@ def types_asked(site: Site, name: str) -> set[QuotaType]:
     return set(capacity_of(site).use(group.members, None))
 
 
+def _charged_tenant(site: Site, name: str) -> str | None:
+    """A job's tenant serves reports only: its scheduler owns its quota."""
+    group = site.groups[name]
+    return None if group.job else group.spec.tenant
+
+
+def _kueue_flavors(site: Site) -> tuple[str, ...]:
+    return site.settings.kueue.flavors if site.settings.kueue else ()
+
+
 def _use_by_tenant(site: Site, records: Mapping[str, GroupRecord]) -> dict[str, dict[str, Counter[QuotaType]]]:
     use: dict[str, dict[str, Counter[QuotaType]]] = defaultdict(dict)
     for name, record in records.items():
-        if record.gpus and (tenant := site.groups[name].spec.tenant):
+        if record.gpus and (tenant := _charged_tenant(site, name)):
             use[tenant][name] = capacity_of(site).use(record.gpus, resource_of(site, name))
     return use
 
 
 def quota_reports(site: Site, records: Mapping[str, GroupRecord], now: datetime) -> list[QuotaReport]:
-    guarantees = guarantees_at(site, now)
-    used: Counter[tuple[str, QuotaType]] = Counter(
-        {(tenant, kind): 0 for tenant, kinds in guarantees.items() for kind in kinds}
-    )
+    """Only its cluster knows the use of a flavor that Kueue schedules, so here that is unknown."""
+    quotas = {(tenant, kind): q for tenant, listed in quotas_at(site, now).items() for kind, q in listed.items()}
+    used: Counter[tuple[str, QuotaType]] = Counter(dict.fromkeys(quotas, 0))
     for tenant, groups in _use_by_tenant(site, records).items():
         for use in groups.values():
             used.update({(tenant, kind): count for kind, count in use.items()})
     waiting: dict[tuple[str, QuotaType], list[str]] = defaultdict(list)
     for name, record in records.items():
-        whose = site.groups[name].spec.tenant
-        if whose and record.reason and not record.refused and record.status in ("waiting", "active"):
+        waits = record.reason and not record.refused and record.status in ("waiting", "active")
+        if waits and (whose := _charged_tenant(site, name)):
             for kind in types_asked(site, name):
                 waiting[whose, kind].append(name)
-    expiries: dict[tuple[str, QuotaType], list[datetime]] = defaultdict(list)
-    for allocation in site.allocations.values():
-        for resource, flavors in allocation.resources.items():
-            for flavor in flavors:
-                if allocation.expires_at and allocation.in_force(now):
-                    expiries[allocation.group, (resource, flavor)].append(allocation.expires_at)
-    return [
-        QuotaReport(
-            tenant,
-            *kind,
-            guaranteed := guarantees.get(tenant, {}).get(kind, 0),
-            count,
-            max(count - guaranteed, 0),
-            tuple(waiting[tenant, kind]),
-            min(expiries[tenant, kind], default=None),
+    reports = []
+    for (tenant, kind), count in sorted(used.items()):
+        quota, known = quotas.get((tenant, GpuType(*kind)), _UNLISTED), kind[1] not in _kueue_flavors(site)
+        reports.append(
+            QuotaReport(
+                tenant,
+                *kind,
+                quota.guaranteed,
+                used=count if known else None,
+                borrowed=max(count - quota.guaranteed, 0) if known else None,
+                waiting=tuple(waiting[tenant, kind]),
+                next_expiry=next_expiry(site, tenant, kind, now),
+                borrowing_limit=quota.borrowing_limit,
+                lending_limit=quota.lending_limit,
+            )
         )
-        for (tenant, kind), count in sorted(used.items())
-    ]
+    return reports
 
 
 def expiry_warnings(site: Site, records: Mapping[str, GroupRecord], now: datetime) -> Iterator[Diagnostic]:
@@ -89,10 +93,11 @@ def expiry_warnings(site: Site, records: Mapping[str, GroupRecord], now: datetim
         if allocation.expires_at and now < allocation.expires_at <= now + EXPIRY_NOTICE
     }
     use = _use_by_tenant(site, records) if soon else {}
-    kueue = site.settings.kueue.flavors if site.settings.kueue else ()
+    kueue = _kueue_flavors(site)
+    listed_then = {expiry: guarantees_at(site, expiry) for expiry in set(soon.values())}
     for name, expiry in soon.items():
         allocation = site.allocations[name]
-        tenant, listed = allocation.group, guarantees_at(site, expiry).get(allocation.group, {})
+        tenant, listed = allocation.group, listed_then[expiry].get(allocation.group, {})
         lost = {
             (resource, flavor) for resource, flavors in allocation.resources.items() for flavor in flavors
         } - listed.keys()

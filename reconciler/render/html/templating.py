@@ -27,9 +27,11 @@ def page_template(name: str, style: str, **filters: Callable[..., object]) -> Te
     )
     environment.filters.update(
         counted=phrases.count,
+        quota_limit=phrases.quota_limit_text,
         revision=phrases.revision_text,
         shorten=phrases.shorten,
         time=format_time,
+        use=phrases.use_text,
         watts=format_watts,
         **filters,
     )

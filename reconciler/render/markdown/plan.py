@@ -242,11 +242,18 @@ def _groups(plan: Plan) -> Section:
 
 
 def _quotas(quotas: Sequence[QuotaReport]) -> Section:
+    limited = any(quota.borrowing_limit is not None or quota.lending_limit is not None for quota in quotas)
     lines = (
-        row(name(q.tenant), name(q.resource), name(q.flavor), f"{q.guaranteed:,}", f"{q.used:,}", f"{q.borrowed:,}")
-        for q in quotas
+        row(
+            *map(name, (quota.tenant, quota.resource, quota.flavor)),
+            f"{quota.guaranteed:,}",
+            *map(phrases.use_text, (quota.used, quota.borrowed)),
+            *map(phrases.quota_limit_text, (quota.borrowing_limit, quota.lending_limit) if limited else ()),
+        )
+        for quota in quotas
     )
-    titles = header("<<<>>>", "Tenant", "Resource", "Flavor", "Guaranteed", "Used", "Borrowed")
+    columns = ["Guaranteed", "Used", "Borrowed", *(["Borrowing limit", "Lending limit"] if limited else [])]
+    titles = header("<<<" + ">" * len(columns), "Tenant", "Resource", "Flavor", *columns)
     return Section("Quotas", "quota", 6, len(quotas), lines, titles)
 
 

@@ -14,10 +14,12 @@ from reconciler.render.wording.phrases import (
     loan_text,
     margin_text,
     measured_text,
+    quota_limit_text,
     shorten,
     signed_watts,
     size_of,
     speed_text,
+    use_text,
 )
 from reconciler.render.wording.verdict import shown_verdict
 
@@ -120,8 +122,10 @@ def quota_table(terminal: Terminal, quotas: Iterable[QuotaReport], indent: str =
                 quota.resource,
                 quota.flavor,
                 f"{quota.guaranteed:,}",
-                f"{quota.used:,}",
-                f"{quota.borrowed:,}",
+                use_text(quota.used),
+                use_text(quota.borrowed),
+                quota_limit_text(quota.borrowing_limit),
+                quota_limit_text(quota.lending_limit),
                 format_time(quota.next_expiry) if quota.next_expiry else "",
                 ", ".join(quota.waiting),
             ),
@@ -129,8 +133,9 @@ def quota_table(terminal: Terminal, quotas: Iterable[QuotaReport], indent: str =
         )
         for quota in quotas
     ]
-    header = ("tenant", "resource", "flavor", "guaranteed", "used", "borrowed", "next expiry", "waiting")
-    return terminal.table(rows, "<<<>>><<", header, indent)
+    counts = ("guaranteed", "used", "borrowed", "borrowing limit", "lending limit")
+    header = ("tenant", "resource", "flavor", *counts, "next expiry", "waiting")
+    return terminal.table(rows, "<<<>>>>><<", header, indent)
 
 
 def violation_table(terminal: Terminal, plan: Plan) -> list[str]:

@@ -137,3 +137,12 @@ def simulation_note(site: Site) -> str:
 def labels_simulated(site: Site) -> bool:
     """Whether simulated nodes need a label each. If all are simulated, `simulation_note` says so once."""
     return len(site.simulated) < len(site.nodes)
+
+
+def use_text(gpus: int | None) -> str:
+    """A tenant's used or borrowed GPUs."""
+    return "unknown" if gpus is None else f"{gpus:,}"
+
+
+def quota_limit_text(gpus: int | None) -> str:
+    return "" if gpus is None else f"{gpus:,}"

@@ -227,7 +227,7 @@ def test_allocations_add_up_and_members_count():
         | more
         | groups(a=named({"n0": [0]}, tenant="x"), b=placed(2, tenant="x"), c=placed(2, tenant="x"))
     )
-    assert made.quotas == [("x", GPU, "h100", 2, 3, 1, ("c",), day(30))]
+    assert made.quotas == [("x", GPU, "h100", 2, 3, 1, ("c",), day(30), None, None)]
 
 
 def test_slices_are_reclaimed_one_by_one():
