@@ -203,12 +203,15 @@ class Engine:
                 raise Interrupted
             await self.wait()
 
+    @property
+    def settle_left(self) -> float:
+        """Seconds until anything may be raised. None are left once the command is stopping."""
+        settled_at = max(self.journal.lowered_moment + self.journal.site.settings.settle, self.no_raises_before)
+        return 0 if self.stop.asked.is_set() else settled_at - monotonic()
+
     async def wait_for_settle(self) -> None:
-        while not self.stop.asked.is_set():
-            settled_at = max(self.journal.lowered_moment + self.journal.site.settings.settle, self.no_raises_before)
-            if monotonic() >= settled_at:
-                return
-            await self.wait(min(settled_at - monotonic(), TICK))
+        while (left := self.settle_left) > 0:
+            await self.wait(min(left, TICK))
 
     @property
     def has_unseen_message(self) -> bool:

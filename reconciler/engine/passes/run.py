@@ -18,6 +18,7 @@ from reconciler.engine.passes.decide.conditions import PlanConditions
 from reconciler.engine.passes.decide.planning import PassPlanner
 from reconciler.engine.passes.execute.kueue import ClusterWrite
 from reconciler.engine.passes.execute.lowering import Lowering
+from reconciler.engine.passes.execute.overlap import SettleOverlap
 from reconciler.engine.passes.execute.profiles import ProfileWrites
 from reconciler.engine.passes.execute.raising import Raising
 from reconciler.engine.passes.execute.ramp import Ramp
@@ -36,6 +37,7 @@ INTERRUPTED = error("interrupted", "stopped before the end; what is listed was d
 
 # Work that is waiting gets a pass of its own once this one has done nothing but wait for devices for so long.
 SECONDS_BEFORE_HANDING_OVER = 1
+SECONDS_BEFORE_MAKING_WAY = 0.25
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class PassResult:
     """Writes are still in flight, and another pass must follow."""
     interrupted: bool = False
     problem: StateProblem | None = None
+    cluster_written: bool = False
+    cluster: ClusterWrite | None = None
+    """Of a pass that hands over while Kueue is being written. The next pass must take it, or cancel it."""
 
 
 class Pass:
@@ -63,18 +68,23 @@ class Pass:
         *,
         patience: float = inf,
         ramp: Ramp | None = None,
+        overlap: SettleOverlap | None = None,
+        cluster: ClusterWrite | None = None,
         at_each_turn: Callable[["Pass"], None] = lambda _: None,
     ) -> None:
-        """The whole plan waits for `first_reads`, for `patience` seconds at most, and for nodes never read before."""
+        """The whole plan waits for `first_reads`, for `patience` seconds at most, and for nodes never read before.
+
+        With an `overlap`, it hands over to new jobs while it waits for `settle`. `cluster` is as the last pass left it.
+        """
         self._engine, self._journal, self._settings = engine, engine.journal, settings
-        self._ramp, self._at_each_turn = ramp, at_each_turn
+        self._ramp, self._overlap, self._at_each_turn = ramp, overlap, at_each_turn
         engine.take_messages(jobs=True)
         self._first_reads, self._plan_by = set(first_reads), monotonic() + patience
         self._never_read = set(self._journal.never_read())
         engine.reader.ask(self._never_read)
         self._planning, self._lowering = PassPlanner(engine, settings), Lowering(engine, with_lock=True)
         self._raising: Raising | None = None
-        self._profiles, self._cluster = ProfileWrites(engine), ClusterWrite(engine)
+        self._profiles, self._cluster = ProfileWrites(engine), cluster or ClusterWrite(engine)
         self._state_proved = not settings.needs_writable_state
         self.others_waiting = False
         """Set this to have it hand over once it only waits for slow devices."""
@@ -101,6 +111,8 @@ class Pass:
                     return self._record(reached.finished)
                 if self._engine.stop.asked.is_set():
                     return await self._stop()
+                if self._should_make_way_for_jobs():
+                    return self._make_way_for_jobs()
                 if self._should_hand_over():
                     return self._record(reached.handed_over, handed_over=True) if self.plan else None
                 await self._engine.wait()
@@ -125,6 +137,8 @@ class Pass:
     def _observe(self) -> None:
         engine = self._engine
         self._at_each_turn(self)
+        if self._overlap:
+            self._overlap.observe()
         engine.check_lock(patient=self._settings.needs_writable_state)
         engine.check_state()
         engine.take_messages(jobs=False)
@@ -156,7 +170,7 @@ class Pass:
             self._stop_raising()
         elif not self._raising or (self._raising.plan.caps != plan.caps).any():
             self._stop_raising()
-            self._raising = Raising(self._engine, plan, self._ramp, self._planning.still_valid)
+            self._raising = Raising(self._engine, plan, self._ramp, self._overlap, self._planning.still_valid)
 
     def _finish(self) -> bool:
         """Once the caps are in place: the workload profiles, and then Kueue. Whether all is done."""
@@ -167,6 +181,26 @@ class Pass:
             return False
         return self._profiles.advance(plan) and (not self._settings.cluster or self._cluster.advance(plan))
 
+    def _should_make_way_for_jobs(self) -> bool:
+        raising = self._raising
+        if not (self._overlap and raising and self._planning.valid and self._jobs_are_waiting()) or self.superseded:
+            return False
+        return raising.settling or monotonic() - raising.sent_at >= SECONDS_BEFORE_MAKING_WAY
+
+    def _make_way_for_jobs(self) -> PassResult:
+        """Jobs may come so often that no pass ever gets to its end, so Kueue's writing is begun here too."""
+        plan = self._planning.plan
+        assert plan
+        assert self._overlap
+        self._overlap.carry_over(plan.caps > self._journal.table.confirmed)
+        under_way = self._settings.cluster and not self._cluster.advance(plan)
+        result = self._record(reached.handed_over, handed_over=True)
+        cluster, self._cluster = self._cluster, ClusterWrite(self._engine)
+        return replace(result, cluster=cluster if under_way else None)
+
+    def _jobs_are_waiting(self) -> bool:
+        return any(item.id not in self._journal.base.taken for item in self._engine.inbox.items)
+
     def _should_hand_over(self) -> bool:
         plan, raising = self._planning.plan, self._raising
         if self.superseded:
@@ -175,8 +209,11 @@ class Pass:
             return False
         if monotonic() - raising.sent_at < SECONDS_BEFORE_HANDING_OVER:
             return False
-        jobs_waiting = any(item.id not in self._journal.base.taken for item in self._engine.inbox.items)
-        return self.others_waiting or jobs_waiting or jobs_were_served(plan, self._journal.base, self._unfinished(plan))
+        return (
+            self.others_waiting
+            or self._jobs_are_waiting()
+            or jobs_were_served(plan, self._journal.base, self._unfinished(plan))
+        )
 
     def _record(self, report: Callable[[Plan, reached.PassProgress], Plan], *, handed_over: bool = False) -> PassResult:
         plan = self._planning.plan
@@ -199,7 +236,8 @@ class Pass:
         return summary
 
     def _result(self, plan: Plan, commit: asyncio.Future[None] | None) -> PassResult:
-        return PassResult(plan, self._planning.conditions, dict(self._journal.stuck), commit)
+        conditions, stuck = self._planning.conditions, dict(self._journal.stuck)
+        return PassResult(plan, conditions, stuck, commit, cluster_written=self._cluster.written)
 
     async def _stop(self, problem: StateProblem | None = None) -> PassResult:
         """For a signal, or a state that has failed. A command that ends with this pass first hears its writes out."""

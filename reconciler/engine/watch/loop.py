@@ -12,7 +12,8 @@ from reconciler.engine.engine import Engine
 from reconciler.engine.passes.decide.checks import ADOPTING, PassSettings, PlanDeclined, check_ledger
 from reconciler.engine.passes.decide.conditions import conditions_now
 from reconciler.engine.passes.decide.preview import would_adopt
-from reconciler.engine.passes.execute.kueue import survey_cluster, with_cluster
+from reconciler.engine.passes.execute.kueue import ClusterWrite, survey_cluster, with_cluster
+from reconciler.engine.passes.execute.overlap import SettleOverlap
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.passes.run import Pass, PassResult
 from reconciler.engine.store_access.lock import LockKeeper
@@ -57,7 +58,9 @@ class Watcher:
             RivalWriters(max(20 * interval, 900)),
         )
         self.reporter = Reporter(engine, self._lock, self._monitor, view, interval, dry_run=dry_run)
-        self._cut_retries = CutRetries()
+        self._cut_retries, self._overlap = CutRetries(), SettleOverlap(self._journal)
+        self._cluster_is_due = True
+        self._cluster_write: ClusterWrite | None = None
         self._last: LastPass | None = None
         self._retry_at = -inf
         self._resting: dict[Chip, str] = {}
@@ -209,12 +212,18 @@ class Watcher:
             name = self._last.trigger
         elif trigger == "drift" and self._ramp.behind and not self._drifted():
             name = "ramp"
+        last, ledger = self._last, journal.base
+        same_quota = last and (ledger.documents, conditions_now(journal).allocations) == (
+            last.applied[0],
+            last.conditions.allocations,
+        )
+        self._cluster_is_due |= trigger in ("commit", "drift", "retry") or swept_since is not None or not same_quota
         settings = PassSettings(
             trigger=name,
             adopt=self._dry_run and would_adopt(candidate.site if candidate else journal.site, journal.stored),
             measured=True,
             steering=swept_since is not None,
-            cluster=trigger not in ("ramp", "meter", "demand"),
+            cluster=self._cluster_is_due,
             needs_writable_state=False,
             readings_since=monotonic() if swept_since is None else swept_since,
             meters=self._monitor.meters.readings(),
@@ -254,8 +263,19 @@ class Watcher:
             running.others_waiting = has_news or self._ramp.behind or self._cut_retries.due
 
         first_reads = journal.site.nodes if self._last is None else journal.unsure | unread
+        cluster, self._cluster_write = self._cluster_write, None
+        if cluster and (not self._last or self._last.site is not journal.site):
+            cluster.cancel()
+            cluster = None
         return Pass(
-            engine, settings, first_reads, patience=SECONDS_AT_THE_START, ramp=self._ramp, at_each_turn=at_each_turn
+            engine,
+            settings,
+            first_reads,
+            patience=SECONDS_AT_THE_START,
+            ramp=self._ramp,
+            overlap=self._overlap,
+            cluster=cluster,
+            at_each_turn=at_each_turn,
         )
 
     def _drifted(self) -> list[str]:
@@ -266,6 +286,8 @@ class Watcher:
 
     def _passed(self, result: PassResult, settings: PassSettings, seconds: float) -> None:
         reached, self._retry_at = result.plan, -inf
+        self._cluster_write = result.cluster
+        self._cluster_is_due &= result.handed_over and not result.cluster_written
         self._backoff.failed(result.stuck, self._resting, reached)
         self._cut_retries.passed(result.stuck, reached)
         if not result.problem:

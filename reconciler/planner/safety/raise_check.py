@@ -40,14 +40,14 @@ class RaiseCheck:
         at_risk = budgets.above(budgets.entries_for(rising)) & budgets.over(budgets.load_of(worst)) & self._physical
         return budgets.under(at_risk) & (self.rise_if_reset > 0)
 
-    def caps_that_fit(self, rising: Ints, caps: Ints, silent: Mask) -> Ints:
-        """How far each of the rising slots may go, by the ladder, with the silent ones at their maximum."""
+    def caps_that_fit(self, rising: Ints, caps: Ints, unseen: Ints) -> Ints:
+        """How far each of the rising slots may go, by the ladder, if every slot draws so many watts above its cap."""
         budgets, counted = self._grants.budgets, self._devices.counted
-        lower = counted + self.rise_if_reset * silent
+        lower = counted + unseen
         upper = lower.copy()
         upper[rising] = np.maximum(lower[rising], caps[rising])
         # The plan has seen to every other budget.
-        others = np.flatnonzero(~(budgets.above(budgets.entries_for(np.flatnonzero(silent))) & self._physical))
+        others = np.flatnonzero(~(budgets.above(budgets.entries_for(np.flatnonzero(unseen))) & self._physical))
         ceiling = budgets.ceiling.copy()
         budgets.enforce(others.tolist(), False)
         # One GPU of a lockstep group that is not rising now is no reason to hold the others.

@@ -45,6 +45,10 @@ class ClusterWrite:
     def under_way(self) -> bool:
         return self._task is not None and not self._task.done()
 
+    @property
+    def written(self) -> bool:
+        return self._task is not None and self._task.done()
+
     def advance(self, plan: Plan) -> bool:
         """Whether the cluster has been written for the allocations that are in force in this plan."""
         if not _has_cluster(plan.site):

@@ -9,7 +9,8 @@ from time import monotonic
 import numpy as np
 
 from reconciler.engine.control import in_background
-from reconciler.engine.engine import Engine
+from reconciler.engine.engine import TICK, Engine
+from reconciler.engine.passes.execute.overlap import SettleOverlap
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.write.writer import WriteBatch
 from reconciler.model.layout import UNKNOWN, Ints, Mask
@@ -28,9 +29,18 @@ SECONDS_A_READING_WILL_DO = 30
 class Raising:
     """Starts at once, as a task. `still_valid` says whether the plan is still the one for the present."""
 
-    def __init__(self, engine: Engine, plan: Plan, ramp: Ramp | None, still_valid: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        plan: Plan,
+        ramp: Ramp | None,
+        overlap: SettleOverlap | None,
+        still_valid: Callable[[], bool],
+    ) -> None:
         self._engine, self._journal, self._ramp, self._still_valid = engine, engine.journal, ramp, still_valid
-        self.plan = plan
+        self.plan, self._overlap = plan, overlap
+        self.settling = False
+        """It has nothing to do but wait for `settle`."""
         self.sent_at = inf
         """When all that could be sent without waiting for a slow device had been."""
         self.held_back_by: list[str] = []
@@ -62,7 +72,7 @@ class Raising:
                 self._ramp.caught_up()
             if len(self._rising()):
                 await self._settle()
-                batch = await self._send(*await self._look_before_raising())
+                batch = await self._send(*await self._look_before_raising(self._rising()))
             self.sent_at = min(self.sent_at, monotonic())
             again = await self._worth_another_round(batch, overtaken)
         for look in self._looks.values():
@@ -78,24 +88,39 @@ class Raising:
 
     async def _settle(self) -> None:
         """Wait for `settle`, and until every lowered GPU that reports its draw has come down, or has had its time."""
-        engine, journal = self._engine, self._journal
-        await engine.wait_for_settle()
-        read_at = -inf
-        while (falling := self._still_falling()).any():
-            if monotonic() - read_at >= SECONDS_BETWEEN_DRAW_READINGS:
-                engine.reader.ask(journal.site.layout.nodes_of(falling))
+        engine, journal, read_at = self._engine, self._journal, -inf
+        while (left := engine.settle_left) > 0 or self._still_falling().any():
+            needs_draws = left <= 0 or (self._overlap is not None and self._overlap.has_raises_waiting)
+            if needs_draws and monotonic() - read_at >= SECONDS_BETWEEN_DRAW_READINGS:
+                engine.reader.ask(journal.site.layout.nodes_of(self._still_falling()))
                 read_at = monotonic()
-            await engine.wait()
+            await self._send_overdue()
+            self.settling = True
+            await engine.wait(min(left, TICK) if left > 0 else TICK)
+            self.settling = False
+        if self._overlap:
+            self._overlap.tried()
+
+    async def _send_overdue(self) -> None:
+        """Those that an earlier pass left, and that have waited out its lowerings."""
+        rising = self._rising()
+        if (
+            self._overlap
+            and monotonic() >= self._engine.no_raises_before
+            and len(due := rising[self._overlap.due()[rising]])
+        ):
+            await self._send(*await self._look_before_raising(due, self._overlap.still_drawn()))
+            self._overlap.tried(due)
 
     def _still_falling(self) -> Mask:
         table = self._journal.table
         readable: Mask = (table.unread_since == UNKNOWN) & (self._journal.in_flight == UNKNOWN)
         return readable & np.equal(table.draw_above_cap, STILL_FALLING)
 
-    async def _look_before_raising(self) -> tuple[Ints, Ints]:
-        """The slots that can be raised now, and the caps for all slots."""
+    async def _look_before_raising(self, rising: Ints, still_drawn: Ints | None = None) -> tuple[Ints, Ints]:
+        """Those of the slots that can be raised now, and the caps for all slots."""
         engine, journal, layout = self._engine, self._journal, self._journal.site.layout
-        rising, caps = self._rising(), self.plan.caps
+        caps = self.plan.caps
         if not journal.site.has_real_drivers or not len(rising):
             return rising, caps
         site, ledger, now = self.plan.site, journal.onto(self.plan.ledger), journal.now()
@@ -111,10 +136,12 @@ class Raising:
         unchecked += self._unanswered()
         # A node that answered in time is asked again before the next round. One that is slow would never be in time.
         self._looks = {node: look for node, look in self._looks.items() if node in unchecked}
-        if not (silent := at_risk & (~readable | layout.mask_of(unchecked))).any():
+        silent = at_risk & (~readable | layout.mask_of(unchecked))
+        unseen = np.maximum(check.rise_if_reset * silent, 0 if still_drawn is None else still_drawn)
+        if not unseen.any():
             return rising, caps
         fitting = caps.copy()
-        fitting[rising] = check.caps_that_fit(rising, caps, silent)
+        fitting[rising] = check.caps_that_fit(rising, caps, unseen)
         if (fitting < caps).any():
             self.held_back_by = layout.nodes_of(silent)
         return rising[fitting[rising] > journal.table.confirmed[rising]], fitting

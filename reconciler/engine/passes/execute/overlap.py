@@ -1,0 +1,72 @@
+"""Let the `settle` of one job overlap with the lowerings for the next, so that a stream of jobs starves no raise.
+
+A raise that has waited out the lowerings of its own pass may go ahead of those made since, as far as it fits with
+those GPUs still counted at their earlier caps.
+"""
+
+from collections import deque
+from math import inf
+from time import monotonic
+
+import numpy as np
+
+from reconciler.engine.write.journal import Journal
+from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
+from reconciler.planner.inputs.after_lowering import STILL_FALLING
+from reconciler.planner.inputs.inventory import inventory_of
+
+
+class SettleOverlap:
+    """Only `watch` has one, and keeps it from pass to pass."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._layout = journal, Layout()
+        self._caps: Ints = np.zeros(0, dtype=np.int64)
+        self._while_falling = self._caps
+        """For a GPU whose draw has yet to come down, the cap that it had."""
+        self._before_lowerings: deque[tuple[float, Ints]] = deque()
+        """The caps before each lowering that has not settled, with when that was confirmed."""
+        self._due_at: Floats = np.zeros(0)
+
+    def observe(self) -> None:
+        """Call it at every turn of a pass."""
+        journal, table = self._journal, self._journal.table
+        caps = np.maximum(table.confirmed, journal.in_flight)
+        if journal.site.layout != self._layout:
+            self._layout, self._caps, self._while_falling = (
+                journal.site.layout,
+                caps,
+                inventory_of(journal.site).maximum,
+            )
+            self._before_lowerings, self._due_at = deque(), np.full(len(caps), inf)
+        if (caps < self._caps).any():
+            self._before_lowerings.append((journal.lowered_moment, self._caps))
+        while self._before_lowerings and self._has_settled(self._before_lowerings[0][0]):
+            self._before_lowerings.popleft()
+        falling = table.draw_above_cap == STILL_FALLING
+        self._caps, self._while_falling = caps, np.where(falling, np.maximum(self._while_falling, self._caps), 0)
+
+    def carry_over(self, waiting: Mask) -> None:
+        """A pass, all of whose lowerings are confirmed, leaves these raises to the next."""
+        settled_at = self._journal.lowered_moment + self._journal.site.settings.settle
+        self._due_at = np.where(waiting, np.minimum(self._due_at, settled_at), inf)
+
+    @property
+    def has_raises_waiting(self) -> bool:
+        return bool(np.isfinite(self._due_at).any())
+
+    def due(self) -> Mask:
+        return np.less_equal(self._due_at, monotonic())
+
+    def tried(self, slots: Ints | slice = slice(None)) -> None:
+        self._due_at[slots] = inf
+
+    def still_drawn(self) -> Ints:
+        """For each slot, the watts above its cap that it may draw until its lowering has settled."""
+        self.observe()
+        earlier, confirmed = [caps for _, caps in self._before_lowerings], self._journal.table.confirmed
+        highest = np.max([self._while_falling, *earlier], axis=0)
+        return np.where(confirmed == UNKNOWN, 0, np.maximum(highest - self._caps, 0))
+
+    def _has_settled(self, lowered_at: float) -> bool:
+        return lowered_at + self._journal.site.settings.settle <= monotonic()
