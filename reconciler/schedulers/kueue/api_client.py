@@ -26,6 +26,7 @@ _RESOURCES: dict[str, Any] = {
     "Namespace": create_global_resource("", "v1", "Namespace", "namespaces"),
     "LocalQueue": create_namespaced_resource(GROUP, VERSION, "LocalQueue", "localqueues"),
 }
+_COLLECTIONS = {"Pod": "api/v1/pods", "Workload": f"apis/{GROUP}/{VERSION}/workloads"}
 
 
 class Cluster:
@@ -78,7 +79,26 @@ class Cluster:
             self._client.delete(_RESOURCES[key.kind], key.name, namespace=key.namespace)
 
     @contextmanager
-    def _errors_as_refusals(self, action: str) -> Iterator[None]:
+    def stream(self, kind: str, query: dict[str, str], seconds: float = TIMEOUT_SECONDS) -> Iterator[httpx2.Response]:
+        """The unread answer to a list or a watch of every namespace. A 410 is left to the caller, who must list again.
+
+        lightkube's own would decode every field, ignore bookmarks, and wait for ever on a dead connection.
+        """
+        http, timeout = self._client._client._client, httpx2.Timeout(TIMEOUT_SECONDS, read=seconds)
+        with (
+            self._errors_as_refusals(f"{'watch' if 'watch' in query else 'list'} {kind}s", seconds),
+            http.stream("GET", _COLLECTIONS[kind], params=query, timeout=timeout) as response,
+        ):
+            if response.status_code not in (200, 410):
+                response.read()
+                if response.status_code == 404 and kind == "Workload":
+                    message = f"context {self._context} does not serve {kind} in {GROUP}/{VERSION}"
+                    raise refusal("kueue-not-installed", f"{message}; install Kueue 0.15 or later")
+                raise ApiError(request=response.request, response=response)
+            yield response
+
+    @contextmanager
+    def _errors_as_refusals(self, action: str, seconds: float = TIMEOUT_SECONDS) -> Iterator[None]:
         """The code `kueue-unreachable` tells the caller that other requests would fail too."""
         code = "kueue-unreachable"
         try:
@@ -91,7 +111,7 @@ class Cluster:
             elif status not in (401, 429, 502, 503, 504):
                 code = "kueue-refused"
         except httpx2.TimeoutException:
-            cause = f"no answer in {TIMEOUT_SECONDS:g}s"
+            cause = f"no answer in {seconds:g}s"
         except httpx2.LocalProtocolError:  # its message would quote the header
             cause = "the token is malformed"
         except (httpx2.HTTPError, OSError, ConfigError) as problem:
