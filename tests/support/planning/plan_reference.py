@@ -8,7 +8,7 @@ from tests.support.planning.power_reference import UNGROUPED, Config, Rungs, fil
 
 
 class NotModelled(Exception):
-    """One edit changes a running group's pool or members, and it has shared `gpuLimits` before or after."""
+    """A running group with shared `gpuLimits` changes its policy or its members, or stops listing a node."""
 
 
 @dataclass
@@ -100,9 +100,11 @@ class Pass:
                 else:
                     self.wanted[name] = self._with_limits(name, clamped)
             elif had and (limits or had[1]):
-                if policy != had[0] or had[1].keys() - limits.keys():
+                asks = self._had(self.before.asks, name)
+                listed = had[1].keys() | {chip for chip in asks if asks[chip] != self.targets[name].get(chip)}
+                if policy != had[0] or listed - limits.keys():
                     raise NotModelled
-                self.wanted[name] = self._had(self.before.asks, name)
+                self.wanted[name] = asks
                 if limits != had[1]:
                     self.updating.add(name)
 
