@@ -1,16 +1,15 @@
 """The planner's entry: from a site, a ledger and what was observed, to a plan."""
 
-from collections.abc import Mapping
 from datetime import datetime
 
 import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.layout import Ints
-from reconciler.model.ledger import GroupRecord, Ledger
+from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
-from reconciler.model.site import Holding, Site
+from reconciler.model.site import Site
 from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.measured.lending import lend
@@ -51,18 +50,16 @@ def place_groups(inputs: PlanInputs) -> tuple[PlacementResult, PowerState]:
     placer = Placer(inputs)
     while True:
         placement = placer.place()
-        power = share_power(inputs, placement.wanted, placement.records)
+        power = share_power(inputs, placement)
         if not placer.must_place_again(placement, power):
             return placer.final(placement, power), power
 
 
-def share_power(
-    inputs: PlanInputs, wanted: Mapping[str, Holding], records: Mapping[str, GroupRecord], least: Ints | None = None
-) -> PowerState:
-    """The four steps. `wanted` is the GPUs that each group is to have, and no cap ends below `least`."""
-    power = let_go(inputs, wanted, records, least)  # 1. Drop to what is still requested.
+def share_power(inputs: PlanInputs, placement: PlacementResult, least: Ints | None = None) -> PowerState:
+    """The four steps. No cap ends below `least`."""
+    power = let_go(inputs, placement.wanted, placement.records, least)  # 1. Drop to what is still requested.
     steered = even_out(inputs, power)
-    admission, grants = Admission(inputs, power), power.grants
+    admission, grants = Admission(inputs, power, placement.admitted_last), power.grants
     while True:
         caps_before, pending_before = grants.caps.copy(), len(admission.pending)
         meet_limits(grants)  # 2. Lower caps under every budget that is over.
@@ -84,5 +81,5 @@ def share_power(
     # so a pass that was killed is finished by the next one exactly as it was planned.
     unconfirmed = inputs.devices.table.unconfirmed
     if least is None and (grants.caps < unconfirmed).any():
-        return share_power(inputs, wanted, records, least=unconfirmed)
+        return share_power(inputs, placement, least=unconfirmed)
     return power

@@ -38,6 +38,8 @@ class PowerRefusals:
     frozen: set[str] = field(default_factory=set)
     """The groups that are offered no more GPUs."""
     rejections: dict[str, tuple[GroupStatus, str]] = field(default_factory=dict)
+    admitted_last: set[str] = field(default_factory=set)
+    """The groups that took the power of one served before them, and may yet fit if they ask after it."""
     ceded: dict[str, list[tuple[str, Mask]]] = field(default_factory=dict)
     """For a group: those served after it that took its power, each with the nodes that it must leave."""
 
@@ -68,6 +70,8 @@ def assign(inputs: PlanInputs, refusals: PowerRefusals) -> PlacementResult:
         moves=list(moves_of(queue, requests, inputs.records, denied)),
         diagnostics=[] if queue.search.proven and not closed else [_UNPROVEN],
         served=[request.name for request in queue.served],
+        guaranteed={request.name for request, within in queue.served.items() if within},
+        admitted_last={*refusals.admitted_last, *(victim.name for victim in queue.preempted)},
         reclaimers={winner.name for winner, _ in queue.preempted.values()},
         required={name: _required(capacity, request, wanted.get(name, {})) for name, request in requests.items()},
         power_mattered=queue.state.power_mattered,
@@ -89,8 +93,7 @@ def _queue_for(
     state = PlacementState(inputs, grants, running)
     for request in requests:
         if running.get(request) != request.group.members:
-            for node, indexes in request.group.members.items():
-                state.named[state.capacity.layout.position[node]].update(indexes)
+            state.avoid(request.group.members)
     search = SolverSearch(state, dict(running))
     return RequestQueue(state, QuotaUsage(guarantees), search, RequestFitter(state, search))
 
@@ -147,9 +150,12 @@ def _running(
     """What each group keeps of what it holds, before any request is served."""
     running = {}
     taken: dict[tuple[str, int, str], int] = {}
+    named = {node for request in requests.values() for node in request.group.members}
     for request in sorted(requests.values(), key=lambda request: (request.since, request.name)):
         holding = request.still_held
         if request.resource:
+            # One that shrinks first gives up the nodes that some group's members name.
+            holding = dict(sorted(holding.items(), key=lambda item: item[0] in named))
             holding = request.first_replicas(
                 capacity, holding, request.max_replicas if site.diversity else request.min_replicas
             )

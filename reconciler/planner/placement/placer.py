@@ -13,7 +13,7 @@ from reconciler.planner.placement.reuse import reusable_placement, stamp_of
 from reconciler.planner.power.state import PowerState
 
 # After this many rounds a group that is turned down for power is no longer offered other nodes.
-ROUNDS_WITH_OTHER_NODES = 6
+ROUNDS_WITH_OTHER_NODES = 8
 
 
 class Placer:
@@ -27,12 +27,21 @@ class Placer:
 
     def must_place_again(self, placement: PlacementResult, power: PowerState) -> bool:
         """Whether a group was given GPUs and then no power. Nobody is to go, move or wait for such a group."""
-        again = False
-        for number in () if self._known else power.rejections:
+        again, freed_tenants = False, set[str | None]()
+        for number in () if self._known else sorted(power.rejections):
             group = power.claims.groups[number]
-            if not group.job and placement.gained_by(group.name) and group.name not in self._refusals.frozen:
+            if group.job or not placement.gained_by(group.name) or group.name in self._refusals.frozen:
+                continue
+            again = True
+            # One whose tenant has just got some of its guarantee back may stand better in the next round.
+            if (
+                group.spec.tenant not in freed_tenants
+                or not group.spec.placement
+                or self._rounds >= ROUNDS_WITH_OTHER_NODES
+            ):
                 self._note_refusal(placement, power, number)
-                again = True
+            if group.spec.tenant and group.name in placement.guaranteed and group.name in self._refusals.frozen:
+                freed_tenants.add(group.spec.tenant)
         return again
 
     def final(self, placement: PlacementResult, power: PowerState) -> PlacementResult:
@@ -42,7 +51,11 @@ class Placer:
         devices, refused = self._inputs.devices, {power.claims.groups[number].name for number in power.rejections}
         holdings = {n: overlap(placement.held_by(n), g) if n in refused else g for n, g in placement.wanted.items()}
         failing = bool((devices.unread | devices.stuck).any())
-        with_power = placement.power_mattered or failing or bool(refused or self._refusals.rejections)
+        with_power = (
+            placement.power_mattered
+            or failing
+            or bool(refused or self._refusals.rejections or self._refusals.admitted_last)
+        )
         return replace(placement, stamp=stamp_of(self._inputs, holdings, with_power=with_power))
 
     def _note_refusal(self, placement: PlacementResult, power: PowerState, number: int) -> None:
@@ -51,7 +64,11 @@ class Placer:
         may_move, other_nodes = bool(power.claims.groups[number].spec.placement), self._rounds < ROUNDS_WITH_OTHER_NODES
         under = np.zeros(len(layout.nodes), dtype=bool)
         under[layout.node_of[budgets.under(np.isin(np.arange(len(budgets.rows)), rejection.budgets[:1]))]] = True
-        if other_nodes and (rival := self._rival(placement, power, number, under)):
+        rival = self._rival(placement, power, number, under) if other_nodes else None
+        if rival and rival not in placement.admitted_last:
+            refusals.admitted_last.add(rival)
+            return
+        if rival:
             refusals.ceded.setdefault(name, []).append((rival, under))
             why = f"the power under {budgets.rows[rejection.budgets[0]].name} is needed for {name}, which goes first"
             refusals.rejections[rival] = "waiting", why
@@ -69,12 +86,15 @@ class Placer:
         """Power goes by priority and GPUs by guarantee, so a group that was served later may have taken this one's."""
         claims = power.claims
         name, strict = claims.groups[number].name, claims.groups[number].spec.strict
+        placed = claims.groups[number].spec.placement is not None
         if name not in placement.served:
             return None
 
         def took_its_power(at: int) -> bool:
             if not claims.groups[at].spec.placement:
-                return name in placement.reclaimers  # Members keep their place in the order, but for a reclaim.
+                # Members keep their place in the order, but for a reclaim or a placement within its guarantee.
+                borrows = claims.groups[at].name not in placement.guaranteed
+                return name in placement.reclaimers or (placed and borrows and name in placement.guaranteed)
             # A placement's floor was allowed for, though not always beside a strict request.
             return strict or bool((claims.request[claims.of(at)] > claims.floor[claims.of(at)]).any())
 

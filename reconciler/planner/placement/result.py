@@ -21,8 +21,12 @@ class PlacementResult:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     served: list[str] = field(default_factory=list)
     """The groups whose requests were given GPUs, in their order."""
+    guaranteed: set[str] = field(default_factory=set)
+    """Those of them that kept their tenant within its guarantee."""
     reclaimers: set[str] = field(default_factory=set)
     """Those of them that somebody was preempted for."""
+    admitted_last: set[str] = field(default_factory=set)
+    """Those that ask for their power after all others, whatever their priority."""
     required: dict[str, Holding | None] = field(default_factory=dict)
     """As in `GroupRecord`, for the groups whose placement was worked out."""
     power_mattered: bool = False

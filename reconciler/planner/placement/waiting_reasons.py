@@ -1,6 +1,7 @@
 """Say why a group waits, and what each change of placement was for."""
 
 from collections.abc import Iterator, Mapping
+from itertools import compress
 
 from reconciler.model.documents.group import WHOLE_GPU, Placement
 from reconciler.model.ledger import GroupRecord
@@ -10,6 +11,8 @@ from reconciler.planner.inputs.holdings import difference
 from reconciler.planner.placement.queue import greedy
 from reconciler.planner.placement.queue.greedy import Obstacles
 from reconciler.planner.placement.queue.request_queue import RequestQueue
+from reconciler.planner.placement.quota import type_words
+from reconciler.planner.placement.tracking.capacity import QuotaType
 from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
 
 
@@ -29,13 +32,17 @@ def why_waiting(queue: RequestQueue, request: GpuRequest, obstacles: Obstacles) 
         placement = request.group.spec.placement
         if placement and room < missing:
             parts.append(_shortage(placement, missing, room))
+            free = state.free[request.resource] >= request.sizes
+            if (cordoned := free & state.capacity.cordoned & state.capacity.having(None, placement.flavor)).any():
+                parts.append(f"cordoned: {fold(compress(state.capacity.layout.nodes, cordoned))}")
             obstacles = Obstacles()
     if obstacles.rules:
         parts.append(f"constraint {', '.join(obstacles.rules)} allows it no place")
     if obstacles.budgets:
         names = [state.wiring.budgets.rows[row].name for row in obstacles.budgets]
         parts.append(f"the free GPUs are under {', '.join(names[:3])}, which cannot power them")
-    if request.tenant and not queue.usage.within_guarantee(request):
+    parts += (_limit_words(queue, *limit) for limit in obstacles.limits)
+    if request.tenant and not obstacles.limits and not queue.usage.within_guarantee(request):
         parts.append(f"it would take {request.tenant} beyond its guarantee, so it cannot reclaim")
     return "; ".join(parts) or "its GPUs are needed to mend a diversity constraint"
 
@@ -46,7 +53,17 @@ def _shortage(placement: Placement, missing: int, room: int) -> str:
     if placement.per_replica:
         what = f"replica{plural} of {placement.per_replica} × {placement.flavor} {unit}"
     selector = ", ".join(f"{key}={value}" for key, value in placement.selector.items())
-    return f"it needs {missing} more {what}{f' with {selector}' if selector else ''}, and there is room for {room}"
+    what += f" with {selector}" * bool(selector) + f" in one {placement.within}" * bool(placement.within)
+    return f"it needs {missing} more {what}, and there is room for {room}"
+
+
+def _limit_words(queue: RequestQueue, tenant: str | None, kind: QuotaType) -> str:
+    limits = queue.state.limits
+    if tenant:
+        most = f"{limits.most[tenant, kind]} {type_words(kind)}"
+        return f"its borrowingLimit lets {tenant} use {most} in all, and it uses {limits.used[tenant, kind]}"
+    owners = [owner for owner in limits.kept[kind] if limits.unused_of(owner, kind)]
+    return f"the free {type_words(kind)} are kept by the lendingLimit of {', '.join(owners)}"
 
 
 def moves_of(
@@ -71,6 +88,10 @@ def moves_of(
             before = {}
         if name in denied and before and not after:
             yield Move("revoke", name, {}, before, denied[name])
+        elif request in queue.preempted and after and not request.resource:
+            yield Move(
+                "place", name, after, {}, "its GPUs are still free, so it starts again on the power that is left"
+            )
         elif request.resource and after != before:
             gained, lost = difference(after, before), difference(before, after)
             if not lost:

@@ -7,7 +7,7 @@ victims. Rejected requests are tried again until none is admitted.
 A fill for each request would be too slow on a large site. `Batching` says where one can be saved.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from reconciler.planner.power.state import PowerState
 class Admission:
     """It changes the state's grants and claims, and fills in its `rejections` and `clamped`."""
 
-    def __init__(self, inputs: PlanInputs, power: PowerState) -> None:
+    def __init__(self, inputs: PlanInputs, power: PowerState, admitted_last: Collection[str] = ()) -> None:
         self._power, self._claims, self._grants = power, power.claims, power.grants
         self._barred = barred_requests(inputs, self._claims, self._grants)
         power.rejections.update(self._barred)
@@ -34,6 +34,7 @@ class Admission:
             for group in requesters(self._claims, self._grants)
             if group not in self._barred or group in self._claims.updates
         ]
+        self.pending.sort(key=lambda group: self._claims.groups[group].name in admitted_last)
         self._batching = Batching(self._claims, self._grants)
         self._protected = np.zeros(len(self._grants.caps), dtype=bool)
         """The slots of strict groups that were just admitted. They are no victims until the first retry."""

@@ -56,7 +56,8 @@ class Outcome:
             mine = others.get(name, {})
             ways = world.ways(name, world.replicas(name)[0])
             ways = (held for held in ways if world.shared(name, mine, held) == world.count(name, mine))
-        return (seats for held in ways if world.roomy(seats := others | {name: held}) and world.powered(seats))
+        roomy = (seats for held in ways if world.roomy(seats := others | {name: held}))
+        return (seats for seats in roomy if world.powered(seats) and world.may_follow(others, seats))
 
 
 def chips(gpus):
@@ -109,6 +110,12 @@ def a_constraint_never_worsens(outcome):
         # Asking for fewer replicas is a release too.
         if world.rules[rule]["bound"] == "MAX" or not outcome.shrinking:
             assert now <= max(before[rule, item], released[rule, item])
+
+
+def domains_cordons_and_limits_hold(outcome):
+    world = outcome.world
+    assert all(len(world.domains(name, held)) < 2 for name, held in outcome.seats.items())
+    assert world.may_follow(outcome.before, outcome.seats)
 
 
 def required_replicas_that_are_not_movable_stay(outcome):
@@ -173,7 +180,9 @@ def no_victim_could_have_been_spared(outcome):
         seats[name] = outcome.before[name]
         mine = chips(outcome.ledger.groups[name].gpus)
         named = any(mine & chips(world.members(group)) for group in seats if group != name)
-        assert named or not (world.roomy(seats) and world.powered(seats)), name
+        assert named or not (world.roomy(seats) and world.powered(seats) and world.may_follow(outcome.seats, seats)), (
+            name
+        )
 
 
 def a_second_plan_is_empty(outcome):
@@ -223,6 +232,7 @@ PROPERTIES = (
     nobody_runs_on_an_unlisted_type,
     reports_agree_with_the_seats,
     a_constraint_never_worsens,
+    domains_cordons_and_limits_hold,
     required_replicas_that_are_not_movable_stay,
     nobody_waits_beside_what_would_serve_them,
     a_guarantee_never_waits_for_borrowers,

@@ -19,6 +19,7 @@ class Host(NamedTuple):
     parent: str
     offline: bool
     model: dict
+    cordoned: bool
 
 
 class World:
@@ -41,13 +42,17 @@ class World:
                 node["parents"][0],
                 node.get("offline", False),
                 model,
+                node.get("cordoned", False),
             )
-        self.guarantees = Counter()
+        self.guarantees, self.borrowing, self.lending = Counter(), Counter(), Counter()
+        self.packs = kind("Site").get("site", {}).get("placement") == "pack"
         for spec in kind("Allocation").values():
             starts, expires = (spec.get(key) and datetime.fromisoformat(spec[key]) for key in ("startsAt", "expiresAt"))
             if (not starts or starts <= now) and (not expires or now < expires):
-                for resource, counts in spec["resources"].items():
-                    self.guarantees.update({(spec["group"], resource, flavor): n for flavor, n in counts.items()})
+                totals = {"resources": self.guarantees, "borrowingLimit": self.borrowing, "lendingLimit": self.lending}
+                for field, total in totals.items():
+                    for resource, counts in spec.get(field, {}).items():
+                        total.update({(spec["group"], resource, flavor): n for flavor, n in counts.items()})
 
     def tenant(self, group):
         return self.groups[group].get("tenant")
@@ -121,7 +126,59 @@ class World:
             else:
                 held = {node: units for node, units in held.items() if node in self.members(group)}
             kept[group] = {node: units for node, units in held.items() if units}
+            if len(domains := self.domains(group, kept[group])) > 1:
+                parts = [
+                    {n: units for n, units in kept[group].items() if self.domains(group, [n]) == {domain}}
+                    for domain in sorted(domains)
+                ]
+                kept[group] = max(
+                    parts,
+                    key=lambda part: sum(
+                        min(units, self.required.get(group, part).get(n, 0)) for n, units in part.items()
+                    ),
+                )
         return kept
+
+    def domains(self, group, nodes):
+        key = (self.placement(group) or {}).get("within")
+        return {self.hosts[node].labels[key] for node in nodes} if key else set()
+
+    def over_limits(self, seats):
+        """By how much each borrowing limit is passed, and how many of the GPUs that lenders keep are in others' use."""
+        used = self.used(seats)
+        over = Counter(
+            {
+                key: used[key] - self.guarantees[key] - most
+                for key, most in self.borrowing.items()
+                if key in self.guarantees
+            }
+        )
+        for kind in {key[1:] for key in self.lending}:
+            kept = sum(
+                max(0, self.guarantees[key] - most - used[key]) for key, most in self.lending.items() if key[1:] == kind
+            )
+            total = sum(self.capacity(node, kind[0]) for node, host in self.hosts.items() if host.flavor == kind[1])
+            over[kind] = kept - total + sum(units for key, units in used.items() if key[1:] == kind)
+        return +over
+
+    def may_follow(self, before, seats):
+        """No replica is new on a cordoned node, and no limit is passed by more than it was."""
+        placed = (
+            (group, node, units) for group in filter(self.placement, seats) for node, units in seats[group].items()
+        )
+        new = any(
+            self.hosts[node].cordoned and units > before.get(group, {}).get(node, 0) for group, node, units in placed
+        )
+        return not new and self.over_limits(seats) <= self.over_limits(before)
+
+    def packing(self, seats):
+        """The nodes and the domains in use."""
+        nodes = {node for held in seats.values() for node in held} if self.packs else ()
+        placements = (
+            spec.get("placement", {}) for key, spec in self.specs.items() if key.startswith("ResourceGroup/") and spec
+        )
+        keys = {placement["within"] for placement in placements if "within" in placement}
+        return len(nodes), len({(key, self.hosts[node].labels[key]) for node in nodes for key in keys})
 
     def violations(self, rule, seats):
         spec = self.rules[rule]
@@ -187,7 +244,7 @@ class World:
         nodes = [node for node in self.hosts if self.suits(group, node)]
         for chosen in combinations_with_replacement(nodes, count):
             held = {node: n * self.size(group, node) for node, n in Counter(chosen).items()}
-            if self.roomy({group: held}):
+            if self.roomy({group: held}) and len(self.domains(group, held)) < 2:
                 yield held
 
     def shared(self, group, one, other):
@@ -249,7 +306,9 @@ def outcomes(world, kept):
     return [
         seats
         for seats in found
-        if world.powered(seats) and all(now <= allowed[item] for item, now in world.broken(seats).items())
+        if world.powered(seats)
+        and world.may_follow(kept, seats)
+        and all(now <= allowed[item] for item, now in world.broken(seats).items())
     ]
 
 
@@ -261,6 +320,7 @@ def score(world, kept, seats):
         world.goals(seats),
         world.moves(kept, seats),
         world.optional(seats),
+        world.packing(seats),
     )
 
 

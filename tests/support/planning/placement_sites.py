@@ -46,9 +46,10 @@ def allocation(tenant, count, flavor="h100", resource=GPU, **more):
     return {"group": tenant, "resources": {resource: {flavor: count}}, **more}
 
 
-def placed(replicas=1, size=None, *, flavor="h100", resource=GPU, selector=None, movable=False, **more):
+def placed(replicas=1, size=None, *, flavor="h100", resource=GPU, selector=None, movable=False, within=None, **more):
     placement = {"flavor": flavor, "replicas": replicas, "resource": resource, "movable": movable}
     placement |= {"perReplica": size} if size else {}
+    placement |= {"within": within} if within else {}
     return {"policyBundle": "flex", "placement": placement | {"selector": selector or {}}, **more}
 
 
@@ -114,6 +115,7 @@ class _Author:
         if random.random() < 0.5:
             # Borrowers come first and fill the site, so that those who follow must reclaim.
             self.has = self.has - {"flavors", "mig"} | {"tenants", "crowded"}
+        self.has |= {name for name in ("within", "pack", "limits") if random.random() < 0.35}
         if small and "power" in self.has:
             self.has.discard("mig")
         self.names = [f"g{number}" for number in range(4 if small else 7)]
@@ -123,6 +125,8 @@ class _Author:
             for number in range(random.randint(2, 3 if "crowded" in self.has else 4 if small else 6))
         ]
         self.specs = PARTS | topology(*self.nodes, **self._limits())
+        if "pack" in self.has:
+            self.specs["Site/site"] = {"placement": "pack"}
         if "tenants" in self.has:
             for name in ("x", "y", "z", "x2"):
                 self.specs[f"Allocation/{name}"] = self._allocation(name)
@@ -166,7 +170,20 @@ class _Author:
             if self._chance(0.96):
                 resources.setdefault(resource, {})[flavor] = self.random.choice((0, *[share] * 6))
         times = self.random.choice([{}] * 6 + [{"startsAt": day(10)}, {"expiresAt": day(20)}])
-        return {"group": name[0], "resources": resources, **{key: at.isoformat() for key, at in times.items()}}
+        limits = {
+            field: {
+                resource: {flavor: self.random.randint(0, most(count)) for flavor, count in counts.items()}
+                for resource, counts in resources.items()
+            }
+            for field, most in (("borrowingLimit", lambda _: 2 * self.size), ("lendingLimit", lambda count: count))
+            if "limits" in self.has and self._chance(0.4)
+        }
+        return {
+            "group": name[0],
+            "resources": resources,
+            **limits,
+            **{key: at.isoformat() for key, at in times.items()},
+        }
 
     def _replicas(self):
         least = self.random.choice((1, 1, 2) if self.small else (1, 1, 2, 3))
@@ -195,6 +212,7 @@ class _Author:
             resource=resource,
             selector=selector,
             movable=self._chance(0.35),
+            within="rack" if "within" in self.has and self._chance(0.5) else None,
             **more,
         )
 
@@ -225,9 +243,9 @@ class _Author:
             specs[f"Allocation/{name}"] = self._allocation(name)
         elif what == "time" and "tenants" in self.has:
             self.now += timedelta(days=10)
-        elif what == "offline" and self._chance(0.5):
-            each = pick(self.nodes)
-            each["offline"] = not each.get("offline")
+        elif what == "offline" and "limits" not in self.has:
+            each, state = pick(self.nodes), pick(("offline", "cordoned"))
+            each[state] = not each.get(state)
         elif what == "limits" and "power" in self.has and not self.small:
             specs |= topology(*self.nodes, **self._limits())
         elif not group:

@@ -56,10 +56,34 @@ class RequestFitter:
             return None
         if not any(other in self.search.running or not other.resource for other in displaced):
             if found := self._greedily({other: {} for other in displaced} | given, displaced, obstacles, most_broken):
-                return found
+                return found if request.resource else self._with_power(request, found, most_broken, aim)
             if others and displaced and not self._may_go_elsewhere(displaced, others, given, obstacles):
                 return None
         return self.search.rearrange(others, self.undecided.keys() - {request}, aim, given) if others else None
+
+    def _with_power(self, request: GpuRequest, found: Arrangement, most_broken: float, aim: SearchGoal) -> Arrangement:
+        """Replicas that may go elsewhere make way where members need their power. Else the power step decides."""
+        state, position = self.state, self.state.capacity.layout.position
+        room = state.headroom_for(request)
+        with state.trying(found):
+            above = {row for node in request.group.members for row, _ in state.wiring.above(position[node])}
+            short = [row for row in above if room.spare[row] < 0]
+            in_the_way = [
+                other
+                for other in self.rearrangeable
+                if any(state.wiring.under(row)[position[node]] for row in short for node in state.holding(other))
+            ]
+            if not in_the_way:
+                return found
+            state.power_mattered = True
+            again = {other: self.search.running.get(other, {}) for other in in_the_way}
+            if moved := self._greedily(again, again, Obstacles(), most_broken):
+                with state.trying(moved):
+                    if all(room.spare[row] >= 0 for row in short):
+                        return {**found, **moved}
+        given = {request: found[request]}
+        solved = self.search.rearrange(self._others(request), self.undecided.keys() - {request}, aim, given, short)
+        return solved or found
 
     def _others(self, request: GpuRequest) -> list[GpuRequest]:
         return [other for other in (*self.rearrangeable, *self.undecided) if other is not request]
@@ -71,7 +95,8 @@ class RequestFitter:
         with state.trying(start):
             placed = all(greedy.place(state, request, obstacles, packed=self._packed) for request in to_place)
             obstacles.rules |= dict.fromkeys(worsened := state.worsened())
-            if placed and not worsened and state.broken() <= most_broken:
+            obstacles.limits |= dict.fromkeys(passed := state.limits.passed())
+            if placed and not worsened and not passed and state.broken() <= most_broken:
                 return {request: dict(state.holding(request)) for request in start}
         return None
 
@@ -98,13 +123,18 @@ class RequestFitter:
         kinds = np.unique(state.kind_of[request.open])
         uneven = bool(obstacles.budgets) and len(kinds) > 1
         moving = request.movable and bool(state.holding(request)) and bool(obstacles.rules or obstacles.budgets)
-        if (
+        if request.domain_of is not None and request.movable and state.holding(request):
+            moving = True
+        elif (
             not state.diversity_counters
             and not uneven
             and all(_interchangeable(request, other, obstacles) for other in others)
         ):
             return False
         if not others and not uneven and not moving:
+            return False
+        could_shrink = any(other.max_replicas > other.min_replicas or other in self.undecided for other in others)
+        if obstacles.limits and not could_shrink and len(np.unique(request.sizes[request.open])) < 2:
             return False
         (kind,) = request.needs
         missing = request.min_replicas * request.smallest - capacity.use(state.holding(request), resource)[kind]
@@ -126,5 +156,7 @@ def _interchangeable(request: GpuRequest, other: GpuRequest, obstacles: Obstacle
     if other.needs.keys() != request.needs.keys():
         return not obstacles.budgets
     same_power = (other.bundle, other.group.spec.strict) == (request.bundle, request.group.spec.strict)
+    if request.domain_of is not None or other.domain_of is not None:
+        return False
     same_shape = np.array_equal(other.sizes, request.sizes) and np.array_equal(other.open, request.open)
     return same_shape and (same_power or not obstacles.budgets)

@@ -27,7 +27,8 @@ class RequestQueue:
     waiting: dict[GpuRequest, Obstacles] = field(default_factory=dict)
     preempted: dict[GpuRequest, tuple[GpuRequest, Holding]] = field(default_factory=dict)
     """Each victim: for whom it went, and what it held."""
-    served: dict[GpuRequest, None] = field(default_factory=dict)
+    served: dict[GpuRequest, bool] = field(default_factory=dict)
+    """In their order, each with whether it kept its tenant within the guarantee."""
     _frozen: Collection[GpuRequest] = ()
     _not_spared: set[GpuRequest] = field(default_factory=set)
     """Victims that it was no use trying to spare."""
@@ -52,7 +53,7 @@ class RequestQueue:
                 state.unshelter(request)
                 self.fitter.rearrangeable.pop(request, None)
             if sheltered:
-                self._settle(self._recall(lambda request: request not in self.preempted))
+                self._settle(self._recall(lambda _: True))
 
     def _recall(self, chosen: Callable[[GpuRequest], bool]) -> list[GpuRequest]:
         recalled = list(filter(chosen, self.waiting))
@@ -70,11 +71,25 @@ class RequestQueue:
                 # A tenant that was within its guarantee when these were tried may have borrowed since.
                 pending = self._recall(lambda request: request not in recalled and self.usage.within_guarantee(request))
                 recalled.update(pending)
-        if self.fitter.rearrangeable and (state.diversity_counters or self._moved()):
+        if self.fitter.rearrangeable and (state.diversity_counters or self._moved() or self._could_pack_tighter()):
             state.arrange(self.search.rearrange(list(self.fitter.rearrangeable), (), "improve") or {})
 
     def _moved(self) -> bool:
         return any(held.items() - self.state.holding(request).items() for request, held in self.search.running.items())
+
+    def _could_pack_tighter(self) -> bool:
+        """Whether the replicas placed in this plan take free domains, or free nodes that they might have shared."""
+        state, packing, running = self.state, self.state.packing, self.search.running
+        new = [request for request in self.fitter.rearrangeable if state.holding(request) != running.get(request, {})]
+        if not packing or not new:
+            return False
+        with_them = packing.in_use()
+        with state.trying({request: running.get(request, {}) for request in new}):
+            nodes, domains = (after - before for after, before in zip(with_them, packing.in_use(), strict=True))
+        fill_nodes = all(
+            request.group.spec.placement and not request.group.spec.placement.per_replica for request in new
+        )
+        return domains > 0 or (nodes > 0 and not fill_nodes)
 
     def _count(self, request: GpuRequest) -> None:
         self.usage.set(request, self._required(request, self.state.holding(request)))
@@ -126,16 +141,17 @@ class RequestQueue:
                 continue
             if request in self.preempted and self._restore(request) and self.is_satisfied(request):
                 continue
-            obstacles = Obstacles()
-            if request in self.preempted and (request in self._frozen or not request.resource):
+            obstacles, self.state.limits.for_a_guarantee = Obstacles(), self.usage.within_guarantee(request)
+            if request in self.preempted and request in self._frozen:
                 self.waiting[request] = obstacles
                 self.fitter.undecided.pop(request, None)
             elif (found := self.fitter.fit(request, obstacles)) is not None:
                 self._accept_placement(request, found)
             elif (
                 self.usage.within_guarantee(request)
-                and (victims := self._reclaim_within_guarantee(request)) is not None
+                and (victims := self._reclaim_within_guarantee(request, obstacles)) is not None
             ):
+                self.state.limits.for_a_guarantee = False
                 again, self.waiting = [*(other for _, other in queue), *self.waiting, *victims], {}
                 again = list(dict.fromkeys(again))
                 self._not_spared.clear()
@@ -144,6 +160,7 @@ class RequestQueue:
             else:
                 self.waiting[request] = obstacles
                 self.fitter.undecided.pop(request, None)
+            self.state.limits.for_a_guarantee = False
             if not queue or queue[0][0][0]:
                 queue = self._spare_victims(queue)
         return []
@@ -185,7 +202,8 @@ class RequestQueue:
 
     def _accept_placement(self, request: GpuRequest, found: Arrangement) -> None:
         self.state.arrange(found)
-        self.served[request] = None
+        self.state.limits.accept()
+        self.served[request] = self.usage.within_guarantee(request)
         self.fitter.undecided.pop(request, None)
         for changed in found:
             if changed not in self.fitter.undecided:
@@ -193,19 +211,19 @@ class RequestQueue:
         if self.is_satisfied(request):
             self._allow_rearranging(request)
 
-    def _reclaim_within_guarantee(self, request: GpuRequest) -> list[GpuRequest] | None:
+    def _reclaim_within_guarantee(self, request: GpuRequest, obstacles: Obstacles) -> list[GpuRequest] | None:
         """Whole nodes come in several sizes, and the larger ones may take a tenant beyond its guarantee."""
         if not request.resource or len(sizes := np.unique(request.sizes[request.open])) < 2:
-            return self._reclaim(request)
+            return self._reclaim(request, obstacles)
         everywhere = request.open
         for size in sizes[::-1]:
             request.open = everywhere & (request.sizes <= size)
-            if (victims := self._reclaim(request)) is not None:
+            if (victims := self._reclaim(request, obstacles)) is not None:
                 return victims
         request.open = everywhere
         return None
 
-    def _reclaim(self, request: GpuRequest) -> list[GpuRequest] | None:
+    def _reclaim(self, request: GpuRequest, obstacles: Obstacles) -> list[GpuRequest] | None:
         state, usage, position = self.state, self.usage, self.state.capacity.layout.position
 
         def fit_without(victims: Sequence[GpuRequest]) -> Arrangement | None:
@@ -224,7 +242,8 @@ class RequestQueue:
                 )
 
         def near(other: GpuRequest) -> bool:
-            return any(relevant_nodes[position[node]] for node in state.holding(other))
+            # Where a lending limit is in the way, it helps to free GPUs anywhere.
+            return bool(obstacles.limits) or any(relevant_nodes[position[node]] for node in state.holding(other))
 
         victims: list[GpuRequest] | None = []
         if not state.diversity_counters or fit_without([]) is None:
@@ -248,6 +267,7 @@ class RequestQueue:
         state.arrange({victim: {} for victim in victims})
         for victim in victims:
             running.pop(victim, None)
+            state.avoid(victim.group.members)
             self.fitter.rearrangeable.pop(victim, None)
             self.fitter.undecided.pop(victim, None)
         if owed := [counter for counter in state.diversity_counters if counter.binding and not counter.at_most]:
@@ -270,11 +290,13 @@ class RequestQueue:
             dict(fitter.undecided),
             [counter.allowed for counter in state.diversity_counters],
         )
+        named, state.named = state.named, dict(state.named)
         with state.trying({victim: {} for victim in victims}):
             self._release(victims)
             try:
                 yield
             finally:
+                state.named = named
                 search.running.update(saved[0])
                 fitter.rearrangeable, fitter.undecided = saved[1:3]
                 for counter, allowed in zip(state.diversity_counters, saved[3], strict=True):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,16 @@ class NodeBins:
     offered: dict[GpuRequest, list[int]]
     complete: bool
     """Every group is offered every bin that it could use."""
+
+
+class BinUse(NamedTuple):
+    """What one unit of a variable takes."""
+
+    variable: int
+    most: int
+    request: GpuRequest
+    bin: int
+    indexes: tuple[int, ...]
 
 
 def bins_for(
@@ -63,13 +74,32 @@ def bins_for(
         free, sizes = state.free[request.resource or ""][first], request.sizes[first]
         fits = request.open[first] & (free >= sizes) & ((counts == 1) | fills[request])
         usable = order[fits[order]]
-        if len(usable) > share:
+        if len(usable) > share and request.domain_of is not None:
+            usable, complete = (
+                _whole_domains(state, request, usable, first, counts, share, number * 7 + turn * 3),
+                False,
+            )
+        elif len(usable) > share:
             offset, complete = number * 7 + turn * 3, False
             chosen = _strided(usable[wanting[usable]], share // 2, offset)
             others = usable[~np.isin(usable, chosen)]
             usable = np.concatenate((chosen, _strided(others, share - len(chosen), offset)))
         offered[request] = sorted({*usable.tolist(), *(of_node[node] for node in used[request])})
     return NodeBins(nodes, of_node, offered, complete)
+
+
+def _whole_domains(
+    state: PlacementState, request: GpuRequest, bins: Ints, first: Ints, counts: Ints, share: int, offset: int
+) -> Ints:
+    """Those of the bins in some domains that have room for the group. Bins from all over would never add up to that."""
+    assert request.domain_of is not None
+    nodes = first[bins]
+    domain = request.domain_of[nodes]
+    room = np.bincount(domain, counts[bins] * (state.free[request.resource or ""][nodes] // request.sizes[nodes]))
+    roomy = domain[np.sort(np.unique(domain, return_index=True)[1])]
+    roomy = roomy[room[roomy] >= request.min_replicas]
+    chosen = _strided(roomy, max(share * len(room) // len(bins), 2), offset)
+    return bins[np.isin(domain, [*chosen, *request.domains(state.capacity, request.still_held)])]
 
 
 def _strided(bins: Ints, count: int, offset: int) -> Ints:
@@ -122,6 +152,8 @@ def _alike(
         np.append(counter.limits, -1)[counter.item_of] if counter.rule.scope == "node" else counter.item_of
         for counter in state.diversity_counters
     ]
+    domains = {id(request.domain_of): request.domain_of for request in requests if request.domain_of is not None}
+    columns += [*domains.values(), *(state.packing.domains if state.packing else ())]
     found: dict[object, list[int]] = defaultdict(list)
     for node, row in zip(nodes.tolist(), np.stack(columns, axis=1)[nodes].tolist(), strict=True):
         others = frozenset(state.holders.get(node, ()))

@@ -2,28 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from reconciler.model.layout import UNKNOWN, Ints
 from reconciler.planner.inputs.holdings import overlap
+from reconciler.planner.placement.solver import side_rules
 from reconciler.planner.placement.solver.integer_program import IntegerProgram, Terms
-from reconciler.planner.placement.solver.node_bins import NodeBins, deal
+from reconciler.planner.placement.solver.node_bins import BinUse, NodeBins, deal
 from reconciler.planner.placement.tracking.diversity_counter import DiversityCounter
 from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
 from reconciler.planner.placement.tracking.placement_state import Arrangement, PlacementState
 from reconciler.planner.placement.tracking.power_headroom import PowerHeadroom
-
-
-class _Use(NamedTuple):
-    """What one unit of a variable takes."""
-
-    variable: int
-    most: int
-    request: GpuRequest
-    bin: int
-    indexes: tuple[int, ...]
 
 
 class PlacementProgram:
@@ -37,7 +27,9 @@ class PlacementProgram:
         now: Arrangement,
         undecided: Collection[GpuRequest],
         running: Arrangement,
+        must_fit: Collection[int] = (),
     ) -> None:
+        self._must_fit = must_fit
         self._state, self._bins, self._had, self._now = state, bins, still_held, now
         self.program = IntegerProgram()
         self.constraints: Terms = []
@@ -48,7 +40,7 @@ class PlacementProgram:
         self._optional: Terms = []
         self._dropped: Terms = []
         self._spare: list[tuple[int, int]] = []
-        self._uses: list[_Use] = []
+        self._uses: list[BinUse] = []
         self._kept: dict[tuple[GpuRequest, int], int] = {}
         self._added: dict[tuple[GpuRequest, int], int] = {}
         self._taken: dict[GpuRequest, int] = {}
@@ -62,11 +54,13 @@ class PlacementProgram:
                 self._add_members(request)
         self._limit_gpus()
         self._limit_power()
+        side_rules.stay_within_domains(self.program, bins, self._uses)
+        side_rules.limit_borrowing(self.program, state, bins, self._uses)
         for counter in state.diversity_counters:
             self._count(counter)
 
     def objectives(self) -> list[Terms]:
-        """After the constraints and the required replicas: goals, moves, optional replicas, and spare power."""
+        """After the constraints and the required replicas: goals, moves, optional replicas, packing, spare power."""
         finite = [spare for _, spare in self._spare if spare < 10**13]
         most = max(finite, default=0) + 1
         spare: Terms = [(variable, max(most - watts, 0)) for variable, watts in self._spare]
@@ -75,7 +69,8 @@ class PlacementProgram:
         scale = max((cost for _, cost in spare), default=0) / 10_000
         if scale > 1:
             spare = [(variable, round(cost / scale)) for variable, cost in spare]
-        return [self.goals, self._moves, self._optional, self._dropped, spare]
+        packing = side_rules.packing_costs(self.program, self._state, self._bins, self._uses)
+        return [self.goals, self._moves, self._optional, self._dropped, *packing, spare]
 
     def put_on_board(self, values: Sequence[float]) -> None:
         state = self._state
@@ -111,7 +106,7 @@ class PlacementProgram:
             )
             if before:
                 self._kept[request, number] = variable = program.variable(before, min(before, present))
-                self._uses.append(_Use(variable, before, request, number, indexes))
+                self._uses.append(BinUse(variable, before, request, number, indexes))
                 kept.append((variable, 1))
                 if running > request.min_replicas and (count := required.get(number, (0, ()))[0]):
                     gone = program.variable(count * request.movable, max(count - present, 0), whole=False)
@@ -119,7 +114,7 @@ class PlacementProgram:
                     uprooted.append((gone, 1))
             if fits > before and request.open[node]:
                 self._added[request, number] = variable = program.variable(fits - before, max(present - before, 0))
-                self._uses.append(_Use(variable, fits - before, request, number, state.with_replicas(request, node)))
+                self._uses.append(BinUse(variable, fits - before, request, number, state.with_replicas(request, node)))
                 self._spare.append((variable, int(state.spare[node])))
                 added.append((variable, 1))
 
@@ -172,7 +167,7 @@ class PlacementProgram:
                 tuple(sorted(set(indexes) - set(still_held.get(name, ())))),
             )
             self._uses += [
-                _Use(v, 1, request, number, held) for v, held in ((taken, new), (stays, still_held.get(name))) if held
+                BinUse(v, 1, request, number, held) for v, held in ((taken, new), (stays, still_held.get(name))) if held
             ]
             for (other, where), kept in self._kept.items():
                 if where == number and set(new) & set(self._had[other][name]):
@@ -231,7 +226,8 @@ class PlacementProgram:
                 loads[row][use.variable] += rises[key] * weight
                 worst[row][use.bin] = max(worst[row][use.bin], rises[key] * weight * fits)
         for row, terms in loads.items():
-            spare = max(room.spare[row], self.program.value(terms.items()) if room is state.headroom else 0, 0)
+            may_stay_short = room is state.headroom and row not in self._must_fit
+            spare = max(room.spare[row], self.program.value(terms.items()) if may_stay_short else 0, 0)
             if sum(worst[row].values()) > spare:
                 scale = state.wiring.budgets.rows[row].scale
                 state.power_mattered = True
@@ -239,7 +235,7 @@ class PlacementProgram:
 
     def _count(self, counter: DiversityCounter) -> None:
         program = self.program
-        arriving: dict[int, dict[str, dict[int, _Use]]] = defaultdict(lambda: defaultdict(dict))
+        arriving: dict[int, dict[str, dict[int, BinUse]]] = defaultdict(lambda: defaultdict(dict))
         for use in self._uses:
             partition, item = (
                 counter.partition(use.request),
@@ -262,7 +258,7 @@ class PlacementProgram:
                 (violation, 1 if counter.binding else counter.rule.weight)
             )
 
-    def _presence(self, uses: list[_Use], at_most: bool) -> int:
+    def _presence(self, uses: list[BinUse], at_most: bool) -> int:
         """A variable that is 1 where a partition group is in an item, as far as its rule would want it otherwise."""
         program = self.program
         if len(uses) == 1 and uses[0].most == 1:

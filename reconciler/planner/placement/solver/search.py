@@ -37,14 +37,15 @@ class SolverSearch:
         undecided: Collection[GpuRequest],
         aim: SearchGoal,
         given: Arrangement | None = None,
+        must_fit: Collection[int] = (),
     ) -> Arrangement | None:
         """Place these groups around those in `given`, without changing the state.
 
-        Each gets its required replicas, unless it is in `undecided`.
+        Each gets its required replicas, unless it is in `undecided`. `must_fit` are budgets that `given` would break.
         """
         pairs = FIRST_PAIRS
         while aim == "improve" or self._work_left > 0:
-            found, settled, complete = self._solve(requests, undecided, aim, given or {}, pairs, 0)
+            found, settled, complete = self._solve(requests, undecided, aim, given or {}, pairs, 0, must_fit)
             if found is None and settled and not complete and pairs < MOST_PAIRS:
                 pairs *= 4
                 continue
@@ -73,6 +74,7 @@ class SolverSearch:
         given: Arrangement,
         pairs: int,
         turn: int,
+        must_fit: Collection[int] = (),
     ) -> tuple[Arrangement | None, bool, bool]:
         state = self.state
         now = {
@@ -86,11 +88,13 @@ class SolverSearch:
                 for counter in state.diversity_counters
             ):
                 return None, True, True
+            if any(state.headroom.spare[row] < 0 for row in must_fit) or state.limits.passed():
+                return None, True, True
             unmended, least = state.broken(), [min(*pair, 0) for pair in zip(spare, state.headroom.spare, strict=True)]
             still_held = {request: self._incumbent(request) for request in now}
             bins = bins_for(state, requests, still_held, now, short, pairs, turn)
             offered = sum(map(len, bins.offered.values()))
-            model = PlacementProgram(state, bins, still_held, now, undecided, self.running)
+            model = PlacementProgram(state, bins, still_held, now, undecided, self.running, must_fit)
             if aim in ("fit", "improve"):
                 model.program.require(model.constraints, most=broken - (unmended - model.unmended))
             objectives = {"mend": [model.constraints], "improve": [model.constraints, *model.objectives()]}
@@ -129,4 +133,6 @@ class SolverSearch:
                 pinned = 0 if request.movable else min(request.replicas(capacity, before), request.min_replicas)
                 if stayed < pinned or request.replicas(capacity, holding) > request.max_replicas:
                     return False
-        return not state.worsened()
+                if len(request.domains(capacity, holding)) > 1:
+                    return False
+        return not state.worsened() and not state.limits.passed()

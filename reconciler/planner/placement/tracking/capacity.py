@@ -23,6 +23,7 @@ class GpuCapacity:
     """For each node: what each of its GPUs is offered as."""
     units: dict[str, Ints]
     """For each resource, how many each node has."""
+    cordoned: Mask
     _labels: dict[str | None, tuple[dict[str, int], Ints]] = field(default_factory=dict)
 
     def labelled(self, key: str | None) -> tuple[dict[str, int], Ints]:
@@ -62,7 +63,8 @@ def _build(site: Site) -> GpuCapacity:
         resource: np.array([offer.get(resource, 0) for offer in offers], dtype=np.int64) * site.layout.gpu_counts
         for resource in sorted({WHOLE_GPU, *(resource for offer in offers for resource in offer)})
     }
-    return GpuCapacity(site.layout, nodes, [site.models[node.model].flavor for node in nodes], offers, units)
+    flavors, cordoned = [site.models[node.model].flavor for node in nodes], [node.cordoned for node in nodes]
+    return GpuCapacity(site.layout, nodes, flavors, offers, units, np.array(cordoned, dtype=bool))
 
 
 def resource_of(site: Site, group: str) -> str | None:

@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
-from reconciler.model.layout import Ints, Mask
+from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.ledger import GroupRecord
-from reconciler.model.site import Group, Holding
+from reconciler.model.site import Group, Holding, Site
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.group_records import bundle_of
 from reconciler.planner.inputs.holdings import difference, overlap
@@ -39,6 +39,8 @@ class GpuRequest:
     """The units in a replica on the smallest node that suits it."""
     required: Holding = field(default_factory=dict)
     """The part of `still_held` that is not optional replicas."""
+    domain_of: Ints | None = None
+    """With `within`: each node's value of that label, as a number."""
 
     @property
     def name(self) -> str:
@@ -63,6 +65,11 @@ class GpuRequest:
                     kept[node], count = tuple(sorted(kept.get(node, ()) + held[: here * size])), count - here
         return dict(sorted(kept.items()))
 
+    def domains(self, capacity: GpuCapacity, holding: Holding) -> set[int]:
+        """Those of its `within` that a holding is in."""
+        positions = [capacity.layout.position[node] for node in holding]
+        return set() if self.domain_of is None else set(self.domain_of[positions].tolist())
+
     def satisfied_by(self, capacity: GpuCapacity, holding: Holding) -> bool:
         return (
             holding == self.group.members
@@ -71,24 +78,42 @@ class GpuRequest:
         )
 
 
+def in_service(site: Site) -> Mask:
+    """The nodes that have power and are not cordoned."""
+    return graph_of(site).drawing & ~capacity_of(site).cordoned
+
+
+def _in_one_domain(capacity: GpuCapacity, domain_of: Ints, held: Holding, required: Holding | None) -> Holding:
+    """Where `within` or the labels have changed, a group keeps the domain in which it has most."""
+    units = Counter[int]()
+    for node, indexes in held.items():
+        units[int(domain_of[capacity.layout.position[node]])] += len(
+            indexes if required is None else required.get(node, ())
+        )
+    kept = min(units, key=lambda domain: (-units[domain], domain), default=UNKNOWN)
+    return {node: indexes for node, indexes in held.items() if domain_of[capacity.layout.position[node]] == kept}
+
+
 def gpu_requests_of(inputs: PlanInputs, banned: Mapping[str, Mask]) -> dict[str, GpuRequest]:
     """`banned` are the nodes where the power step has already turned a group down."""
     site, devices = inputs.site, inputs.devices
     capacity, layout = capacity_of(site), devices.layout
-    usable = graph_of(site).drawing.copy()
+    usable = in_service(site)
     usable[layout.node_of[devices.unread | devices.stuck]] = False
     usable[[layout.position[node] for group in site.groups.values() if group.job for node in group.members]] = False
     online = np.array([not node.offline for node in capacity.nodes], dtype=bool)
 
     @cache
     def shape(
-        flavor: str, resource: str, size: int | None, selector: frozenset[tuple[str, str]]
+        flavor: str, resource: str, size: int | None, selector: frozenset[tuple[str, str]], within: str | None
     ) -> tuple[Ints, Mask, Mask]:
         units = capacity.units[resource]
         sizes = np.maximum(units, 1) if size is None else np.full(len(units), size)
         suits = capacity.having(None, flavor) & (units >= sizes) & online
         for key, value in selector:
             suits = suits & capacity.having(key, value)
+        if within:
+            suits = suits & (capacity.labelled(within)[1] != UNKNOWN)
         return sizes, suits, suits & usable
 
     requests = {}
@@ -105,13 +130,16 @@ def gpu_requests_of(inputs: PlanInputs, banned: Mapping[str, Mask]) -> dict[str,
             continue
         resource, (least, most) = placement.resource, (placement.replicas.min, placement.replicas.max)
         sizes, suits, free = shape(
-            placement.flavor, resource, placement.per_replica, frozenset(placement.selector.items())
+            placement.flavor, resource, placement.per_replica, frozenset(placement.selector.items()), placement.within
         )
         still_held = {}
         for node, indexes in record.gpus.items() if record.resource == resource else ():
             at = layout.position.get(node)
             if at is not None and suits[at] and indexes[-1] < layout.gpus[at] and len(indexes) >= sizes[at]:
                 still_held[node] = indexes[: len(indexes) // sizes[at] * sizes[at]]
+        domain_of = capacity.labelled(placement.within)[1] if placement.within else None
+        if domain_of is not None:
+            still_held = _in_one_domain(capacity, domain_of, still_held, record.required)
         held = sorted(
             int(sizes[layout.position[n]])
             for n, i in still_held.items()
@@ -122,18 +150,19 @@ def gpu_requests_of(inputs: PlanInputs, banned: Mapping[str, Mask]) -> dict[str,
         free = free & ~banned[name] if name in banned else free
         needs = Counter({(resource, placement.flavor): units})
         requests[name] = GpuRequest(
-            group,
-            bundle,
-            record.since,
-            still_held,
-            needs,
-            resource,
-            least,
-            most,
-            sizes,
-            free,
-            placement.movable,
-            smallest,
+            group=group,
+            bundle=bundle,
+            since=record.since,
+            still_held=still_held,
+            needs=needs,
+            resource=resource,
+            min_replicas=least,
+            max_replicas=most,
+            sizes=sizes,
+            open=free,
+            movable=placement.movable,
+            smallest=smallest,
+            required=still_held if record.required is None else overlap(still_held, record.required),
+            domain_of=domain_of,
         )
-        requests[name].required = still_held if record.required is None else overlap(still_held, record.required)
     return requests

@@ -6,11 +6,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from reconciler.model.quota import quotas_at
 from reconciler.model.site import Holding
 from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.placement.tracking.borrowing import BorrowingLimits
 from reconciler.planner.placement.tracking.capacity import capacity_of
 from reconciler.planner.placement.tracking.diversity_counter import DiversityCounter
-from reconciler.planner.placement.tracking.gpu_requests import GpuRequest
+from reconciler.planner.placement.tracking.gpu_requests import GpuRequest, in_service
+from reconciler.planner.placement.tracking.packing import Packing
 from reconciler.planner.placement.tracking.power_headroom import BudgetsByNode, PowerHeadroom
 from reconciler.planner.power.grants import Grants
 
@@ -27,9 +30,11 @@ class PlacementState:
         self.held: dict[GpuRequest, Holding] = {}
         self.holders: dict[int, dict[GpuRequest, tuple[int, ...]]] = defaultdict(dict)
         self.diversity_counters = [DiversityCounter(site, capacity, name) for name in site.diversity]
-        self.named: dict[int, set[int]] = defaultdict(set)
+        self.named: dict[int, frozenset[int]] = {}
         """For each node, the GPUs that some group's `members` name, which replicas avoid."""
         self.power_mattered = False
+        self.limits = BorrowingLimits(quotas_at(site, inputs.now), capacity, self.free, in_service(site))
+        self.packing = Packing(site, capacity) if site.settings.placement == "pack" else None
 
         self.wiring, names = BudgetsByNode(grants), {request.name: holding for request, holding in running.items()}
         low, high = (
@@ -52,6 +57,12 @@ class PlacementState:
         self._headrooms = (self.headroom, self.headroom_without_victims, self.headroom_at_requests)
         for counter in self.diversity_counters:
             counter.allowed = counter.violations()
+        self.limits.accept()
+
+    def avoid(self, members: Holding) -> None:
+        for name, indexes in members.items():
+            node = self.capacity.layout.position[name]
+            self.named[node] = self.named.get(node, frozenset()).union(indexes)
 
     def holding(self, request: GpuRequest) -> Holding:
         return self.held.get(request, {})
@@ -72,6 +83,9 @@ class PlacementState:
             holders[request] = holding[name] = indexes
         for resource, count in self.capacity.takes(node, request.resource).items():
             self.free[resource][node] -= count * (len(indexes) - len(old))
+            self.limits.count(request, node, resource, count * (len(indexes) - len(old)))
+        if self.packing:
+            self.packing.holders[node] += bool(indexes) - bool(old)
         for counter in self.diversity_counters if bool(indexes) != bool(old) else ():
             counter.count(request, node, 1 if indexes else -1)
         for headroom in self._headrooms:
