@@ -10,6 +10,7 @@ from reconciler.config.checks.diversity import check_diversity
 from reconciler.config.checks.endpoints import check_endpoints
 from reconciler.config.checks.findings import Findings
 from reconciler.config.checks.kueue import check_objects
+from reconciler.config.checks.kueue_jobs import check_kueue_jobs
 from reconciler.config.checks.members import resolve_groups
 from reconciler.config.checks.power import check_power
 from reconciler.config.checks.quota import check_flavors, check_groups, check_guarantees
@@ -82,6 +83,7 @@ def _check(site: Site, config: UncheckedConfig, found: Findings, now: datetime) 
     check_diversity(site, config, offers, found, nodes_known=nodes_known)
     if site.settings.kueue and nodes_known:  # Other sites are free to use names that Kubernetes would refuse.
         _check_kueue(site, config, found)
+        check_kueue_jobs(site, config, found)
 
 
 def _check_kueue(site: Site, config: UncheckedConfig, found: Findings) -> None:
