@@ -6,15 +6,17 @@ from itertools import combinations
 
 from reconciler.model import kueue
 from reconciler.model.diagnostics import Diagnostic, Origin, error
-from reconciler.model.documents.group import MIG_PREFIX
-from reconciler.model.documents.kueue import KueueSettings
+from reconciler.model.documents.group import MIG_PREFIX, WHOLE_GPU
+from reconciler.model.documents.kueue import KueueDepartment, KueueSettings
 from reconciler.model.names import nearest
+from reconciler.model.quota import counts_in
 from reconciler.model.site import Site
 
 _MAX_NODE_LABELS = 8
 _MAX_IN_GROUP = 64  # flavors, and resources, in one of a ClusterQueue's resource groups
 _MAX_PAIRS = 512
 _LEAST_WEIGHT = 2e-9
+_TENANT = "a tenant with an Allocation of a Kueue flavor"
 
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_PART}(?:\.{_PART})*"
@@ -39,7 +41,9 @@ def check_objects(site: Site) -> list[Diagnostic]:
         *_check_flavors(site, settings, origin),
         *_check_node_labels(site, settings, origin),
         *_check_resources(site, settings, origin),
+        *_check_other_resources(settings, origin),
         *_check_tenants(site, settings, origin),
+        *_check_departments(site, settings, origin),
     ]
 
 
@@ -130,19 +134,34 @@ def _check_resources(site: Site, settings: KueueSettings, origin: Origin | None)
             yield from _syntax("key", "resource", resource, site.origins.get(users[0], origin))
 
 
+def _check_other_resources(settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+    field, names = "spec.kueue.otherResources", settings.other_resources or ()
+    if len(names) > (most := _MAX_IN_GROUP - len(kueue.HOST_RESOURCES)):
+        yield error("kueue-limit", f"{field}: there are {len(names)} resources; Kueue takes at most {most}", origin)
+    for name in names:
+        if name == WHOLE_GPU or name.startswith(MIG_PREFIX):
+            yield error("kueue-settings", f"{field}: {name!r} is a GPU; expected it in an Allocation instead", origin)
+        elif name in kueue.HOST_RESOURCES or name == "pods":
+            yield error("kueue-settings", f"{field}: every queue admits {name!r}; expected only other names", origin)
+        else:
+            yield from _syntax("key", field, name, origin)
+
+
+def _check_weight(field: str, weight: float | None, origin: Origin | None) -> Iterator[Diagnostic]:
+    if weight and weight < _LEAST_WEIGHT:
+        message = f"{field}.weight: Kueue does not accept {weight:g}; expected 0, or at least {_LEAST_WEIGHT:g}"
+        yield error("kueue-limit", message, origin)
+
+
 def _check_tenants(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
     tenants = kueue.allocations_of(site, settings)
     for tenant, own in sorted(settings.tenants.items()):
         field = f"spec.kueue.tenants.{tenant}"
         if tenant not in tenants:
-            yield _unknown_name(
-                "spec.kueue.tenants", tenant, "a tenant with an Allocation of a Kueue flavor", tenants, origin
-            )
+            yield _unknown_name("spec.kueue.tenants", tenant, _TENANT, tenants, origin)
         if own.namespaces == ():
             yield error("kueue-settings", f"{field}.namespaces: the list is empty; expected at least one", origin)
-        if own.weight and own.weight < _LEAST_WEIGHT:
-            message = f"{field}.weight: Kueue does not accept {own.weight:g}; expected 0, or at least {_LEAST_WEIGHT:g}"
-            yield error("kueue-limit", message, origin)
+        yield from _check_weight(field, own.weight, origin)
         for namespace in own.namespaces or ():
             yield from _syntax("namespace", f"{field}.namespaces", namespace, origin)
     claims: dict[str, str] = {}
@@ -160,3 +179,37 @@ def _check_tenants(site: Site, settings: KueueSettings, origin: Origin | None) -
                     "expected one tenant for each namespace"
                 )
                 yield error("kueue-settings", message, origin)
+
+
+def _check_departments(site: Site, settings: KueueSettings, origin: Origin | None) -> Iterator[Diagnostic]:
+    departments, tenants = settings.departments or {}, kueue.allocations_of(site, settings)
+    claims: dict[str, str] = {}
+    for name, department in sorted(departments.items()):
+        field = f"spec.kueue.departments.{name}"
+        yield from _syntax("name", f"{field}, in its Cohort's name", kueue.cohort_of(settings, name), origin)
+        yield from _check_weight(field, department.weight, origin)
+        yield from _check_department_limits(site, settings, field, department, origin)
+        above = kueue.departments_above(settings, name)
+        if department.parent and department.parent not in departments:
+            yield _unknown_name(f"{field}.parent", department.parent, "a department", departments, origin)
+        elif name == min(above, default=None):  # one error for each cycle
+            message = f"{field}.parent: {' -> '.join([name, *above])} is a cycle; expected a tree of departments"
+            yield error("kueue-settings", message, origin)
+        for tenant in department.tenants or ():
+            if tenant not in tenants:
+                yield _unknown_name(f"{field}.tenants", tenant, _TENANT, tenants, origin)
+            elif claims.setdefault(tenant, name) != name:
+                message = f"{field}.tenants: {tenant} is also in {claims[tenant]}; expected one department for a tenant"
+                yield error("kueue-settings", message, origin)
+
+
+def _check_department_limits(
+    site: Site, settings: KueueSettings, field: str, department: KueueDepartment, origin: Origin | None
+) -> Iterator[Diagnostic]:
+    for key, limit in ("borrowingLimit", department.borrowing_limit), ("lendingLimit", department.lending_limit):
+        resources = kueue.resources_of(site, settings) if limit else []
+        for (resource, flavor), _ in counts_in(limit):
+            if flavor not in settings.flavors:
+                yield _unknown_name(f"{field}.{key}", flavor, "in spec.kueue.flavors", settings.flavors, origin)
+            elif resource not in resources:
+                yield _unknown_name(f"{field}.{key}", resource, "a resource of a Kueue flavor", resources, origin)

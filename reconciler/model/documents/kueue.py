@@ -1,9 +1,19 @@
 """The Site document's Kueue settings."""
 
-from pydantic import Field
+from typing import Annotated
 
-from reconciler.model.documents.fields import Labels, Name, Names, StrictModel
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from reconciler.model.documents.fields import Count, Labels, Name, Names, StrictModel, as_list
+from reconciler.model.documents.group import Resource
 from reconciler.model.documents.job_rules import KueueRule
+
+ResourceNames = Annotated[
+    tuple[str, ...],
+    BeforeValidator(as_list),
+    AfterValidator(lambda names: tuple(sorted(set(names)))),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}),
+]
 
 
 class KueueTenant(StrictModel):
@@ -11,6 +21,21 @@ class KueueTenant(StrictModel):
 
     namespaces: Names | None = None
     """The namespaces that get its LocalQueue. Default: the one named after the tenant."""
+    weight: float | None = Field(default=None, ge=0, le=1_000_000)
+    """Its fair-share weight. Default: 1."""
+
+
+class KueueDepartment(StrictModel):
+    """Tenants that have first call on each other's idle GPUs."""
+
+    tenants: Names | None = None
+    """Its tenants. A tenant is in at most one department."""
+    parent: Name | None = None
+    """The department that it is part of. Default: none."""
+    borrowing_limit: dict[Resource, dict[Name, Count]] | None = None
+    """Resource, then flavor, then the most that it may use above its tenants' guarantees. Default: no limit."""
+    lending_limit: dict[Resource, dict[Name, Count]] | None = None
+    """Resource, then flavor, then the most of its tenants' guarantees that outsiders may use. Default: all."""
     weight: float | None = Field(default=None, ge=0, le=1_000_000)
     """Its fair-share weight. Default: 1."""
 
@@ -34,5 +59,9 @@ class KueueSettings(StrictModel):
     """For each flavor, the labels of its Kubernetes nodes. Default, on a site of several: `gpu-reconciler/flavor`."""
     tenants: dict[Name, KueueTenant] = Field(default_factory=dict)
     """Settings for single tenants."""
+    departments: dict[Name, KueueDepartment] | None = None
+    """Each becomes a Cohort under the site's."""
+    other_resources: ResourceNames | None = None
+    """What jobs ask for beside GPUs, CPU, memory and storage, such as `rdma/ib`. Queues admit any amount."""
     rules: tuple[KueueRule, ...] | None = None
     """With any, running Workloads and GPU pods get their power as jobs. The first rule that matches one decides."""

@@ -12,7 +12,9 @@ KINDS = ("ResourceFlavor", "Cohort", "ClusterQueue", "LocalQueue")
 
 _QUANTITIES = {"nominalQuota", "borrowingLimit", "lendingLimit", "weight"}
 # At these paths, keys that others added are left alone. Anywhere else, a key that we do not want is removed.
-_SHARED_PATHS = {"/metadata", "/metadata/labels", "/spec", "/spec/preemption", "/spec/fairSharing", ""}
+_SHARED_PATHS = {"", "/metadata", "/metadata/labels", "/spec"} | {
+    f"/spec/{field}" for field in ("preemption", "fairSharing", "flavorFungibility")
+}
 
 
 class ObjectKey(NamedTuple):

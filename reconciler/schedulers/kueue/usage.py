@@ -7,43 +7,53 @@ from math import ceil
 from reconciler.model import kueue
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.documents.kueue import KueueSettings
-from reconciler.model.kueue import GpuType, Manifest
+from reconciler.model.kueue import Manifest
 from reconciler.model.plan import QuotaReport
+from reconciler.model.quota import GpuType, Quota, counts_in, next_expiry
 from reconciler.model.site import Site
 from reconciler.schedulers.kueue.quantity import quantity
+
+_UNLISTED = Quota(0, None, None)
 
 
 def reports(
     site: Site, settings: KueueSettings, now: datetime, queues: Mapping[str, Manifest]
 ) -> Iterator[QuotaReport]:
     """A row for each type that a tenant may use or does use. Kueue counts pending workloads by queue, not by type."""
-    allocations = kueue.allocations_of(site, settings)
-    for tenant, guarantees in kueue.guarantees_of(site, settings, now).items():
-        queue = queues.get(tenant, {})
+    quotas = kueue.queue_quotas(site, settings, now)
+    for tenant in sorted(quotas.keys() | queues.keys()):
+        queue, own = queues.get(tenant, {}), quotas.get(tenant, {})
         used = _used(queue, settings)
         pending = queue.get("status", {}).get("pendingWorkloads", 0)
         waiting = (f"{pending} workload{'s' * (pending != 1)} in its queue",) if pending else ()
-        own = [site.allocations[name] for name in allocations[tenant]]
-        listed = [(kind, spec) for spec in own for kind, _ in kueue.listed_in(spec) if kind.flavor in settings.flavors]
-        kinds = guarantees.keys() | used.keys()
+        kinds = own.keys() | {kind for kind, count in used.items() if count}
         if pending and not kinds:
-            kinds = {kind for kind, _ in listed}
+            allocations = site.allocations_by_tenant.get(tenant, {}).values()
+            kinds = {
+                kind for it in allocations for kind, _ in counts_in(it.resources) if kind.flavor in settings.flavors
+            }
         for kind in sorted(kinds):
-            guaranteed, count = guarantees.get(kind, 0), used.get(kind, 0)
-            ends = [
-                spec.expires_at for its, spec in listed if its == kind and spec.expires_at and spec.expires_at > now
-            ]
-            borrowed = max(0, count - guaranteed)
-            yield QuotaReport(tenant, *kind, guaranteed, count, borrowed, waiting, min(ends, default=None))
+            quota, count = own.get(kind, _UNLISTED), used.get(kind)
+            yield QuotaReport(
+                tenant,
+                *kind,
+                quota.guaranteed,
+                used=count,
+                borrowed=None if count is None else max(0, count - quota.guaranteed),
+                waiting=waiting,
+                next_expiry=next_expiry(site, tenant, kind, now),
+                borrowing_limit=quota.borrowing_limit,
+                lending_limit=quota.lending_limit,
+            )
 
 
 def warnings(
     site: Site, settings: KueueSettings, now: datetime, queues: Mapping[str, Manifest]
 ) -> Iterator[Diagnostic]:
-    for tenant, guarantees in kueue.guarantees_of(site, settings, now).items():
+    for tenant, quotas in kueue.queue_quotas(site, settings, now).items():
         queue = queues.get(tenant, {})
         for kind, count in _used(queue, settings).items():
-            if kind not in guarantees:
+            if count and kind not in quotas:
                 yield warning(
                     "kueue-overstay",
                     f"{tenant} still uses {count} {kind.resource} of flavor {kind.flavor} with no allocation in "
@@ -55,10 +65,10 @@ def warnings(
 
 
 def _used(queue: Manifest, settings: KueueSettings) -> dict[GpuType, int]:
+    """Kueue reports every type that a queue covers, idle ones too. So the use of a type that is missing is unknown."""
     return {
-        GpuType(resource["name"], flavor["name"]): count
+        GpuType(resource["name"], flavor["name"]): ceil(quantity(resource.get("total", 0)) or 0)
         for flavor in queue.get("status", {}).get("flavorsUsage", ())
         if flavor["name"] in settings.flavors
         for resource in flavor["resources"]
-        if (count := ceil(quantity(resource.get("total", 0)) or 0))
     }

@@ -204,8 +204,8 @@ def test_usage_is_read_back_also_after_an_expiry(kube, site):
     host = [{"name": "reconciler-host", "resources": [{"name": "cpu", "total": "500m"}]}]
     kube.edit(f"{VISION}/status", {"status": {"flavorsUsage": used + host, "pendingWorkloads": 2}})
     assert plan_cluster(site(), NOW).usage == [
-        QuotaReport("class", GPU, "gh200", 0, 0, 0),
-        QuotaReport("class", SLICE, "gh200", 3, 0, 0),
+        QuotaReport("class", GPU, "gh200", 0, None, None),
+        QuotaReport("class", SLICE, "gh200", 3, None, None),
         QuotaReport("vision", GPU, "gh200", 2, 3, 1, ("2 workloads in its queue",), LATER),
     ]
     expired = plan_cluster(site(), LATER)

@@ -50,11 +50,68 @@ def test_quotas(changes, now, quota, ungranted):
 def test_a_queue_reclaims_and_admits_ordinary_requests_from_its_namespaces():
     spec = objects(labs(tenants={"vision": {"namespaces": "v[1-2]", "weight": 2.5}}))["ClusterQueue/vision"]["spec"]
     assert (spec["preemption"], spec["fairSharing"]) == ({"reclaimWithinCohort": "Any"}, {"weight": "2.5"})
+    assert spec["flavorFungibility"] == {"whenCanBorrow": "TryNextFlavor"}
     assert spec["namespaceSelector"]["matchExpressions"][0]["values"] == ["v1", "v2"]
     assert spec["resourceGroups"][1]["coveredResources"] == ["cpu", "memory", "ephemeral-storage"]
     for group in spec["resourceGroups"]:
         for flavor in group["flavors"]:
             assert [resource["name"] for resource in flavor["resources"]] == group["coveredResources"]
+
+
+def limit(count):
+    return {GPU: {"gh200": count}}
+
+
+def whole_gpus(manifest):
+    return manifest["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]
+
+
+LIMITS = {
+    "none": ([{}], {"nominalQuota": 2}),
+    "zero is a limit": (
+        [{"borrowingLimit": limit(0), "lendingLimit": limit(0)}],
+        {"nominalQuota": 2, "borrowingLimit": 0, "lendingLimit": 0},
+    ),
+    "they add up": (
+        [{"borrowingLimit": limit(1), "lendingLimit": limit(1)}, {"borrowingLimit": limit(3)}],
+        {"nominalQuota": 4, "borrowingLimit": 4, "lendingLimit": 1},
+    ),
+    "they end with their allocation": (
+        [{}, {"lendingLimit": limit(1), "expiresAt": NOW.isoformat()}],
+        {"nominalQuota": 2},
+    ),
+}
+
+
+@pytest.mark.parametrize(("allocations", "fields"), LIMITS.values(), ids=LIMITS)
+def test_borrowing_and_lending_limits(allocations, fields):
+    site = labs({f"Allocation/a{n}": grant("bio", 2, **more) for n, more in enumerate(allocations)})
+    assert whole_gpus(objects(site)["ClusterQueue/bio"]) == {"name": GPU, **fields}
+
+
+def test_departments_are_a_tree_of_cohorts_with_parents_first():
+    departments = {
+        "ai": {"parent": "science", "tenants": "vision", "lendingLimit": limit(0), "weight": 2},
+        "science": {"borrowingLimit": limit(3)},
+    }
+    found = objects(labs(departments=departments))
+    assert [(name, it["spec"].get("parentName")) for name, it in found.items() if it["kind"] == "Cohort"] == [
+        ("Cohort/reconciler", None),
+        ("Cohort/reconciler-science", "reconciler"),
+        ("Cohort/reconciler-ai", "reconciler-science"),
+    ]
+    assert whole_gpus(found["Cohort/reconciler-science"]) == {"name": GPU, "nominalQuota": 0, "borrowingLimit": 3}
+    assert whole_gpus(found["Cohort/reconciler-ai"]) == {"name": GPU, "nominalQuota": 0, "lendingLimit": 0}
+    assert found["Cohort/reconciler-ai"]["spec"]["fairSharing"] == {"weight": "2"}
+    assert found["ClusterQueue/vision"]["spec"]["cohortName"] == "reconciler-ai"
+    assert found["ClusterQueue/class"]["spec"]["cohortName"] == "reconciler"
+    assert found["Cohort/reconciler"] == objects(labs())["Cohort/reconciler"]
+
+
+def test_other_resources_are_covered_beside_cpu_and_memory():
+    host = objects(labs(otherResources=["rdma/ib", "hugepages-2Mi"]))["ClusterQueue/class"]["spec"]["resourceGroups"][1]
+    assert host["coveredResources"] == ["cpu", "memory", "ephemeral-storage", "hugepages-2Mi", "rdma/ib"]
+    assert [resource["name"] for resource in host["flavors"][0]["resources"]] == host["coveredResources"]
 
 
 def test_only_kueue_flavors_are_covered_and_without_settings_all_are():
@@ -108,6 +165,22 @@ REFUSED = {
     "namespace claimed twice": (specs(tenants={"vision": {"namespaces": "class"}}), "both class and vision"),
     "tiny weight": (specs(tenants={"vision": {"weight": 1e-10}}), "weight"),
     "resource name": (specs({"Topology/more": {"nodes": [gh200s("m1", mig={"1g+me": 1})]}}), "mig-1g+me"),
+    "other resource's name": (specs(otherResources="rdma/a/b"), "not accept 'rdma/a/b'"),
+    "a GPU as another resource": (specs(otherResources=SLICE), "is a GPU"),
+    "memory as another resource": (specs(otherResources="memory"), "every queue admits 'memory'"),
+    "62 other resources": (specs(otherResources=[f"a.org/r{n}" for n in range(62)]), "at most 61"),
+    "department name": (specs(departments={"Arts": {}}), "'reconciler-Arts'"),
+    "department weight": (specs(departments={"a": {"weight": 1e-10}}), "departments.a.weight"),
+    "unknown parent": (specs(departments={"arts": {}, "b": {"parent": "art"}}), "did you mean arts"),
+    "its own parent": (specs(departments={"a": {"parent": "a"}}), "a -> a is a cycle"),
+    "cycle": (specs(departments={"a": {"parent": "b"}, "b": {"parent": "c"}, "c": {"parent": "b"}}), "b -> c -> b"),
+    "unknown member": (specs(departments={"a": {"tenants": "vison"}}), "did you mean vision"),
+    "tenant in two": (specs(departments={name: {"tenants": "vision"} for name in "ab"}), "vision is also in a"),
+    "limit on another flavor": (specs(departments={"a": {"lendingLimit": {GPU: {"h100": 1}}}}), "'h100' is not in"),
+    "limit on another slice": (
+        specs(departments={"a": {"borrowingLimit": {"nvidia.com/mig-1g.12gb": {"gh200": 1}}}}),
+        f"did you mean {SLICE}",
+    ),
     "65 flavors": (specs(MANY, flavors="f[0-64]"), "at most 64"),
     "65 resources": (specs(slices(63)), "65 GPU resources"),
     "513 pairs": (specs(MANY | slices(7), flavors="gh200,f[0-55]"), "9 GPU resources on 57 flavors"),
