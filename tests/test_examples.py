@@ -107,7 +107,7 @@ def test_an_urgent_slurm_job_borrows_from_scavengers_while_it_runs(tmp_path):
 
 def test_the_university_guarantees_gpus_through_kueue_until_they_expire(tmp_path):
     site = copy("examples/university", tmp_path)
-    assert succeed("apply", site, "--yes")["actions"] == []
+    assert succeed("apply", site, "--yes")["caps"] == {f"gh{n:02}": [100] for n in range(1, 13)}
 
     def whole_gpus(at):
         return {
