@@ -1,6 +1,8 @@
 """The Site document: settings for the whole site."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
 
 from reconciler.model.documents.fields import (
     MAX_PRIORITY,
@@ -21,6 +23,15 @@ from reconciler.model.jobs import Job
 _SLURM_DEFAULTS, _KUEUE_DEFAULTS = JobRule.model_construct(), JobRule.model_construct(priority=MAX_PRIORITY)
 
 
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or not path.isprintable():
+        raise ValueError("expected an absolute path, such as /opt/slurm/bin/squeue")
+    return path
+
+
+_AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+
+
 class Guard(StrictModel):
     """When a config edit counts as a large change, which must be asked for."""
 
@@ -39,6 +50,10 @@ class SlurmSettings(StrictModel):
     """When a job cannot get its power: start it at its present caps, or requeue it."""
     timeout: Timeout = 60
     """How long a hook may take."""
+    squeue: _AbsolutePath | None = None
+    """Where `squeue` is. Default: on the PATH, or in /usr/local/bin or /usr/bin."""
+    scontrol: _AbsolutePath | None = None
+    """Where `scontrol` is. Default: beside `squeue` if that is set, else found in the same way."""
 
 
 class SiteSpec(StrictModel):

@@ -1,15 +1,12 @@
 """Read a job from the environment variables that Slurm sets for its prolog and epilog."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 
 from reconciler.model.diagnostics import refusal
-from reconciler.model.documents.job_rules import SlurmRule
 from reconciler.model.jobs import Job
 from reconciler.model.names import expand
-from reconciler.schedulers.slurm.commands import is_job_id
-
-_LONGEST_TEXT = 253
+from reconciler.schedulers.slurm.job_fields import is_job_id, number_of, text_of
 
 
 def job_id_of(environment: Mapping[str, str]) -> str:
@@ -21,15 +18,14 @@ def job_id_of(environment: Mapping[str, str]) -> str:
 
 
 def restarts_of(environment: Mapping[str, str]) -> int | None:
-    count = environment.get("SLURM_JOB_RESTART_COUNT", "")
-    return int(count) if count.isascii() and count.isdigit() and len(count) < 10 else None
+    return number_of(environment.get("SLURM_JOB_RESTART_COUNT", ""))
 
 
 def job_of(environment: Mapping[str, str], now: datetime) -> Job:
     """Any user can set a job's comment and name, so the comment is never read and the name is only shown."""
 
     def text(variable: str) -> str:
-        return "".join(c if c.isprintable() else "?" for c in environment.get(variable, "")[:_LONGEST_TEXT])
+        return text_of(environment.get(variable, ""))
 
     try:
         nodes = expand([environment.get("SLURM_JOB_NODELIST", "")])
@@ -44,12 +40,3 @@ def job_of(environment: Mapping[str, str], now: datetime) -> Job:
         started=now,
         restarts=restarts_of(environment) or 0,
     )
-
-
-def needs_qos(rules: Sequence[SlurmRule], job: Job) -> bool:
-    """Whether the first rule that the job's partition and account fit also asks for a QoS."""
-    for rule in rules:
-        tests = ((rule.partition, job.partition), (rule.account, job.account))
-        if all(names is None or value in names for names, value in tests):
-            return rule.qos is not None
-    return False

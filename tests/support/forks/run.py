@@ -30,15 +30,15 @@ def forked(arguments, folder, *, started=None, env=None, ahead=0, die_at_commit=
 
 
 @contextmanager
-def forking():
+def forking(waits=None):
     """Gives a function that runs (arguments, env) pairs all at once. Each command sees its `env` and nothing else."""
-    # The guard that keeps tests from a real GPU is the one thing always inherited.
-    guard = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+    # The guards that keep tests from a real GPU and a real Slurm are all that is inherited.
+    guard = {name: os.environ[name] for name in ["LD_LIBRARY_PATH", "SLURM_CONF"] if name in os.environ}
 
     def at_once(*commands):
         processes = [Process() for _ in commands]
         for process, (arguments, env) in zip(processes, commands, strict=True):
-            process.begin(arguments, clock, env=guard | env)
+            process.begin(arguments, clock, env=guard | env, waits=waits)
         while running := [process for process in processes if not process.poll()]:
             running[0].poll(0.1)
         return [Result(*process.outcome) for process in processes]

@@ -22,9 +22,10 @@ from reconciler.model.jobs import Job, job_group
 from reconciler.model.ledger import Ledger
 from reconciler.model.names import fold
 from reconciler.model.site import Site
-from reconciler.schedulers.slurm.commands import SlurmError, qos_of
+from reconciler.schedulers.slurm.commands import SlurmCommands
 from reconciler.schedulers.slurm.hook_deadline import Deadline
-from reconciler.schedulers.slurm.hook_environment import needs_qos
+from reconciler.schedulers.slurm.hook_settings import hook_settings_in
+from reconciler.schedulers.slurm.jobs import describe_job
 from reconciler.state.protocol import Locked, Store
 
 if TYPE_CHECKING:
@@ -74,8 +75,8 @@ class Hook:
             raise refusal(
                 "duplicate", f"the config has a ResourceGroup named {name}, the name of this job's group; rename it"
             )
-        if not job.qos and needs_qos(settings.rules, job):
-            job = job._replace(qos=self._ask_qos(job_id))
+        if hook_settings_in(ledger.documents).needs_qos(job):
+            job = job._replace(qos=self._ask_qos(job_id, SlurmCommands(settings.squeue, settings.scontrol)))
 
         def served(now: Ledger) -> bool:
             record, nodes = now.groups.get(name), set(job.nodes) - set(outside)
@@ -156,10 +157,12 @@ class Hook:
         self._first_site = self._first_site or self.load_folder(self.folder)
         return self._first_site
 
-    def _ask_qos(self, job_id: str) -> str:
+    def _ask_qos(self, job_id: str, commands: SlurmCommands) -> str:
         try:
-            return asyncio.run(asyncio.wait_for(qos_of(job_id), self.deadline.seconds * _SHARE_FOR_SQUEUE))
-        except (SlurmError, TimeoutError) as problem:
+            return asyncio.run(
+                asyncio.wait_for(describe_job(commands, job_id), self.deadline.seconds * _SHARE_FOR_SQUEUE)
+            ).qos
+        except (Refusal, TimeoutError) as problem:
             cause = f"SLURM_JOB_QOS is not set, and {str(problem) or 'squeue did not answer'}"
             self.notes.append(warning("qos-unknown", f"no rule with a qos can match job {job_id}: {cause}"))
             return ""
