@@ -5,15 +5,18 @@ from dataclasses import replace
 from datetime import datetime
 
 from reconciler.config import built_ins
+from reconciler.config.checks.borrowing import check_borrowing
 from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.diversity import check_diversity
 from reconciler.config.checks.endpoints import check_endpoints
 from reconciler.config.checks.findings import Findings
+from reconciler.config.checks.guarantees import check_guarantees
 from reconciler.config.checks.kueue import check_objects
 from reconciler.config.checks.kueue_jobs import check_kueue_jobs
 from reconciler.config.checks.members import resolve_groups
+from reconciler.config.checks.mig import check_mig
 from reconciler.config.checks.power import check_power
-from reconciler.config.checks.quota import check_flavors, check_groups, check_guarantees
+from reconciler.config.checks.quota import check_flavors, check_groups
 from reconciler.config.checks.references import check_references
 from reconciler.config.checks.topology import merge_topologies
 from reconciler.config.checks.unchecked_config import UncheckedConfig, unchecked_config
@@ -77,7 +80,9 @@ def _check(site: Site, config: UncheckedConfig, found: Findings, now: datetime) 
     check_endpoints(config, found)
     check_power(site, config, offers, found)
     check_groups(site, config, offers, found, nodes_known=nodes_known)
+    check_mig(config, found)
     check_flavors(config, offers, found)
+    check_borrowing(site, config, offers, found, now)
     if nodes_known:
         check_guarantees(site, config, offers, found, now)
     check_diversity(site, config, offers, found, nodes_known=nodes_known)

@@ -12,6 +12,10 @@ class GpuType(NamedTuple):
     resource: str
     flavor: str
 
+    @property
+    def name(self) -> str:
+        return f"{self.resource} of flavor {self.flavor}"
+
 
 class Quota(NamedTuple):
     """One tenant's, of one type."""

@@ -121,6 +121,15 @@ class Site:
         return by_tenant
 
     @cached_property
+    def dead_elements(self) -> frozenset[str]:
+        """Those that are offline, or have only dead parents."""
+        dead: set[str] = set()
+        for name, element in self.elements.items():
+            if element.offline or (element.parents and dead.issuperset(element.parents)):
+                dead.add(name)
+        return frozenset(dead)
+
+    @cached_property
     def has_real_drivers(self) -> bool:
         return any(node.real for node in self.nodes.values())
 

@@ -360,7 +360,6 @@ FINE = {
     "an expired allocation": allocation("a", 99, "expiresAt: 2026-06-01T00:00:00Z"),
     "allocations in turn": allocation("a", 32, "expiresAt: 2027-01-01T00:00:00Z")
     + allocation("b", 32, "startsAt: 2027-01-01T00:00:00Z"),
-    "offline nodes count": nodes("{names: x, model: dgx-h100, driver: sim, offline: true}") + allocation("a", 40),
     "http on loopback": reached("{type: redfish, url: 'http://[::1]:81/{node}'}", "x[1-2]").replace("#!", ""),
     "SSH user and port": reached("{type: nvml, host: 'ops@{node}:2222'}", "x[1-2]").replace("#!", ""),
     "SSH ports of one IPv6 host": reached("{type: nvml, host: 'ops@[::1]:{node}'}", "220[1-2]").replace("#!", ""),

@@ -33,9 +33,8 @@ def command(path: Path, state: str | None, output: str, offline: bool, ref: str 
     site = options.load_site(path, ref, now)
     with options.open_state(state, path) as store:
         site_status = status(site, store.load(), Observed(), now)
-    from_ledger = replace(
-        site_status, diagnostics=[found for found in site_status.diagnostics if _about_quota(found, site_status)]
-    )
+    diagnostics = dict.fromkeys([*site_status.diagnostics, *site.warnings])
+    from_ledger = replace(site_status, diagnostics=[found for found in diagnostics if _about_quota(found, site_status)])
     report = from_ledger if offline else run_read_only(with_usage(from_ledger))
     if output == "text":
         emit(quota_text(report, colour=colour()))
@@ -48,4 +47,4 @@ def command(path: Path, state: str | None, output: str, offline: bool, ref: str 
 def _about_quota(diagnostic: Diagnostic, report: Plan) -> bool:
     if diagnostic.code == "rejected":
         return report.groups[diagnostic.subject].tenant is not None
-    return diagnostic.code in ("waiting", "denied", "expiring", "not-applied")
+    return diagnostic.code in ("waiting", "denied", "expiring", "guarantee-short", "impossible-mig", "not-applied")

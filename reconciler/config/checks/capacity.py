@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from reconciler.model.documents.group import Placement
+from reconciler.model.quota import GpuType
 from reconciler.model.site import Node, Site
 
 
@@ -26,6 +27,7 @@ class Offers:
 
     site: Site
     _selected: dict[frozenset[tuple[str, str]], list[Offer]] = field(default_factory=dict)
+    _in_one_domain: dict[tuple[object, ...], int] = field(default_factory=dict)
 
     @cached_property
     def totals(self) -> Counter[tuple[str, str]]:
@@ -62,6 +64,43 @@ class Offers:
             matching = sets[0].intersection(*sets[1:])
             self._selected[labels] = [offer for offer, nodes in self._nodes.items() if not nodes.isdisjoint(matching)]
         return [offer for offer in self._selected[labels] if offer[:2] == (placement.flavor, placement.resource)]
+
+    def replicas_in_one_domain(self, placement: Placement, label: str) -> int:
+        """The most that fit on empty nodes which have one value of this label."""
+        wanted = placement.selector.items()
+        shape = placement.flavor, placement.resource, placement.per_replica, frozenset(wanted), label
+        if shape not in self._in_one_domain:
+            room = Counter[str]()
+            for offer in self.selected(placement):
+                nodes = self._nodes[offer].intersection(*(self.labelled[key][value] for key, value in wanted))
+                for name in nodes:
+                    if (domain := self.site.nodes[name].labels.get(label)) is not None:
+                        room[domain] += offer.amount // (placement.per_replica or offer.amount)
+            self._in_one_domain[shape] = max(room.values(), default=0)
+        return self._in_one_domain[shape]
+
+    def out_of_service(self, kind: GpuType) -> tuple[int, dict[str, list[str]]]:
+        """How many of a type are on nodes that take no new work, and those nodes by cause."""
+        amount, causes = 0, defaultdict[str, list[str]](list)
+        for offer, nodes in self._nodes.items():
+            if (offer.resource, offer.flavor) == kind:
+                for name in nodes.intersection(self._causes):
+                    amount += offer.amount
+                    causes[self._causes[name]].append(name)
+        return amount, dict(sorted(causes.items()))
+
+    @cached_property
+    def _causes(self) -> dict[str, str]:
+        """For each node that takes no new work, why."""
+        causes, dead = {}, self.site.dead_elements
+        for name, node in self.site.nodes.items():
+            if node.offline:
+                causes[name] = "offline"
+            elif dead and node.parents and dead.issuperset(node.parents):
+                causes[name] = "under an offline element"
+            elif node.cordoned:
+                causes[name] = "cordoned"
+        return causes
 
     @cached_property
     def _nodes(self) -> dict[Offer, set[str]]:

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reconciler.config.reading.line_numbers import FieldPath
@@ -32,9 +32,10 @@ class Findings:
             origin = entry.origin((*path, item) if item else path)
             self.diagnostics.append(error(code, _sentence(entry, path, message), origin))
 
-    def warning(self, entry: RawDocument, path: FieldPath, code: str, message: str) -> None:
+    def warning(self, entry: RawDocument, path: FieldPath, code: str, message: str, subject: str = "") -> None:
         if not entry.flawed(*path):
-            self.diagnostics.append(warning(code, _sentence(entry, path, message), entry.origin(path)))
+            found = warning(code, _sentence(entry, path, message), entry.origin(path))
+            self.diagnostics.append(replace(found, subject=subject))
 
     def check_names(
         self, entry: RawDocument, path: FieldPath, names: Iterable[str], what: str, valid: Collection[str]

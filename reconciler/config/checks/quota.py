@@ -1,8 +1,5 @@
 """Check placements, activations and allocations against what the nodes offer."""
 
-from collections import defaultdict
-from datetime import datetime
-
 from reconciler.config.checks.capacity import Offers
 from reconciler.config.checks.findings import Findings
 from reconciler.config.checks.unchecked_config import UncheckedConfig
@@ -12,7 +9,6 @@ from reconciler.model.documents.envelope import AllocationDocument
 from reconciler.model.documents.group import Placement
 from reconciler.model.names import did_you_mean
 from reconciler.model.site import Group, Site
-from reconciler.model.units import format_time
 
 
 def check_groups(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, *, nodes_known: bool) -> None:
@@ -48,6 +44,24 @@ def _check_placement(entry: RawDocument, placement: Placement, offers: Offers, f
     if placement.per_replica and placement.per_replica > most:
         message = f"is {placement.per_replica}, but a {flavor} node has at most {most} of {placement.resource}"
         found.error(entry, (*path, "perReplica"), "out-of-range", message)
+    elif placement.within:
+        _check_within(entry, placement, placement.within, offers, found)
+
+
+def _check_within(entry: RawDocument, placement: Placement, label: str, offers: Offers, found: Findings) -> None:
+    path = ("spec", "placement", "within")
+    if label not in offers.labelled:
+        found.check_names(entry, path, [label], "node label", sorted(offers.labelled))
+        return
+    if not offers.selected(placement) or entry.flawed("spec", "placement"):
+        return
+    room, needed = offers.replicas_in_one_domain(placement, label), placement.replicas.min
+    if not room:
+        message = f"is {label}, a label that none of the {placement.flavor} nodes that suit it has; the group will wait"
+        found.warning(entry, path, "no-match", message)
+    elif room < needed:
+        message = f"is {label}, but no {label} can hold more than {room} of its {needed} replicas; the group will wait"
+        found.warning(entry, path, "no-match", message)
 
 
 def _check_activation(entry: RawDocument, group: Group, needed: int, found: Findings) -> None:
@@ -77,32 +91,12 @@ def check_flavors(config: UncheckedConfig, offers: Offers, found: Findings) -> N
     if any(entry.document is None for entry in config.entries["DeviceModel"].values()):
         return
     for entry, allocation in config.each(AllocationDocument):
-        for resource, counts in allocation.spec.resources.items():
-            found.check_names(entry, ("spec", "resources", resource), counts, "flavor", offers.flavors)
-
-
-def check_guarantees(site: Site, config: UncheckedConfig, offers: Offers, found: Findings, now: datetime) -> None:
-    """Report the first moment, from now on, at which the allocations guarantee more of a GPU type than exists."""
-    entries = config.entries["Allocation"]
-    changes: dict[tuple[str, str], list[tuple[datetime, int, str]]] = defaultdict(list)
-    for name, allocation in site.allocations.items():
-        start, end = max(allocation.starts_at or now, now), allocation.expires_at
-        if (end and end <= now) or entries[name].flaws:
-            continue
-        for resource, counts in allocation.resources.items():
-            for flavor, count in counts.items():
-                if count and flavor in offers.flavors:
-                    changes[flavor, resource] += [(start, count, name), *([(end, -count, name)] if end else [])]
-    for (flavor, resource), steps in changes.items():
-        total, have = 0, offers.totals[flavor, resource]
-        for time, count, name in sorted(steps):
-            total += count
-            if total > have:
-                held = {who: n for _, n, who in steps if n > 0 and site.allocations[who].in_force(time)}
-                message = (
-                    f"guarantees {count} of {flavor}, bringing the total guaranteed to {sum(held.values())}"
-                    f"{f' from {format_time(time)}' if time > now else ''} "
-                    f"({show_some([f'{who}: {n}' for who, n in held.items()])}), but the topology has {have}"
-                )
-                found.error(entries[name], ("spec", "resources", resource), "over-guaranteed", message, flavor)
-                break
+        spec = allocation.spec
+        fields = {
+            "resources": spec.resources,
+            "borrowingLimit": spec.borrowing_limit,
+            "lendingLimit": spec.lending_limit,
+        }
+        for key, written in fields.items():
+            for resource, counts in (written or {}).items():
+                found.check_names(entry, ("spec", key, resource), counts, "flavor", offers.flavors)
