@@ -52,12 +52,15 @@ def objects_for(site: Site, now: datetime) -> list[Manifest]:
     flavors = node_labels_of(site, settings)
     flavors[host_flavor(settings)] = {}
     return [
-        *(_manifest(settings, "ResourceFlavor", flavor, {"nodeLabels": labels}) for flavor, labels in flavors.items()),
+        *(
+            manifest_of(settings, "ResourceFlavor", flavor, {"nodeLabels": labels})
+            for flavor, labels in flavors.items()
+        ),
         _cohort(settings, resources, ungranted),
         *(_department(settings, resources, name, departments[name]) for name in parents_first),
         *(_cluster_queue(settings, resources, name, own, department_of.get(name)) for name, own in quotas.items()),
         *(
-            _manifest(settings, "LocalQueue", settings.local_queue, {"clusterQueue": tenant}, namespace)
+            manifest_of(settings, "LocalQueue", settings.local_queue, {"clusterQueue": tenant}, namespace)
             for tenant in quotas
             for namespace in namespaces_of(settings, tenant)
         ),
@@ -125,6 +128,11 @@ def ownership_labels(settings: KueueSettings) -> dict[str, str]:
     return {"app.kubernetes.io/managed-by": MANAGER, OWNER_LABEL: settings.owner or settings.cohort}
 
 
+def manifest_of(settings: KueueSettings, kind: str, name: str, spec: dict[str, Any], namespace: str = "") -> Manifest:
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": ownership_labels(settings)}
+    return {"apiVersion": f"{GROUP}/{VERSION}", "kind": kind, "metadata": metadata, "spec": spec}
+
+
 def _tenant(settings: KueueSettings, tenant: str) -> KueueTenant:
     return settings.tenants.get(tenant) or KueueTenant.model_construct()
 
@@ -152,7 +160,7 @@ def _cohort(settings: KueueSettings, resources: list[str], ungranted: Counter[Gp
     # Offline nodes can leave fewer GPUs than were granted.
     quotas = {kind: {"nominalQuota": max(0, count)} for kind, count in ungranted.items()}
     group = _gpu_group(settings, resources, quotas, otherwise={"nominalQuota": 0})
-    return _manifest(settings, "Cohort", settings.cohort, {"resourceGroups": [group]})
+    return manifest_of(settings, "Cohort", settings.cohort, {"resourceGroups": [group]})
 
 
 def _department(settings: KueueSettings, resources: list[str], name: str, department: KueueDepartment) -> Manifest:
@@ -164,7 +172,7 @@ def _department(settings: KueueSettings, resources: list[str], name: str, depart
         "fairSharing": _fair_sharing(department.weight),
         "resourceGroups": [_gpu_group(settings, resources, quotas, otherwise={"nominalQuota": 0})],
     }
-    return _manifest(settings, "Cohort", cohort_of(settings, name), spec)
+    return manifest_of(settings, "Cohort", cohort_of(settings, name), spec)
 
 
 def _cluster_queue(
@@ -181,7 +189,7 @@ def _cluster_queue(
         "fairSharing": _fair_sharing(_tenant(settings, tenant).weight),
         "resourceGroups": [_gpu_group(settings, resources, fields, otherwise=DENIED), _host_group(settings)],
     }
-    return _manifest(settings, "ClusterQueue", tenant, spec)
+    return manifest_of(settings, "ClusterQueue", tenant, spec)
 
 
 def _quota_fields(nominal: int, borrowing_limit: int | None, lending_limit: int | None) -> dict[str, int]:
@@ -211,8 +219,3 @@ def _gpu_group(
         for flavor in settings.flavors
     ]
     return {"coveredResources": list(resources), "flavors": flavors}
-
-
-def _manifest(settings: KueueSettings, kind: str, name: str, spec: dict[str, Any], namespace: str = "") -> Manifest:
-    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": ownership_labels(settings)}
-    return {"apiVersion": f"{GROUP}/{VERSION}", "kind": kind, "metadata": metadata, "spec": spec}

@@ -61,8 +61,10 @@ class Cluster:
             return dict(self._client.get(_RESOURCES[key.kind], key.name, namespace=key.namespace))
         return None
 
-    def apply(self, key: ObjectKey, manifest: Manifest) -> None:
-        """Forced, so that fields changed by hand are taken back."""
+    def apply(self, key: ObjectKey, manifest: Manifest, resource_version: str | None = None) -> None:
+        """Forced, so that fields changed by hand are taken back. Any other `resource_version` is `kueue-changed`."""
+        if resource_version:
+            manifest = manifest | {"metadata": manifest["metadata"] | {"resourceVersion": resource_version}}
         with self._errors_as_refusals(f"write {key}"):
             self._client.patch(
                 _RESOURCES[key.kind],
@@ -98,7 +100,7 @@ class Cluster:
             yield response
 
     @contextmanager
-    def _errors_as_refusals(self, action: str, seconds: float = TIMEOUT_SECONDS) -> Iterator[None]:
+    def _errors_as_refusals(self, action: str, seconds: float | None = None) -> Iterator[None]:
         """The code `kueue-unreachable` tells the caller that other requests would fail too."""
         code = "kueue-unreachable"
         try:
@@ -108,10 +110,12 @@ class Cluster:
             cause = f"{status} {str(problem.status.message or problem.response.reason_phrase)[:500]}"
             if status == 403:
                 code = "kueue-forbidden"
+            elif status == 409:
+                code = "kueue-changed"
             elif status not in (401, 429, 502, 503, 504):
                 code = "kueue-refused"
         except httpx2.TimeoutException:
-            cause = f"no answer in {seconds:g}s"
+            cause = f"no answer in {seconds or TIMEOUT_SECONDS:g}s"
         except httpx2.LocalProtocolError:  # its message would quote the header
             cause = "the token is malformed"
         except (httpx2.HTTPError, OSError, ConfigError) as problem:

@@ -47,6 +47,19 @@ def is_terminating(live: Manifest) -> bool:
     return "deletionTimestamp" in live["metadata"]
 
 
+def cluster_queue_of(manifest: Manifest) -> ObjectKey | None:
+    """None unless the object is a LocalQueue."""
+    name = manifest.get("spec", {}).get("clusterQueue")
+    return ObjectKey("ClusterQueue", name) if name else None
+
+
+def cohort_above(manifest: Manifest) -> ObjectKey | None:
+    """The Cohort that a ClusterQueue or a Cohort is in."""
+    spec = manifest.get("spec", {})
+    name = spec.get("cohortName") or spec.get("parentName")
+    return ObjectKey("Cohort", name) if name else None
+
+
 def patch(live: Manifest, wanted: Manifest) -> list[dict[str, Any]]:
     """A JSON Patch that applies to the live object. The same inputs always give the same operations."""
     return list(_operations(live, wanted, ""))

@@ -1,6 +1,6 @@
 """Read the cluster, and work out the writes that would bring it in step with the site."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +12,19 @@ from reconciler.model.kueue import FLAVOR_LABEL, OWNER_LABEL, Manifest, objects_
 from reconciler.model.plan import Change, QuotaReport
 from reconciler.model.site import Site
 from reconciler.schedulers.kueue import usage
-from reconciler.schedulers.kueue.difference import KINDS, ObjectKey, is_ours, is_terminating, key_of, owner_of, patch
+from reconciler.schedulers.kueue.difference import (
+    KINDS,
+    ObjectKey,
+    cluster_queue_of,
+    cohort_above,
+    is_ours,
+    is_terminating,
+    key_of,
+    owner_of,
+    patch,
+)
+from reconciler.schedulers.kueue.handover import Handover, handover, without_held_quota
+from reconciler.schedulers.kueue.retiring import retirement
 
 if TYPE_CHECKING:
     from reconciler.schedulers.kueue.api_client import Cluster
@@ -23,6 +35,9 @@ class ObjectWrite(NamedTuple):
     change: Change
     manifest: Manifest | None
     """None to delete the object."""
+    needs: Collection[ObjectKey] = ()
+    """It is not made if a write to one of these has failed."""
+    quota: Handover = Handover()
 
 
 @dataclass(frozen=True)
@@ -48,18 +63,26 @@ def plan_cluster(site: Site, now: datetime) -> ClusterPlan:
         with closing(connect(settings)) as cluster:
             live = {key: found for kind in KINDS for key, found in cluster.every(kind).items()}
             blocked = dict(_blocked(wanted, live, settings))
-            writes = list(_creations_and_updates(cluster, _writable(blocked, wanted), live))
+            writable = _writable(blocked, wanted)
+            new_in = [key.namespace for key in writable if key.namespace and key not in live]
+            missing = {namespace for namespace in new_in if _lacks_namespace(cluster, namespace)}
     except Refusal as problem:
         return ClusterPlan(diagnostics=problem.diagnostics)
     ours = {key: found for key, found in live.items() if is_ours(found, settings)}
+    retiring = retirement(wanted, ours, settings)
+    possible, quota_held = without_held_quota(wanted, ours)
+    manifests = {**retiring.closed, **{key: possible[key] for key in writable}}
+    edits = sorted(_creations_and_updates(manifests, ours, missing), key=_turn)
     queues = {key.name: found for key, found in ours.items() if key.kind == "ClusterQueue"}
     return ClusterPlan(
-        [*writes, *_deletions(wanted, ours)],
+        [*edits, *_deletions(retiring.deletions, ours, edits)],
         list(usage.reports(site, settings, now, queues)),
         [
             *blocked.values(),
-            *_still_deleting(wanted, ours),
-            *_node_label_reminders(writes),
+            *retiring.notices,
+            *quota_held,
+            *_node_label_reminders(edits),
+            *_default_queue_warning(settings, set(new_in) - missing),
             *usage.warnings(site, settings, now, queues),
         ],
     )
@@ -90,12 +113,6 @@ def why_unwritable(key: ObjectKey, live: Manifest, settings: KueueSettings) -> D
     return None
 
 
-def cluster_queue_of(manifest: Manifest) -> ObjectKey | None:
-    """None unless the object is a LocalQueue."""
-    name = manifest.get("spec", {}).get("clusterQueue")
-    return ObjectKey("ClusterQueue", name) if name else None
-
-
 def _blocked(
     wanted: Mapping[ObjectKey, Manifest], live: Mapping[ObjectKey, Manifest], settings: KueueSettings
 ) -> Iterator[tuple[ObjectKey, Diagnostic]]:
@@ -112,21 +129,32 @@ def _writable(
 
 
 def _creations_and_updates(
-    cluster: "Cluster", wanted: Mapping[ObjectKey, Manifest], live: Mapping[ObjectKey, Manifest]
+    manifests: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest], missing_namespaces: Collection[str]
 ) -> Iterator[ObjectWrite]:
-    for key, manifest in wanted.items():
-        if key not in live:
-            if key.namespace and _lacks_namespace(cluster, key.namespace):
-                # With no ownership label: a namespace holds people's work, and is never deleted.
-                yield _creation({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace}})
-            yield _creation(manifest)
-        elif operations := patch(live[key], manifest):
-            yield ObjectWrite(key, Change(key.kind, key.full_name, "update", operations), manifest)
+    for key, manifest in manifests.items():
+        if key.namespace in missing_namespaces:
+            # With no ownership label: a namespace holds people's work, and is never deleted.
+            yield from _edit({}, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace}}, ours)
+        yield from _edit(ours.get(key, {}), manifest, ours)
 
 
-def _creation(manifest: Manifest) -> ObjectWrite:
-    key = key_of(manifest)
-    return ObjectWrite(key, Change(key.kind, key.full_name, "create", patch({}, manifest)), manifest)
+def _edit(live: Manifest, manifest: Manifest, ours: Collection[ObjectKey]) -> Iterator[ObjectWrite]:
+    key, operations, cohort = key_of(manifest), patch(live, manifest), cohort_above(manifest)
+    if not cohort and cohort_above(live) in ours:  # It was retired or a department, and is the site's Cohort now.
+        operations.append({"op": "remove", "path": "/spec/parentName"})
+    if operations:
+        # In a Cohort that does not exist, a queue is cut off from the others, and they from its usage.
+        needs = [cluster_queue_of(manifest), cohort if cohort != cohort_above(live) else None]
+        needs.append(ObjectKey("Namespace", key.namespace) if key.namespace else None)
+        change = Change(key.kind, key.full_name, "update" if live else "create", operations)
+        yield ObjectWrite(key, change, manifest, [need for need in needs if need], handover(live, manifest))
+
+
+def _turn(write: ObjectWrite) -> tuple[bool, bool, int]:
+    """Whatever takes quota comes after whatever only frees it. Otherwise, what is named comes before what names it."""
+    if write.key.kind in ("Namespace", "LocalQueue"):
+        return True, True, 0
+    return False, bool(write.quota.takes), KINDS.index(write.key.kind)
 
 
 def _lacks_namespace(cluster: "Cluster", name: str) -> bool:
@@ -138,20 +166,28 @@ def _lacks_namespace(cluster: "Cluster", name: str) -> bool:
         return False  # an account with no rights to namespaces leaves them to the administrator
 
 
-def _deletions(wanted: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest]) -> Iterator[ObjectWrite]:
-    for key in reversed(list(ours)):
-        if key not in wanted and not is_terminating(ours[key]):
-            yield ObjectWrite(key, Change(key.kind, key.full_name, "delete", []), None)
+def _deletions(
+    keys: Sequence[ObjectKey], ours: Mapping[ObjectKey, Manifest], edits: Sequence[ObjectWrite]
+) -> Iterator[ObjectWrite]:
+    """A LocalQueue stays with its ClusterQueue. Any queue or cohort that fails may still name a cohort or a flavor."""
+    users = {key for key in (*keys, *(edit.key for edit in edits)) if key.kind in ("ClusterQueue", "Cohort")}
+    for key in keys:
+        needs = users if key.kind in ("Cohort", "ResourceFlavor") else users & {cluster_queue_of(ours[key])}
+        yield ObjectWrite(key, Change(key.kind, key.full_name, "delete", []), None, needs)
 
 
-def _still_deleting(wanted: Mapping[ObjectKey, Manifest], ours: Mapping[ObjectKey, Manifest]) -> Iterator[Diagnostic]:
-    for key, found in ours.items():
-        if key not in wanted and is_terminating(found):
-            yield warning("kueue-terminating", f"{key} is deleted, but stays until nothing uses it")
+def _default_queue_warning(settings: KueueSettings, existing_namespaces: Collection[str]) -> Iterator[Diagnostic]:
+    if settings.local_queue == "default" and existing_namespaces:
+        yield warning(
+            "kueue-default-queue",
+            f"a LocalQueue named default is new in the existing namespace{'s' * (len(existing_namespaces) > 1)} "
+            f"{', '.join(sorted(existing_namespaces))}. Kueue sends it every new pod and job there that names no "
+            "queue, with GPUs or without; to queue only those that ask, set another name in spec.kueue.localQueue",
+        )
 
 
 def _node_label_reminders(writes: Sequence[ObjectWrite]) -> Iterator[Diagnostic]:
-    for key, _, manifest in writes:
+    for key, manifest in ((write.key, write.manifest) for write in writes):
         if manifest and key.kind == "ResourceFlavor" and FLAVOR_LABEL in manifest["spec"]["nodeLabels"]:
             yield info(
                 "kueue-node-labels",

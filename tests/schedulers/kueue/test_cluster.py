@@ -94,6 +94,31 @@ def test_objects_are_created_in_order_with_their_namespaces(kube, site):
     ]
 
 
+def test_a_default_queue_that_would_capture_an_existing_namespace_is_warned_of(site):
+    def warnings(**kueue):
+        found = plan_cluster(site(tenants=tenants, **kueue), NOW).diagnostics
+        return [note.message for note in found if (note.severity, note.code) == ("warning", "kueue-default-queue")]
+
+    tenants = {"vision": {"namespaces": ["kube-public", "unborn"]}, "class": {"namespaces": "default"}}
+    [message] = warnings()
+    assert "namespaces default, kube-public." in message
+    assert warnings(localQueue="gpus") == []
+    converge(site(tenants=tenants))
+    assert warnings() == []
+
+
+def test_the_server_accepts_limits_departments_and_other_resources_and_they_can_go_again(kube, site):
+    converge(site())
+    plain = {path: found["spec"] for path, found in kube.objects().items()}
+    limits = {"borrowingLimit": {GPU: {"gh200": 3}}, "lendingLimit": {GPU: {"gh200": 1}}}
+    departments = {"ai": {"parent": "science", "tenants": "vision", **limits}, "science": {"weight": 2}}
+    limited = {"Allocation/vision": LABS["Allocation/vision"] | limits}
+    converge(site(limited, departments=departments, otherResources="rdma/ib"))
+    assert (kube.get(VISION)["spec"]["cohortName"], quotas(kube.get(VISION))[GPU, "gh200"]) == ("reconciler-ai", (2, 3))
+    converge(site())
+    assert {path: found["spec"] for path, found in kube.objects().items()} == plain
+
+
 def test_other_spellings_and_other_peoples_fields_are_no_change(kube, site):
     converge(site())
     kube.edit(VISION, [{"op": "replace", "path": f"{FIRST_QUOTA}/nominalQuota", "value": "2000m"}])
@@ -109,6 +134,7 @@ DRIFT = {
     "lending limit": (VISION, [{"op": "add", "path": f"{FIRST_QUOTA}/lendingLimit", "value": 0}]),
     "group removed": (VISION, [{"op": "remove", "path": "/spec/resourceGroups/1"}]),
     "reclaim": (VISION, {"spec": {"preemption": {"reclaimWithinCohort": "Never"}}}),
+    "borrowing first": (VISION, {"spec": {"flavorFungibility": {"whenCanBorrow": "MayStopSearch"}}}),
     "weight": (VISION, {"spec": {"fairSharing": {"weight": 9}}}),
     "every namespace": (VISION, [{"op": "replace", "path": "/spec/namespaceSelector", "value": {}}]),
     "selector added": (VISION, {"spec": {"namespaceSelector": {"matchLabels": {"a": "b"}}}}),
@@ -130,7 +156,7 @@ def test_drift_is_forced_back_as_the_patch_says(kube, site, path, edit):
 
 def test_an_expiry_closes_the_queue_and_returns_the_gpus(kube, site):
     converge(site())
-    assert converge(site(), LATER) == ["update Cohort reconciler", "update ClusterQueue vision"]
+    assert converge(site(), LATER) == ["update ClusterQueue vision", "update Cohort reconciler"]
     assert set(quotas(kube.get(VISION)).values()) == {(0, 0)}
     assert quotas(kube.get("cohorts/reconciler"))[GPU, "gh200"] == (8, None)
 
@@ -139,6 +165,7 @@ def test_only_its_own_objects_are_pruned_and_never_a_namespace(kube, site):
     kube.create("clusterqueues", foreign_queue("theirs"))
     converge(site())
     assert converge(site({"Allocation/vision": None})) == [
+        "update ClusterQueue vision",
         "update Cohort reconciler",
         "delete LocalQueue vision/default",
         "delete ClusterQueue vision",

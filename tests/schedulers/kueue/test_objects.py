@@ -191,7 +191,7 @@ REFUSED = {
 def test_what_kueue_would_refuse_does_not_load(tmp_path, config, message):
     with pytest.raises(Refusal) as caught:
         load_folder(write_config(tmp_path, config), now=NOW)
-    [problem] = caught.value.diagnostics
+    [problem] = [found for found in caught.value.diagnostics if found.severity == "error"]
     assert message in problem.message
     assert problem.file == "site.yaml" and problem.line
 
