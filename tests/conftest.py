@@ -8,7 +8,7 @@ from tests.support.services import nvml_guard
 
 def pytest_configure(config):
     os.environ["RECONCILER_NO_CACHE"] = "1"
-    # A site with `slurm` settings runs squeue, which would otherwise find this machine's cluster, or look for one in DNS.
+    # A site with `slurm` settings runs squeue, which must not find this machine's cluster or look in DNS.
     os.environ["SLURM_CONF"] = os.devnull
     if folder := nvml_guard.install():
         config.add_cleanup(lambda: shutil.rmtree(folder))

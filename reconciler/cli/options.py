@@ -13,9 +13,9 @@ import click
 
 from reconciler.model import units
 from reconciler.model.diagnostics import refusal
-from reconciler.model.site import Revision, Site
 
 if TYPE_CHECKING:
+    from reconciler.model.site import Revision, Site
     from reconciler.state.protocol import Store
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -53,7 +53,7 @@ rebalance = click.option("--rebalance", is_flag=True, help="Share all power anew
 allow_large_change = click.option(
     "--allow-large-change",
     is_flag=True,
-    help="Accept an edit that takes away more of the granted watts than the Site's guard allows (default 25%).",
+    help="Accept an edit that takes away more watts, queues or quota than the Site's guard allows (default 25%).",
 )
 allow_older = click.option("--allow-older", is_flag=True, help="Accept a revision older than the last one applied.")
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation. Required without a terminal.")
@@ -73,7 +73,9 @@ def example(*lines: str) -> str:
     return "\n  reconciler ".join(["\b\nFor example:", *lines])
 
 
-def load_site(folder: Path, revision: str | None = None, now: datetime | None = None, *, ask_git: bool = True) -> Site:
+def load_site(
+    folder: Path, revision: str | None = None, now: datetime | None = None, *, ask_git: bool = True
+) -> "Site":
     from reconciler.cli.output import set_annotation_folder
     from reconciler.config.git import revisions
     from reconciler.config.load import load_folder
@@ -85,19 +87,23 @@ def load_site(folder: Path, revision: str | None = None, now: datetime | None = 
     return replace(site, revision=found) if ask_git and (found := revisions.revision_of(folder)) else site
 
 
-def older_than_applied(folder: Path, *, allowed: bool) -> Callable[[Revision, Revision], bool] | None:
+def older_than_applied(folder: Path, *, allowed: bool) -> "Callable[[Revision, Revision], bool] | None":
     from reconciler.config.git import revisions
 
     return None if allowed else partial(revisions.is_older, folder)
 
 
+def state_location(given: str | None, folder: Path) -> str:
+    return given or os.fspath(folder / ".reconciler")
+
+
 @contextmanager
-def open_state(location: str | None, folder: Path, writing_to: Site | None = None) -> Iterator["Store"]:
+def open_state(location: str | None, folder: Path, writing_to: "Site | None" = None) -> Iterator["Store"]:
     """Writing to real devices needs a `location`, or each fresh checkout would start a ledger of its own."""
     from reconciler.state.open import open_store
 
     if not location and writing_to and writing_to.has_real_drivers:
         advice = "pass --state or set RECONCILER_STATE, to the same place for every command"
         raise refusal("state-needed", f"this site has real drivers, so say where its ledger is kept: {advice}")
-    with closing(open_store(location or os.fspath(folder / ".reconciler"))) as store:
+    with closing(open_store(state_location(location, folder))) as store:
         yield store

@@ -1,14 +1,12 @@
 """The interface that SQLite and PostgreSQL both give the store, with their shared tables and error messages."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from reconciler.model.diagnostics import Refusal, refusal
-from reconciler.state.protocol import Locked
-
-if TYPE_CHECKING:
-    from reconciler.state.inbox import InboxStorage
+from reconciler.model.diagnostics import Refusal, error, refusal
+from reconciler.state.inbox_storage import InboxStorage
 
 FORMAT = 2
 READABLE_FORMATS = (1, 2)
@@ -24,13 +22,21 @@ Sql = Callable[[str, Sequence[object]], list[Any]]
 """Run one statement, with `?` for each value, and give its rows."""
 
 
+class Locked(Refusal):
+    """Another process has the lock."""
+
+    def __init__(self, message: str, holder: str) -> None:
+        super().__init__([error("locked", message)])
+        self.holder = holder
+
+
 class Database(Protocol):
     """Each context is one transaction. Both kinds of database offer the SQL function `sha256`."""
 
     location: str
 
     @property
-    def inbox(self) -> "InboxStorage": ...
+    def inbox(self) -> InboxStorage: ...
 
     def new_connection(self) -> "Database": ...
 
@@ -63,6 +69,20 @@ def create_empty_tables(sql: Sql) -> None:
         sql(f"CREATE TABLE IF NOT EXISTS {table} ({columns})", ())
         sql(f"DELETE FROM {table}", ())
     sql("INSERT INTO reconciler_manifest VALUES (?, '{}')", (FORMAT,))
+
+
+def read_manifest(sql: Sql, location: str) -> dict[str, str]:
+    """The checksum of each section."""
+    # Every format keeps this table and column, so that an older reconciler can tell that it is too old.
+    match sql("SELECT version FROM reconciler_manifest", ()):
+        case [(int(version),)] if version > FORMAT:
+            raise too_new(f"the state at {location}", version)
+        case [(version,)] if version in READABLE_FORMATS:
+            try:
+                return dict(json.loads(sql("SELECT digests FROM reconciler_manifest", ())[0][0]))
+            except (ValueError, TypeError):
+                pass
+    raise damaged(location, "its manifest is missing or cannot be read")
 
 
 def damaged(location: str, cause: object) -> Refusal:

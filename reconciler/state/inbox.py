@@ -1,8 +1,7 @@
 """The inbox, where commands leave messages for the lock's holder. This encodes and decodes them for either database."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Mapping
 from uuid import uuid4
 
 from reconciler.model.diagnostics import refusal
@@ -10,35 +9,7 @@ from reconciler.model.inbox import Inbox, InboxItem, Message, MeterReadings
 from reconciler.model.ledger import WatchedMeter
 from reconciler.state import codec
 from reconciler.state.database import unavailable
-
-ID_PATTERN = "[A-Za-z0-9]{1,128}"
-
-
-class StoredMessage(NamedTuple):
-    id: str
-    place: str
-    """Its file or its row, in words for an operator."""
-    age: float
-    content: bytes | None
-    """None where the caller already knows it."""
-
-
-class InboxListing(NamedTuple):
-    messages: Sequence[StoredMessage]
-    """In the order that they were stored, each id once."""
-    store_clock_ahead: float = 0
-
-
-class InboxStorage(Protocol):
-    """Where encoded messages are kept. Nothing here needs the lock, or waits for another process."""
-
-    def add(self, item_id: str, content: bytes) -> None:
-        """Does nothing if the id is there already."""
-
-    def list(self, known: Collection[str]) -> InboxListing:
-        """The content of the messages whose ids are `known` is not fetched."""
-
-    def remove(self, ids: Collection[str]) -> None: ...
+from reconciler.state.inbox_storage import ID_PATTERN, InboxStorage, StoredMessage
 
 
 class StoreInbox:

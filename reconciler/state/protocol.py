@@ -4,18 +4,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
-from reconciler.model.diagnostics import Refusal, error
 from reconciler.model.inbox import Inbox, Message
 from reconciler.model.ledger import Ledger, WatchedMeter
 from reconciler.model.reports.history import PassRecord
-
-
-class Locked(Refusal):
-    """Another process has the lock."""
-
-    def __init__(self, message: str, holder: str) -> None:
-        super().__init__([error("locked", message)])
-        self.holder = holder
 
 
 class Snapshot(NamedTuple):

@@ -14,7 +14,7 @@ from reconciler.model.inbox import Inbox, Message, with_messages
 from reconciler.model.ledger import Clocks, Ledger, WatchedMeter
 from reconciler.model.reports.history import PassRecord
 from reconciler.state import codec
-from reconciler.state.database import FORMAT, READABLE_FORMATS, Database, Sql, damaged, lock_lost, too_new
+from reconciler.state.database import FORMAT, Database, Sql, damaged, lock_lost, read_manifest
 from reconciler.state.inbox import StoreInbox
 from reconciler.state.protocol import Snapshot
 
@@ -76,7 +76,7 @@ class SectionStore:
         self._need_lock()
         sections = codec.split(ledger)
         with self._database.writing() as sql:
-            manifest = self._manifest(sql)
+            manifest = read_manifest(sql, self.location)
             changed = {
                 name: codec.encode(name, value)
                 for name, value in sections.items()
@@ -105,7 +105,7 @@ class SectionStore:
         with self._database.reading() as sql:
             if sql is None:
                 return []
-            self._manifest(sql)
+            read_manifest(sql, self.location)
             rows = _history_rows(sql, HISTORY_KEPT if limit is None else max(0, min(limit, HISTORY_KEPT)))
         return self._records(rows)
 
@@ -114,7 +114,7 @@ class SectionStore:
         with self._database.reading() as sql:
             if sql is None:
                 return None
-            expected = self._manifest(sql).get(section)
+            expected = read_manifest(sql, self.location).get(section)
             content = self._contents(sql, [section]).get(section)
         self._compare(section, expected, None if content is None else sha256(content).hexdigest())
         return content
@@ -122,7 +122,7 @@ class SectionStore:
     def write_attachment(self, name: str, content: bytes) -> None:
         self._need_lock()
         with self._database.writing() as sql:
-            _write_sections(sql, self._manifest(sql), {ATTACHMENT_PREFIX + name: content})
+            _write_sections(sql, read_manifest(sql, self.location), {ATTACHMENT_PREFIX + name: content})
 
     def snapshot(self) -> Snapshot:
         return self._read_with_inbox(ledger_only=False)
@@ -182,21 +182,9 @@ class SectionStore:
         if not self.holds_lock():
             raise lock_lost(self.location)
 
-    def _manifest(self, sql: Sql) -> dict[str, str]:
-        # Every format keeps this table and column, so that an older reconciler can tell that it is too old.
-        match sql("SELECT version FROM reconciler_manifest", ()):
-            case [(int(version),)] if version > FORMAT:
-                raise too_new(f"the state at {self.location}", version)
-            case [(version,)] if version in READABLE_FORMATS:
-                try:
-                    return dict(json.loads(sql("SELECT digests FROM reconciler_manifest", ())[0][0]))
-                except (ValueError, TypeError):
-                    pass
-        raise damaged(self.location, "its manifest is missing or cannot be read")
-
     def _verified_manifest(self, sql: Sql) -> dict[str, str]:
         """Sections that are already decoded are checked too, or a watcher would build on a damaged store."""
-        manifest = self._manifest(sql)
+        manifest = read_manifest(sql, self.location)
         found = {
             name: digest.hex() for name, digest in sql("SELECT name, sha256(content) FROM reconciler_sections", ())
         }

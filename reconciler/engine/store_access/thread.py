@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import Inbox
 from reconciler.model.ledger import Ledger
-from reconciler.state.protocol import Locked, Store
+from reconciler.state.database import Locked
+from reconciler.state.protocol import Store
 
 T = TypeVar("T")
 

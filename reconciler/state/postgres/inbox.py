@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, suppress
 from psycopg import errors
 
 from reconciler.state.database import Sql
-from reconciler.state.inbox import InboxListing, StoredMessage
+from reconciler.state.inbox_storage import InboxListing, StoredMessage
 
 _CREATE = (
     "CREATE TABLE IF NOT EXISTS reconciler_inbox (id TEXT PRIMARY KEY, sequence BIGINT GENERATED ALWAYS AS IDENTITY, "

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reconciler.state.database import unavailable
-from reconciler.state.inbox import ID_PATTERN, InboxListing, StoredMessage
+from reconciler.state.inbox_storage import ID_PATTERN, InboxListing, StoredMessage
 from reconciler.state.sqlite.folder import make_folder, sync_folder
 
 _NAME = re.compile(rf"inbox-([0-9]+)-({ID_PATTERN})\.json")

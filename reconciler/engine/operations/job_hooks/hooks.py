@@ -26,7 +26,8 @@ from reconciler.schedulers.slurm.commands import SlurmCommands
 from reconciler.schedulers.slurm.hook_deadline import Deadline
 from reconciler.schedulers.slurm.hook_settings import hook_settings_in
 from reconciler.schedulers.slurm.jobs import describe_job
-from reconciler.state.protocol import Locked, Store
+from reconciler.state.database import Locked
+from reconciler.state.protocol import Store
 
 if TYPE_CHECKING:
     from reconciler.engine.passes.run import PassResult
