@@ -36,9 +36,11 @@ class Guard(StrictModel):
     """When a config edit counts as a large change, which must be asked for."""
 
     percent: Percentage = 25
-    """An edit may take away or stop counting this share of the watts."""
+    """An edit may take away or stop counting this share of the watts, of the queues, or of the guaranteed GPUs."""
     min_gpus: Count = 256
-    """Smaller sites are not guarded."""
+    """Smaller sites are not guarded, but for `minTenants`."""
+    min_tenants: Count | None = None
+    """With this many tenants, queues and quota are guarded on a site of any size. Default: 10."""
 
 
 class SlurmSettings(StrictModel):

@@ -1,4 +1,4 @@
-"""Stop a config edit that takes away, or stops counting, a large share of a site's watts."""
+"""Stop a config edit that takes away, or stops counting, a large share of a site's watts, queues or quota."""
 
 import json
 from collections.abc import Callable
@@ -8,9 +8,10 @@ from datetime import datetime
 import numpy as np
 
 from reconciler.config.load import load_stored
+from reconciler.engine.passes.decide.quota_guard import large_quota_losses
 from reconciler.model.diagnostics import Diagnostic, Refusal, error
 from reconciler.model.documents.envelope import key_of
-from reconciler.model.documents.settings import Guard
+from reconciler.model.documents.settings import SiteSpec
 from reconciler.model.layout import UNKNOWN, Layout, Mask
 from reconciler.model.ledger import CapTable, Ledger, PendingTarget
 from reconciler.model.site import Site
@@ -22,19 +23,42 @@ TRAILER = "Allow-Large-Change"
 
 
 def is_guarded(ledger: Ledger, site: Site) -> bool:
-    """The guard is the one last applied, so that one commit cannot both lift it and pass it."""
-    if not ledger.documents or not _edited_kinds(ledger, site):
-        return False
-    return sum(ledger.caps.layout.gpus) >= _guard_of(ledger).min_gpus
+    """False where this edit is sure to pass."""
+    return _watts_are_guarded(ledger, site) or _may_change_quota(ledger, site)
 
 
 def large_change(
     ledger: Ledger, site: Site, now: datetime, granted: CapTable, grants_under: Callable[[Site], CapTable]
 ) -> Diagnostic | None:
     """`granted` is what the site's plan grants, and `grants_under` works the same out for another site."""
-    if not is_guarded(ledger, site):
+    losses = []
+    if _watts_are_guarded(ledger, site) and (watts := _large_power_loss(ledger, site, now, granted, grants_under)):
+        losses.append(f"takes away or stops counting {watts}")
+    if _may_change_quota(ledger, site) and not is_revert(ledger, site, now):
+        quota = " and ".join(large_quota_losses(ledger, _applied_settings(ledger), site, now))
+        losses += [f"takes away {quota}"] if quota else []
+    if not losses:
         return None
-    layout, guard = ledger.caps.layout, _guard_of(ledger)
+    percent = _applied_settings(ledger).guard.percent
+    advice = f"pass --allow-large-change, or under watch give a commit the trailer `{TRAILER}: true`"
+    return error("large-change", f"this edit {', and '.join(losses)}, where {percent}% is allowed; {advice}")
+
+
+def _watts_are_guarded(ledger: Ledger, site: Site) -> bool:
+    if not ledger.documents or not _edited_kinds(ledger, site):
+        return False
+    return sum(ledger.caps.layout.gpus) >= _applied_settings(ledger).guard.min_gpus
+
+
+def _may_change_quota(ledger: Ledger, site: Site) -> bool:
+    edited = not _edited_kinds(ledger, site).isdisjoint(("Allocation", "Site"))
+    return edited and any(key.startswith("Allocation/") for key in ledger.documents)
+
+
+def _large_power_loss(
+    ledger: Ledger, site: Site, now: datetime, granted: CapTable, grants_under: Callable[[Site], CapTable]
+) -> str | None:
+    layout, guard = ledger.caps.layout, _applied_settings(ledger).guard
     before = np.maximum(ledger.caps.own, 0)
     after = np.maximum(granted.on(layout).own, 0)
     uncounted = _uncounted(site, layout) & ("Topology" in _edited_kinds(ledger, site))
@@ -54,20 +78,14 @@ def large_change(
     taken = int(np.where(uncounted, before, np.maximum(before - after, 0)).sum())
     if taken <= allowed:
         return None
-    share = (
-        f"{format_watts(taken)}, {100 * taken / int(np.maximum(ledger.caps.own, 0).sum()):.0f}% of the watts granted"
-    )
-    advice = f"pass --allow-large-change, or under watch give a commit the trailer `{TRAILER}: true`"
-    return error(
-        "large-change", f"this edit takes away or stops counting {share}, where {guard.percent}% is allowed; {advice}"
-    )
+    return f"{format_watts(taken)}, {100 * taken / int(np.maximum(ledger.caps.own, 0).sum()):.0f}% of the watts granted"
 
 
-def _guard_of(ledger: Ledger) -> Guard:
-    stored = (
-        json.loads(text)["spec"].get("guard", {}) for key, text in ledger.documents.items() if key.startswith("Site/")
-    )
-    return Guard.model_validate(next(stored, {}))
+def _applied_settings(ledger: Ledger) -> SiteSpec:
+    """The guard is the one last applied, so that one commit cannot both lift it and pass it."""
+    stored = (json.loads(text)["spec"] for key, text in ledger.documents.items() if key.startswith("Site/"))
+    spec: dict[str, object] = next(stored, {})
+    return SiteSpec.model_validate({field: spec[field] for field in ("guard", "kueue") if field in spec})
 
 
 def new_load_targets(ledger: Ledger, site: Site, now: datetime) -> dict[str, PendingTarget]:
