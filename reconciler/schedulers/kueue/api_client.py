@@ -14,7 +14,7 @@ from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.kueue import KueueSettings
 from reconciler.model.kueue import GROUP, MANAGER, VERSION, Manifest
 from reconciler.schedulers.kueue.difference import ObjectKey, key_of
-from reconciler.schedulers.kueue.kubeconfig import context_of
+from reconciler.schedulers.kueue.kubeconfig import Connection, connection_for
 
 TIMEOUT_SECONDS = 10.0
 _PAGE = 500
@@ -32,11 +32,9 @@ _COLLECTIONS = {"Pod": "api/v1/pods", "Workload": f"apis/{GROUP}/{VERSION}/workl
 class Cluster:
     def __init__(self, settings: KueueSettings) -> None:
         self._context = settings.context
-        config = context_of(settings)
+        connection = connection_for(settings)
         try:
-            # As in kubectl, a proxy from the environment is not used for this machine.
-            remote = urlsplit(config.cluster.server).hostname not in ("127.0.0.1", "::1", "localhost")
-            self._client = Client(config, timeout=httpx2.Timeout(TIMEOUT_SECONDS), trust_env=remote)
+            self._client = _client_for(connection)
         except (OSError, ValueError, TypeError, ConfigError, httpx2.InvalidURL) as problem:
             cause = getattr(problem, "strerror", None) or "a value is malformed"
             message = f"cannot reach Kueue with the server or certificates of context {self._context}: {cause}"
@@ -86,7 +84,7 @@ class Cluster:
 
         lightkube's own would decode every field, ignore bookmarks, and wait for ever on a dead connection.
         """
-        http, timeout = self._client._client._client, httpx2.Timeout(TIMEOUT_SECONDS, read=seconds)
+        http, timeout = _http_of(self._client), httpx2.Timeout(TIMEOUT_SECONDS, read=seconds)
         with (
             self._errors_as_refusals(f"{'watch' if 'watch' in query else 'list'} {kind}s", seconds),
             http.stream("GET", _COLLECTIONS[kind], params=query, timeout=timeout) as response,
@@ -125,6 +123,25 @@ class Cluster:
         else:
             return
         raise refusal(code, f"cannot {action} in context {self._context}: {cause}")
+
+
+def _client_for(connection: Connection) -> Client:
+    # As in kubectl, a proxy from the environment is not used for this machine, and `proxy-url` goes before it.
+    remote = urlsplit(connection.config.cluster.server).hostname not in ("127.0.0.1", "::1", "localhost")
+    timeout = httpx2.Timeout(TIMEOUT_SECONDS)
+    client = Client(connection.config, timeout=timeout, trust_env=remote, proxy=connection.proxy)
+    http = _http_of(client)
+    impersonation = [(name.encode(), value.encode()) for name, value in connection.impersonation]
+    http.headers = httpx2.Headers([*http.headers.raw, *impersonation])
+    if name := connection.server_name:
+        http.event_hooks["request"].append(lambda request: request.extensions.update(sni_hostname=name))
+    return client
+
+
+def _http_of(client: Client) -> httpx2.Client:
+    """lightkube has no public way to set a header or a server name, or to stream an answer."""
+    http: httpx2.Client = client._client._client
+    return http
 
 
 def _all_namespaces(kind: str) -> Any:

@@ -13,6 +13,7 @@ from reconciler.model.plan import Change
 from reconciler.schedulers.kueue import api_client
 from reconciler.schedulers.kueue.apply_writes import apply_cluster_plan
 from reconciler.schedulers.kueue.difference import key_of
+from reconciler.schedulers.kueue.kubeconfig import connection_for
 from reconciler.schedulers.kueue.plan_writes import ClusterPlan, ObjectWrite, plan_cluster
 from tests.support import needs
 from tests.support.planning.labs import NOW, labs
@@ -100,6 +101,40 @@ def test_unusable_credentials_are_named_but_not_shown(tmp_path, silent, monkeypa
         "KUBECONFIG", f"{tmp_path}/absent:{write_kubeconfig(tmp_path / 'config', url(silent), user=user)}"
     )
     assert message in complaint(plan_cluster(labs(context="test"), NOW))
+
+
+TOKEN = {"token": "hunter2"}
+REFUSED_FIELDS = {
+    "as-uid": (TOKEN | {"as": "a", "as-uid": "hunter2"}, {}, "user.as-uid is not supported"),
+    "as-user-extra": (TOKEN | {"as": "a", "as-user-extra": {"a": ["hunter2"]}}, {}, "user.as-user-extra is not"),
+    "auth-provider": (TOKEN | {"auth-provider": {"name": "oidc"}}, {}, "user.auth-provider is not supported"),
+    "a misspelt user field": ({"token-file": "hunter2"}, {}, "user.token-file is not supported"),
+    "a misspelt cluster field": (TOKEN, {"proxy_url": "hunter2"}, "cluster.proxy_url is not supported"),
+    "a secret as a key": ({"token:hunter2": "x"}, {}, "a field of user is not supported"),
+    "a plugin's unknown field": ({"exec": plugin("true")["exec"] | {"cwd": "x"}}, {}, "user.exec.cwd is not"),
+    "a plugin that must ask": ({"exec": plugin("true")["exec"] | {"interactiveMode": "Always"}}, {}, "interactiveMode"),
+    "a plugin and a token": (TOKEN | plugin("true"), {}, "user.exec and user.token are both set"),
+    "a name with no password": ({"username": "hunter2"}, {}, "user.username needs user.password"),
+    "groups with no user": (TOKEN | {"as-groups": ["a"]}, {}, "user.as-groups needs user.as"),
+    "groups that are no list": (TOKEN | {"as": "a", "as-groups": "hunter2"}, {}, "user.as-groups is not a list"),
+    "a user that is two headers": (TOKEN | {"as": "hunter2\r\nImpersonate-Group: x"}, {}, "user.as is not a name"),
+    "a proxy with no scheme": (TOKEN, {"proxy-url": "me:hunter2@127.0.0.1:1"}, "cluster.proxy-url is not an http"),
+    "a server name that is a number": (TOKEN, {"tls-server-name": 1}, "cluster.tls-server-name is not"),
+}
+
+
+@pytest.mark.parametrize(("user", "cluster", "message"), REFUSED_FIELDS.values(), ids=REFUSED_FIELDS)
+def test_a_field_that_would_not_be_honoured_is_refused_by_name(tmp_path, silent, user, cluster, message):
+    site = labs(context="test", kubeconfig=write_kubeconfig(tmp_path / "config", url(silent), None, user, cluster))
+    assert message in complaint(plan_cluster(site, NOW))
+    with pytest.raises(BlockingIOError):
+        silent.accept()
+
+
+def test_empty_and_harmless_fields_are_let_through(tmp_path, silent):
+    user = TOKEN | {"as-user-extra": {}, "auth-provider": None, "as": "", "extensions": [{"name": "a"}]}
+    path = write_kubeconfig(tmp_path / "config", url(silent), None, user, {"disable-compression": True})
+    assert connection_for(labs(context="test", kubeconfig=path).settings.kueue).impersonation == []
 
 
 @pytest.mark.parametrize("text", ["token: [hunter2", "- hunter2", "contexts: [{name: test, context: {cluster: c}}]"])

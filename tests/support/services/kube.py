@@ -25,9 +25,9 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def write_kubeconfig(path, server, authority=None, user=None):
+def write_kubeconfig(path, server, authority=None, user=None, cluster=None):
     """One context, `test`, which is also the current one."""
-    cluster = {"server": server} | ({"certificate-authority": str(authority)} if authority else {})
+    cluster = {"server": server} | ({"certificate-authority": str(authority)} if authority else {}) | (cluster or {})
     config = {
         "current-context": "test",
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
@@ -64,8 +64,8 @@ class Kube:
             process.kill()
             process.wait()
 
-    def kubeconfig(self, path, user=None):
-        return write_kubeconfig(path, self.url, self.authority, user)
+    def kubeconfig(self, path, user=None, cluster=None):
+        return write_kubeconfig(path, self.url, self.authority, user, cluster)
 
     def install_crds(self):
         for file in self._crds:
