@@ -1,6 +1,6 @@
 """Time `watch` from the binding of a job's pods until its caps are stored, while jobs come and go.
 
-    python benchmarks/jobs.py [--nodes 256] [--rate 500] [--seconds 120] [--settle 2]
+    python benchmarks/jobs.py [--nodes 256] [--rate 500] [--seconds 120] [--settle 2] [--latency 0.1]
 
 The API server, etcd and `watch` are real, each a process of its own, and `watch` has the rights in deploy/. The BMCs
 are simulated in this process, which also plays Kueue and the scheduler. The running jobs use all of the feed, so a new
@@ -207,15 +207,15 @@ def report(jobs: list[BoundJob], log: CapLog, idle_load: int, limit: int, settle
     return all(value <= most for _, value, most in checks)
 
 
-def measure(folder: Path, nodes: int, rate: float, seconds: float, settle: float) -> bool:
+def measure(folder: Path, nodes: int, rate: float, seconds: float, settle: float, latency: float) -> bool:
     names = [f"node{number:05}" for number in range(nodes)]
     idle_load, busy = nodes * (OVERHEAD + GPUS * IDLE), round(nodes * BUSY_SHARE)
     limit = idle_load + busy * GPUS * (AFFORDED_CAP - IDLE)
     lifetime = busy / (rate / 60 * sum(NODES_OF_A_JOB) / len(NODES_OF_A_JOB))
-    print(f"{nodes:,} nodes of {GPUS} GPUs, {LATENCY * 1000:g} ms a request, settle {settle:g} s")
+    print(f"{nodes:,} nodes of {GPUS} GPUs, {latency * 1000:g} ms a request, settle {settle:g} s")
     print(f"{rate:g} jobs a minute for {seconds:g} s, each about {lifetime:.0f} s long\n", flush=True)
     (folder / "site").mkdir()
-    with JobsKube(folder) as kube, bmcs(names, latency=LATENCY, log_size=1) as fleet:
+    with JobsKube(folder) as kube, bmcs(names, latency=latency, log_size=1) as fleet:
         kube.install()
         for name in names:
             fleet.set_caps(name, IDLE)
@@ -239,10 +239,11 @@ def main(arguments: Sequence[str] = ()) -> int:
     parser.add_argument("--rate", type=float, default=500, help="jobs a minute")
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--settle", type=float, default=2)
+    parser.add_argument("--latency", type=float, default=LATENCY, help="seconds that a BMC takes for each request")
     asked = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            return 0 if measure(Path(folder), asked.nodes, asked.rate, asked.seconds, asked.settle) else 1
+            return 0 if measure(Path(folder), **vars(asked)) else 1
         except Failed as failure:
             sys.exit(f"FAILED: {failure}")
 

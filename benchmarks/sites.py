@@ -41,11 +41,11 @@ def document(kind: str, name: str, spec: str) -> str:
     return HEAD.format(kind=kind, name=name) + spec
 
 
-def write_site(folder: Path, nodes: int, *, redundant: bool = False) -> None:
+def write_site(folder: Path, nodes: int, *, redundant: bool = False, feed_watts_a_node: int = FEED_WATTS_A_NODE) -> None:
     """`redundant`: A and B feeds, either of which must be able to carry the site."""
     folder.mkdir(parents=True, exist_ok=True)
     feeds = ["feed-a", "feed-b"] if redundant else ["feed"]
-    lines = ["  elements:\n", *(f"    - {{name: {feed}, limit: {nodes * FEED_WATTS_A_NODE}W}}\n" for feed in feeds)]
+    lines = ["  elements:\n", *(f"    - {{name: {feed}, limit: {nodes * feed_watts_a_node}W}}\n" for feed in feeds)]
     for rack in range(-(-nodes // NODES_A_RACK)):
         lines.append(f"    - {{name: rack{rack:04}, parents: [{', '.join(feeds)}], limit: 60kW}}\n")
     lines += [f"  surviveLossOf: [{', '.join(feeds)}]\n"] * redundant

@@ -1,0 +1,154 @@
+"""Tell the inbox of one job, and read what the ledger says of it, without importing numpy or pydantic.
+
+A Slurm hook that `watch` serves needs no more, and those imports would be most of its time. The encoding is codec.py's.
+"""
+
+import json
+import os
+import struct
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from hashlib import sha256
+from itertools import accumulate
+from operator import add
+from typing import Any, NamedTuple
+
+from reconciler.model.jobs import Job, job_group
+from reconciler.state.database import Database, damaged, read_manifest
+
+_UNKNOWN = -1
+_CAP_COLUMNS = ("caps.grant", "caps.floor", "caps.confirmed", "caps.unconfirmed", "caps.unread_since")
+
+
+class JobGroup(NamedTuple):
+    status: str
+    nodes: Collection[str]
+    reason: str
+
+
+class JobStatus(NamedTuple):
+    """As of one commit."""
+
+    restarts: int | None
+    """None where the ledger has no such job."""
+    group: JobGroup | None
+
+
+class NodeCaps(NamedTuple):
+    """Of a node's GPUs."""
+
+    lowest: int | None
+    """The lowest cap that the ledger has a reading of."""
+    unreadable: bool
+    unconfirmed: bool
+    """A write was sent, and may still land."""
+    short: bool
+    """A cap is under its grant."""
+    under_floor: bool
+
+
+class JobState:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._decoded: dict[str, tuple[str, Any]] = {}
+        self._places: tuple[Any, dict[str, range]] = None, {}
+
+    def documents(self) -> Mapping[str, str]:
+        return self._read("documents")[0] or {}
+
+    def gpu_slots(self) -> Mapping[str, range]:
+        """By node. Empty where the ledger is."""
+        return self._slots_in(self._read("layout")[0])
+
+    def status(self, job_id: str) -> JobStatus:
+        jobs, groups = (section or {} for section in self._read("jobs", "groups"))
+        job, record = jobs.get(job_id), groups.get(job_group(job_id))
+        return JobStatus(job and Job(*job).restarts, record and JobGroup(record[0], record[1].keys(), record[4]))
+
+    def caps(self, nodes: Collection[str]) -> dict[str, NodeCaps]:
+        layout, *columns = self._read("layout", *_CAP_COLUMNS)
+        places, found = self._slots_in(layout), {}
+        for node in filter(places.get, nodes):
+            slots = places[node]
+            grant, floor, confirmed, unconfirmed, unread_since = (
+                struct.unpack_from(f"<{len(slots)}q", column, 8 * slots.start) for column in columns
+            )
+            found[node] = NodeCaps(
+                min((cap for cap in confirmed if cap != _UNKNOWN), default=None),
+                max(unread_since) != _UNKNOWN,
+                max(unconfirmed) != _UNKNOWN,
+                _any_under(confirmed, grant),
+                _any_under(confirmed, floor),
+            )
+        return found
+
+    def last_trigger(self) -> str:
+        """Of the newest pass in the history."""
+        with self._database.reading() as sql:
+            rows = sql("SELECT content FROM reconciler_history ORDER BY number DESC LIMIT 1", ()) if sql else []
+        try:
+            return str(json.loads(rows[0][0])["trigger"]) if rows else ""
+        except (ValueError, KeyError, TypeError):
+            return ""  # `history` reports the damage. A job's power does not depend on it.
+
+    def holder(self) -> str:
+        return self._database.holder()
+
+    def post_start(self, job_id: str, job: Job) -> str:
+        """Returns the message's id, as do the next two."""
+        return self._post(kind="start-job", job_id=job_id, job=job)
+
+    def post_end(self, job_id: str, restarts: int | None = None) -> str:
+        return self._post(kind="end-job", job_id=job_id, restarts=restarts)
+
+    def ask_for_commit(self) -> str:
+        """A message that changes nothing. To take it, a pass that is waiting for a slow device records what it has."""
+        return self._post(kind="sync-jobs", started={}, ended={})
+
+    def is_taken(self, message_id: str) -> bool:
+        """Whether a commit has made that message part of the ledger."""
+        waiting = self._database.inbox.list(_Everything()).messages
+        return all(message.id != message_id for message in waiting) or message_id in (self._read("taken")[0] or ())
+
+    def start_is_waiting(self, job_id: str) -> bool:
+        """Whether the inbox may hold a start of this job. Ask before `status`, or a commit could hide it from both."""
+        quoted = json.dumps(job_id).encode()
+        return any(quoted in (message.content or b"") for message in self._database.inbox.list(()).messages)
+
+    def _post(self, **message: object) -> str:
+        message_id = os.urandom(16).hex()
+        self._database.inbox.add(message_id, json.dumps(message, default=lambda time: time.isoformat()).encode())
+        return message_id
+
+    def _slots_in(self, layout: Any) -> Mapping[str, range]:
+        if layout and layout is not self._places[0]:
+            starts = accumulate(map(add, layout["gpus"], layout["cpus"]), initial=0)
+            rows = zip(layout["nodes"], starts, layout["gpus"], strict=False)
+            self._places = layout, {node: range(start, start + gpus) for node, start, gpus in rows}
+        return self._places[1] if layout else {}
+
+    def _read(self, *names: str) -> list[Any]:
+        """These sections of one commit, with None for any that it lacks. Only those that have changed are fetched."""
+        location, query = self._database.location, "SELECT content FROM reconciler_sections WHERE name = ?"
+        with self._database.reading() as sql:
+            manifest = read_manifest(sql, location) if sql else {}
+            changed = [name for name in names if manifest.get(name) != self._decoded.get(name, (None,))[0]]
+            fetched = {name: sql(query, (name,)) for name in changed if sql and name in manifest}
+        for name, rows in fetched.items():
+            content = rows[0][0] if rows else None
+            if not isinstance(content, bytes) or sha256(content).hexdigest() != manifest[name]:
+                raise damaged(location, f"section {name} {'fails its checksum' if rows else 'is missing'}")
+            value = zlib.decompress(content) if name in _CAP_COLUMNS else json.loads(content)
+            self._decoded[name] = manifest[name], value
+        return [self._decoded[name][1] if name in manifest else None for name in names]
+
+
+class _Everything:
+    """As the ids that are known already, so that no message's content is fetched."""
+
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+def _any_under(caps: Sequence[int], bounds: Sequence[int]) -> bool:
+    return any(_UNKNOWN != cap < bound for cap, bound in zip(caps, bounds, strict=True))
