@@ -44,3 +44,10 @@ class JobListing(NamedTuple):
 def job_group(job_id: str) -> str:
     """A Slurm job's id is its number. That of a job on Kubernetes is its group's name, such as `pod.lab.notebook`."""
     return f"slurm-{job_id}" if job_id.isdigit() else job_id
+
+
+def job_id_of(group: str) -> str | None:
+    """The reverse of `job_group`. None for a name that no job's group has."""
+    if (number := group.removeprefix("slurm-")) != group and number.isdigit():
+        return number
+    return group if group.startswith(("kueue.", "pod.")) else None

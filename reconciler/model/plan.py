@@ -1,13 +1,17 @@
 """The Plan, which is the result of `plan`, `apply` and `status` alike."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.documents.envelope import key_of
+from reconciler.model.jobs import job_id_of
 from reconciler.model.layout import Ints
 from reconciler.model.ledger import GroupStatus, Ledger
+from reconciler.model.reports.job_power import JobEffect
 from reconciler.model.reports.verdict import Assessment, Verdict
 from reconciler.model.site import Holding, Site
 
@@ -173,6 +177,17 @@ class Plan:
     """What was seen, beside the arithmetic of `compliant`. None in a plan."""
     counted: Ints | None = None
     """For each slot, the watts that the budgets count it at."""
+    job_effects: Sequence[JobEffect] = ()
+    """Only against a base revision, and only if some job would be treated differently."""
+
+    def external_id(self, group: str) -> str | None:
+        """Also of a group that the plan deletes, or of a job that has ended."""
+        if group in self.site.groups:
+            return self.site.groups[group].spec.external_id
+        if document := self.applied.get(key_of("ResourceGroup", group)):
+            found: str | None = json.loads(document)["spec"].get("externalId")
+            return found
+        return job_id_of(group)
 
     @property
     def compliant(self) -> bool:

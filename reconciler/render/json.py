@@ -6,12 +6,15 @@ from datetime import datetime
 from math import isfinite
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.ledger import Ledger
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 from reconciler.model.reports.capacity import Capacity, CapacityOption
-from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare
+from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare, ScopeItem
 from reconciler.model.reports.history import PassRecord
+from reconciler.model.reports.job_power import JobEffect, JobPower
 from reconciler.model.reports.verdict import Assessment
 from reconciler.model.site import Revision, Site
 from reconciler.model.units import format_time, plain
@@ -51,7 +54,7 @@ def _plan(plan: Plan) -> _Object:
         ],
         "results": dict(plan.results),
         "caps": layout.by_node(plan.caps),
-        "groups": {name: _group(group) for name, group in plan.groups.items()},
+        "groups": {name: _group(group, plan.external_id(name)) for name, group in plan.groups.items()},
         "budgets": [_budget(budget) for budget in plan.budgets],
         "quotas": [_quota(quota) for quota in plan.quotas],
         "diversity": [{"name": rule.name, "violation": rule.violation} for rule in plan.diversity],
@@ -70,6 +73,7 @@ def _plan(plan: Plan) -> _Object:
             {"at": format_time(e.at), "kind": e.kind, "name": e.name, "description": e.description}
             for e in plan.upcoming
         ],
+        "jobPower": [_job_effect(effect) for effect in plan.job_effects],
         **_holds_and_pause(plan.ledger, plan.now),
     }
 
@@ -94,7 +98,9 @@ def quota_json(plan: Plan) -> str:
     return _dump(
         _envelope(plan.site.revision, plan.diagnostics, plan.assessment, compliant=plan.compliant)
         | {
-            "groups": {name: _group(group) for name, group in plan.groups.items() if group.tenant},
+            "groups": {
+                name: _group(group, plan.external_id(name)) for name, group in plan.groups.items() if group.tenant
+            },
             "quotas": [_quota(quota) for quota in plan.quotas],
         }
     )
@@ -107,11 +113,15 @@ def explanation_json(explanation: Explanation) -> str:
             "kind": explanation.kind,
             "name": explanation.name,
             "facts": explanation.facts,
-            "group": explanation.group and _group(explanation.group),
+            "group": explanation.group and _group(explanation.group, explanation.external_id),
             "caps": [_cap_explanation(cap) for cap in explanation.caps],
             "budgets": [_budget(budget) for budget in explanation.budgets],
             "standings": [_group_share(share) for share in explanation.standings],
-            "diagnostics": [],
+            "quotas": [_quota(quota) for quota in explanation.quotas],
+            "groups": {name: _group(report, external_id) for name, report, external_id in explanation.groups},
+            "violation": explanation.violation,
+            "scopeItems": [_scope_item(item) for item in explanation.scope_items],
+            "diagnostics": _diagnostics(explanation.diagnostics),
         }
     )
 
@@ -205,7 +215,7 @@ def _diagnostics(diagnostics: Iterable[Diagnostic]) -> list[_Object]:
     return [diagnostic_object(diagnostic) for diagnostic in diagnostics]
 
 
-def _group(group: GroupReport) -> _Object:
+def _group(group: GroupReport, external_id: str | None) -> _Object:
     return {
         "status": group.status,
         "bundle": group.bundle,
@@ -218,6 +228,7 @@ def _group(group: GroupReport) -> _Object:
         "measuredWatts": _watts(group.measured_watts),
         "throughput": _share(group.throughput),
         "tenant": group.tenant,
+        "externalId": external_id,
         "reason": group.reason,
     }
 
@@ -309,6 +320,39 @@ def _cap_explanation(cap: CapExplanation) -> _Object:
     }
 
 
+def _scope_item(item: ScopeItem) -> _Object:
+    return {
+        "name": item.name,
+        "nodes": item.nodes,
+        "limit": item.limit,
+        "present": item.present,
+        "violation": item.violation,
+        "note": item.note,
+    }
+
+
+def _job_effect(effect: JobEffect) -> _Object:
+    return {
+        "scheduler": effect.scheduler,
+        "match": {to_camel(fact): names for fact, names in effect.match.items()},
+        "models": effect.models,
+        "nodes": effect.nodes,
+        "changed": effect.changed,
+        "before": _job_power(effect.before),
+        "after": _job_power(effect.after),
+    }
+
+
+def _job_power(power: JobPower) -> _Object:
+    return {
+        "rule": power.rule,
+        "bundle": power.bundle,
+        "cap": power.cap,
+        "floor": power.floor,
+        "priority": power.priority,
+    }
+
+
 def _capacity_option(option: CapacityOption) -> _Object:
     return {
         "nodes": option.nodes,
@@ -342,6 +386,7 @@ def _capacity_option(option: CapacityOption) -> _Object:
 
 
 def _pass(record: PassRecord) -> _Object:
+    ids = record.external_ids
     return {
         "number": record.number,
         "at": format_time(record.at),
@@ -353,10 +398,21 @@ def _pass(record: PassRecord) -> _Object:
         "compliant": record.compliant,
         "changes": record.changes,
         "actions": [
-            {"verb": s.verb, "group": s.group, "nodes": s.nodes, "chips": s.chips, "watts": s.watts, "reason": s.reason}
+            {
+                "verb": s.verb,
+                "group": s.group,
+                "externalId": ids.get(s.group or ""),
+                "nodes": s.nodes,
+                "chips": s.chips,
+                "watts": s.watts,
+                "reason": s.reason,
+            }
             for s in record.steps
         ],
-        "moves": [{"kind": move.kind, "group": move.group, "reason": move.reason} for move in record.moves],
+        "moves": [
+            {"kind": move.kind, "group": move.group, "externalId": ids.get(move.group), "reason": move.reason}
+            for move in record.moves
+        ],
         "results": dict(record.results),
         "diagnostics": _diagnostics(record.diagnostics),
     }

@@ -1,4 +1,4 @@
-"""`reconciler explain`: say why a node, group or element has the power it has."""
+"""`reconciler explain`: say why a node, group or element has the power it has, or how a tenant or rule stands."""
 
 from datetime import datetime
 from pathlib import Path
@@ -11,16 +11,20 @@ from reconciler.cli.running import run_read_only
 from reconciler.engine.control import clock
 from reconciler.engine.operations.inspect import observe
 from reconciler.engine.passes.decide.preview import would_adopt
+from reconciler.engine.passes.execute.kueue import survey_cluster
 from reconciler.model.observed import Observed
 from reconciler.planner.adopt import adopt
 from reconciler.planner.explain.explainer import explain
+from reconciler.planner.explain.tenants import with_kueue_usage
 from reconciler.render.json import explanation_json
 from reconciler.render.markdown.plan import explanation_markdown
 from reconciler.render.text.explain import explanation_text
 
 
 @click.command(epilog=options.example("explain node005 site"))
-@click.argument("name", help="A node, group or element. If names clash: node/NAME, group/NAME or element/NAME.")
+@click.argument(
+    "name", help="A node, group, element, tenant or diversity rule. If names clash: tenant/NAME, rule/NAME..."
+)
 @options.path
 @options.state
 @options.output()
@@ -33,6 +37,7 @@ def command(
     """Say why a node, a group or an element (a rack or feed, say) has the power it has. Changes nothing.
 
     Shows the policies that apply, the watts requested, and the limit that holds it back, as after an `apply`.
+    For a tenant it shows the quota and the groups, and for a diversity rule the hosts that fall short.
     """
     now = at or clock()
     site = options.load_site(path, ref, now)
@@ -42,6 +47,8 @@ def command(
     if would_adopt(site, ledger):
         ledger = adopt(site, ledger, observed, now)
     explanation = explain(site, ledger, observed, now, name)
+    if explanation.kind == "tenant" and not offline and (cluster := run_read_only(survey_cluster(site, now))):
+        explanation = with_kueue_usage(explanation, cluster.usage, cluster.diagnostics)
     if output == "text":
         emit(explanation_text(explanation, colour=colour()))
     else:

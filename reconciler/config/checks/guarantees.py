@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import groupby
 from typing import NamedTuple
 
 from reconciler.config.checks.capacity import Offers
@@ -70,11 +69,8 @@ def _first_above(changes: list[_Change], most: int) -> _Change | None:
 
 def _back_within(changes: list[_Change], most: int, since: datetime) -> datetime | None:
     """When the total is at or under `most` again. A renewal that starts as another allocation ends leaves no gap."""
-    for time, totals in groupby(_totals(changes), key=lambda pair: pair[0].time):
-        *_, (_, total) = totals
-        if time > since and total <= most:
-            return time
-    return None
+    totals = {change.time: total for change, total in _totals(changes)}
+    return next((time for time, total in totals.items() if time > since and total <= most), None)
 
 
 def _guarantees(

@@ -11,6 +11,7 @@ from reconciler.engine.passes.decide.checks import PassSettings, check_ledger
 from reconciler.engine.store_access.thread import load
 from reconciler.engine.watch.config.selector import ConfigSelector
 from reconciler.engine.watch.loop import Watcher
+from reconciler.engine.watch.reporting.expiry_notices import ExpiryNotices
 from reconciler.engine.watch.reporting.history import HistoryFollower
 from reconciler.engine.watch.reporting.log import WatchLog
 from reconciler.engine.watch.reporting.view import WatchStatus
@@ -63,6 +64,8 @@ async def watch(
         selector.wake = engine.wakeup.set
         history = HistoryFollower(engine.state, view, webhooks.tell_pass if webhooks else lambda *_: None)
         watcher = Watcher(engine, selector, view, settings.interval, dry_run=settings.dry_run)
+        if webhooks:
+            watcher.reporter.under_lock = ExpiryNotices(engine.state, webhooks.tell_notices).after_pass
         beside = [asyncio.create_task(watcher.reporter.run()), asyncio.create_task(history.run())]
         try:
             await watcher.run(beside)

@@ -1,9 +1,12 @@
-"""The answer to "why is this at 430 W?"."""
+"""The answer to "why is this at 430 W?", or to "why does this tenant wait?"."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from reconciler.model.plan import BudgetReport, GroupReport
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.plan import BudgetReport, GroupReport, QuotaReport
+
+SubjectKind = Literal["node", "group", "element", "tenant", "rule"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +57,29 @@ class CapExplanation:
     """Their group's estimated speed."""
 
 
+class TenantGroup(NamedTuple):
+    name: str
+    report: GroupReport
+    external_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ScopeItem:
+    """A node, or a value of a node label, at which a diversity rule is not met."""
+
+    name: str
+    nodes: tuple[str, ...]
+    limit: int
+    present: tuple[str, ...]
+    """The groups, tenants or label values that the rule counts there."""
+    violation: int
+    note: str
+    """Why nothing more can be placed there, where the config says why."""
+
+
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    kind: Literal["node", "group", "element"]
+    kind: SubjectKind
     name: str
     facts: tuple[str, ...]
     """Whole sentences about the subject itself."""
@@ -66,3 +89,12 @@ class Explanation:
     standings: tuple[GroupShare, ...] = ()
     """For an element: who is under it, most important first."""
     group: GroupReport | None = None
+    external_id: str | None = None
+    """Of that group."""
+    quotas: tuple[QuotaReport, ...] = ()
+    groups: tuple[TenantGroup, ...] = ()
+    """For a tenant: its groups and jobs, most important first."""
+    violation: int | None = None
+    scope_items: tuple[ScopeItem, ...] = ()
+    """For a diversity rule: where it is not met, worst first."""
+    diagnostics: tuple[Diagnostic, ...] = ()

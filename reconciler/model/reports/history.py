@@ -47,3 +47,5 @@ class PassRecord:
     """The budgets that were over their limits."""
     excursions: tuple[str, ...] = ()
     """The elements that were held lower for their meters."""
+    external_ids: Mapping[str, str] = field(default_factory=dict)
+    """By group, for those above that have one."""

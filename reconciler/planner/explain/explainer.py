@@ -16,8 +16,10 @@ from reconciler.model.policy import own_limits
 from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare, PolicySource
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
+from reconciler.planner.explain.diversity_rules import explain_rule
 from reconciler.planner.explain.policy_sources import sources_of
-from reconciler.planner.explain.subjects import element_facts, find, node_facts
+from reconciler.planner.explain.subjects import element_facts, find, namesakes, node_facts
+from reconciler.planner.explain.tenants import explain_tenant
 from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.options import Options
@@ -33,12 +35,15 @@ def explain(site: Site, ledger: Ledger, observed: Observed, now: datetime, subje
     inputs = gather_inputs(site, ledger, observed, now, Options())
     kind, name = find(inputs.site, subject)
     placement, power, _ = grant_power(inputs)
-    claims, size = power.claims, site.layout.size
-    holders = np.bincount(claims.slot[claims.held], minlength=size)
-    explainer = Explainer(
-        inputs, observed, power, assemble_plan(inputs, placement, power), owners(claims, size), holders
-    )
-    return {"node": explainer.node, "group": explainer.group, "element": explainer.element}[kind](name)
+    plan = assemble_plan(inputs, placement, power)
+    if kind in ("tenant", "rule"):
+        found = explain_tenant(plan, name) if kind == "tenant" else explain_rule(plan, name)
+    else:
+        claims, size = power.claims, site.layout.size
+        holders = np.bincount(claims.slot[claims.held], minlength=size)
+        explainer = Explainer(inputs, observed, power, plan, owners(claims, size), holders)
+        found = {"node": explainer.node, "group": explainer.group, "element": explainer.element}[kind](name)
+    return replace(found, facts=(*found.facts, *namesakes(inputs.site, kind, name)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +83,9 @@ class Explainer:
         named = [layout.gpu_slots(node)[index] for node, indexes in members.items() for index in indexes]
         slots = np.union1d(claims.slot[mine], np.array(named, dtype=np.int64))
         budgets = () if report.status == "inactive" else self._above(slots)
-        return Explanation("group", name, tuple(facts), stories, budgets, group=report)
+        if external_id := self.plan.external_id(name):
+            facts.append(f"Its externalId is {external_id}.")
+        return Explanation("group", name, tuple(facts), stories, budgets, group=report, external_id=external_id)
 
     def element(self, name: str) -> Explanation:
         budgets = self.power.grants.budgets

@@ -1,31 +1,25 @@
 """Find what `explain` was asked about, and say what the config alone knows of it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import Literal
 
 from reconciler.model.diagnostics import refusal
 from reconciler.model.documents.device import Chips
 from reconciler.model.names import did_you_mean, expand
+from reconciler.model.reports.explanation import SubjectKind
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
 from reconciler.planner.budgets.power_graph import budget_name, dead_elements
 
-Kind = Literal["node", "group", "element"]
 
-
-def find(site: Site, subject: str) -> tuple[Kind, str]:
+def find(site: Site, subject: str) -> tuple[SubjectKind, str]:
     """`group/x` tells a group from a node of the same name. A budget's name stands for its element or group."""
-    known: dict[str, tuple[Kind, str]] = {}
+    known: dict[str, tuple[SubjectKind, str]] = {}
     for name in site.elements:
         known |= {budget_name(name, lost): ("element", name) for lost in site.survive_loss_of}
     for name in site.groups:
         known |= {f"{budget}:{name}": ("group", name) for budget in ("aggregate", "pool")}
-    names: dict[Kind, list[str]] = {
-        "element": list(site.elements),
-        "group": list(site.groups),
-        "node": list(site.nodes),
-    }
+    names = _names(site)
     for kind, found in names.items():
         known |= {spelling: (kind, name) for name in found for spelling in (f"{kind}/{name}", name)}
     if subject in known:
@@ -34,7 +28,28 @@ def find(site: Site, subject: str) -> tuple[Kind, str]:
         if len(listed := expand([subject])) > 1 and listed[0] in known:
             raise refusal("usage", f"explain takes one name, such as {listed[0]}, and not the list {subject}")
     hint = did_you_mean(subject, (name for found in names.values() for name in found))
-    raise refusal("dangling-name", f"no node, group or element is named {subject or 'that'}{hint}")
+    raise refusal(
+        "dangling-name", f"no node, group, element, tenant or diversity rule is named {subject or 'that'}{hint}"
+    )
+
+
+def _names(site: Site) -> dict[SubjectKind, Collection[str]]:
+    """Where names clash, the later kind is meant."""
+    tenants = {*site.allocations_by_tenant, *(group.spec.tenant for group in site.groups.values())}
+    tenants |= {rule.tenant for rule in (site.settings.slurm.rules if site.settings.slurm else ())}
+    return {
+        "rule": site.diversity,
+        "tenant": sorted(filter(None, tenants)),
+        "element": site.elements,
+        "group": site.groups,
+        "node": site.nodes,
+    }
+
+
+def namesakes(site: Site, kind: SubjectKind, name: str) -> Iterator[str]:
+    for other, names in _names(site).items():
+        if other != kind and name in names:
+            yield f"{'An' if other == 'element' else 'A'} {other} has this name too: explain {other}/{name}."
 
 
 def node_facts(site: Site, name: str) -> Iterator[str]:
@@ -47,8 +62,6 @@ def node_facts(site: Site, name: str) -> Iterator[str]:
         counted = "counts until it has been silent for unreachableGrace" if node.real else "no budget counts it"
         yield f"Everything that feeds it is out of service, so it is never raised, and {counted}."
     yield "Simulated." if name in site.simulated else f"Driver: {node.driver.type}."
-    if name in site.groups:
-        yield f"A group has this name too: explain group/{name}."
 
 
 def element_facts(site: Site, name: str) -> Iterator[str]:

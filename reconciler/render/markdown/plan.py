@@ -14,6 +14,7 @@ from reconciler.render.text.explain import explanation_text
 from reconciler.render.text.plan import history_text, quota_text
 from reconciler.render.wording import phrases
 from reconciler.render.wording.document_changes import ChangeLine, change_lines
+from reconciler.render.wording.job_power import CHANGES_TO, JOB_COLUMNS, job_rows
 from reconciler.render.wording.node_ranges import chips_text, fold_actions, fold_profiles, fold_results
 from reconciler.render.wording.notable import (
     budgets_concerned,
@@ -48,6 +49,7 @@ def plan_markdown(plan: Plan, *, done: bool = False) -> str:
         [
             diagnostics_section(plan.diagnostics),
             _impact(plan),
+            _job_effects(plan),
             _moves(plan, done=done),
             _held_up(plan),
             _budgets(tightest(budgets_concerned(plan), _BUDGETS_IN_A_PLAN), before=True),
@@ -139,6 +141,15 @@ def _impact(plan: Plan) -> Section:
     columns += ["Estimated speed"] * estimated
     titles = header("<" + ">" * len(columns), "Group", *columns)
     return Section("Who loses and who gains", "group", 1, len(affected), map(line, affected), titles)
+
+
+def _job_effects(plan: Plan) -> Section:
+    lines = (
+        row(*(f"**{prose(cell)}**" if changed and CHANGES_TO in cell else prose(cell) for cell in cells))
+        for cells, changed in job_rows(plan.job_effects)
+    )
+    titles = header("<<<<>>>", *(title[0].upper() + title[1:] for title in JOB_COLUMNS))
+    return Section("Power of a new job", "row", 1, len(plan.job_effects), lines, titles)
 
 
 def _moves(plan: Plan, *, done: bool) -> Section:

@@ -2,21 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from reconciler.model.names import fold
 from reconciler.model.plan import BudgetReport
-from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare
+from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare, ScopeItem, TenantGroup
 from reconciler.model.units import format_watts
-from reconciler.render.text.tables import budget_table, group_table
+from reconciler.render.text.notes import diagnostic_lines, more_line
+from reconciler.render.text.tables import budget_table, group_table, held_up_table, quota_table
 from reconciler.render.text.terminal import TableRow, Terminal, page
 from reconciler.render.wording.node_ranges import chips_text
 from reconciler.render.wording.notable import is_repeat
-from reconciler.render.wording.phrases import NO_GROUP, basis_text, count, margin_text, measured_text, speed_text
+from reconciler.render.wording.phrases import (
+    NO_GROUP,
+    basis_text,
+    count,
+    margin_text,
+    measured_text,
+    shorten,
+    speed_text,
+)
 from reconciler.render.wording.verdict import is_met
 
 _MOST_AHEAD = 10
 _MOST_GROUPS = 40
 _MOST_BUDGETS = 12
+_MOST_SCOPE_ITEMS = 100
 
 
 def explanation_text(explanation: Explanation, *, colour: bool) -> str:
@@ -35,8 +46,42 @@ def explanation_text(explanation: Explanation, *, colour: bool) -> str:
             *_cap_explanations(terminal, explanation.caps),
             terminal.section("Budgets, tightest first", budget_table(terminal, budgets) + more),
             terminal.section("Who is under it", _group_shares(terminal, explanation.standings, _MOST_GROUPS, "  ")),
+            terminal.section("Quotas", quota_table(terminal, explanation.quotas)),
+            *_tenant_groups(terminal, explanation.groups),
+            terminal.section("Where it is not met", _scope_items(terminal, explanation.scope_items)),
+            diagnostic_lines(terminal, explanation.diagnostics),
         ]
     )
+
+
+def _tenant_groups(terminal: Terminal, groups: Sequence[TenantGroup]) -> list[list[str]]:
+    reports = [(group.name, group.report) for group in groups]
+    more = more_line(terminal, len(reports) - _MOST_GROUPS, "more group")
+    return [
+        terminal.section("Groups", group_table(terminal, reports[:_MOST_GROUPS]) + more),
+        terminal.section("Held up", held_up_table(terminal, [pair for pair in reports if pair[1].reason])),
+    ]
+
+
+def _scope_items(terminal: Terminal, items: Sequence[ScopeItem]) -> list[str]:
+    """Those that miss the rule in the same way share a line."""
+    alike: dict[tuple[object, ...], list[ScopeItem]] = defaultdict(list)
+    for item in items:
+        alike[item.limit, item.present, item.note].append(item)
+    rows = []
+    for same in islice(alike.values(), _MOST_SCOPE_ITEMS):
+        first, names, nodes = same[0], fold(item.name for item in same), fold(n for item in same for n in item.nodes)
+        cells = (
+            names,
+            "" if nodes == names else nodes,
+            f"{len(first.present):,}",
+            f"{first.limit:,}",
+            f"{first.violation:,} {'short' if len(first.present) < first.limit else 'over'}",
+            shorten(fold(first.present), 100),
+        )
+        rows.append(TableRow(cells, "yellow", first.note))
+    table = terminal.table(rows, "<<>>><", ("where", "nodes", "count", "limit", "", "counted"))
+    return table + more_line(terminal, len(items) - sum(map(len, islice(alike.values(), len(rows)))), "more item")
 
 
 def _cap_explanations(terminal: Terminal, caps: Sequence[CapExplanation]) -> list[list[str]]:

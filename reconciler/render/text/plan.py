@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.jobs import job_group
 from reconciler.model.names import fold
 from reconciler.model.plan import Move, Plan
 from reconciler.model.reports.history import PassRecord
@@ -14,6 +15,7 @@ from reconciler.render.text.notes import diagnostic_lines, more_line
 from reconciler.render.text.terminal import TableRow, Terminal, Tone, page
 from reconciler.render.wording import phrases
 from reconciler.render.wording.document_changes import ChangeLine, change_lines
+from reconciler.render.wording.job_power import JOB_COLUMNS, job_rows
 from reconciler.render.wording.node_ranges import chips_text, fold_actions, fold_caps, fold_profiles, fold_results
 from reconciler.render.wording.notable import (
     budgets_concerned,
@@ -30,6 +32,7 @@ from reconciler.render.wording.summary import Summary, plan_summary, status_summ
 _BUDGETS_IN_A_PLAN = 5
 _BUDGETS_IN_STATUS = 12
 _SLOWED_IN_A_PLAN = 20
+_JOB_ROWS_IN_A_PLAN = 20
 _EVENTS_IN_STATUS = 10
 _LINES_OF_A_PASS = 12
 
@@ -47,6 +50,7 @@ def plan_text(plan: Plan, *, colour: bool, done: bool = False) -> str:
             terminal.section("Documents", _changes(terminal, change_lines(plan), done=done)),
             terminal.section("Placement", _moves(terminal, plan.moves, done=done)),
             terminal.section("Power", _actions(terminal, plan)),
+            terminal.section("Power of a new job", _job_effects(terminal, plan)),
             terminal.section("Below full speed", _slowed(terminal, plan)),
             terminal.section("Workload profiles", _profiles(terminal, plan)),
             terminal.section("Tightest budgets", tables.budget_table(terminal, budgets, before=True)),
@@ -151,6 +155,13 @@ def _actions(terminal: Terminal, plan: Plan) -> list[str]:
     return terminal.table(rows, "<<<<<><")
 
 
+def _job_effects(terminal: Terminal, plan: Plan) -> list[str]:
+    rows = [TableRow(row.cells, "yellow" if row.changed else "dim") for row in job_rows(plan.job_effects)]
+    shown = rows[: max(sum(effect.changed for effect in plan.job_effects), _JOB_ROWS_IN_A_PLAN)]
+    table = terminal.table(shown, "<<<<>>>", JOB_COLUMNS)
+    return table + more_line(terminal, len(rows) - len(shown), "unchanged row")
+
+
 def _slowed(terminal: Terminal, plan: Plan) -> list[str]:
     groups = slowed(plan)
     table = tables.slowed_table(terminal, groups[:_SLOWED_IN_A_PLAN])
@@ -217,6 +228,11 @@ def _pass(terminal: Terminal, record: PassRecord) -> list[str]:
         for s in record.steps[:_LINES_OF_A_PASS]
     ]
     lines += terminal.table(rows, "<<<>><") + more_line(terminal, len(record.steps) - len(rows), "more action")
+    # A job's group is named after its id already.
+    ids = [f"{group} is {found}" for group, found in record.external_ids.items() if job_group(found) != group]
+    if ids:
+        lines.append(terminal.line(f"  externalId: {', '.join(ids[:_LINES_OF_A_PASS])}", "dim"))
+        lines += more_line(terminal, len(ids) - _LINES_OF_A_PASS, "more id")
     for result, nodes in record.results.items():
         lines.append(terminal.line(f"  {result}: {nodes}", "plain" if result == "confirmed" else "red"))
     lines += (f"  {line}" for line in diagnostic_lines(terminal, gravest_first(record.diagnostics)[:_LINES_OF_A_PASS]))

@@ -29,7 +29,8 @@ class Summary(NamedTuple):
 
 
 def plan_summary(plan: Plan, *, done: bool) -> Summary:
-    clauses = "; ".join(filter(None, [_changes(plan), _moves(plan), _caps(plan, done=done), _profiles(plan)]))
+    parts = [_changes(plan), _moves(plan), _caps(plan, done=done), _profiles(plan), _jobs(plan)]
+    clauses = "; ".join(filter(None, parts))
     opening = f"{'Applied' if done else 'Plan'}: {clauses}." if clauses else "No changes."
     if plan.assessment and clauses and not done:
         # A dry run: the verdict is of the devices as they are, not of what the plan would reach.
@@ -92,6 +93,11 @@ def _changes(plan: Plan) -> str:
 def _moves(plan: Plan) -> str:
     kinds = Counter(move_verb(move, done=True) for move in plan.moves)
     return ", ".join(f"{count(number, 'group')} {kind}" for kind, number in kinds.items())
+
+
+def _jobs(plan: Plan) -> str:
+    kinds = {(effect.scheduler, effect.before.rule, effect.after.rule) for effect in plan.job_effects if effect.changed}
+    return f"power changes for {count(len(kinds), 'kind')} of job" if kinds else ""
 
 
 def _profiles(plan: Plan) -> str:

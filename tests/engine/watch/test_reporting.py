@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from tests.support.sites.watched_hall import STOLEN, URGENT, USUAL, curtailment, hall
+from tests.support.sites.watched_hall import STOLEN, URGENT, USUAL, curtailment, hall, soon
 
 SECRET = {"RECONCILER_WEBHOOK_SECRET": "a shared secret"}
 
@@ -82,6 +82,7 @@ def test_webhooks_are_signed_and_a_dead_receiver_holds_up_nothing(tmp_path):
 
     def tenant(name, guaranteed):
         group = {"tenant": name, "placement": {"flavor": "h100", "replicas": 1}, "policyBundle": "flex"}
+        group["externalId"] = f"id of {name}"
         allocation = {"group": name, "resources": {"nvidia.com/gpu": {"h100": guaranteed}}}
         return {f"Allocation/{name}": allocation, f"ResourceGroup/{name}": group}
 
@@ -98,12 +99,56 @@ def test_webhooks_are_signed_and_a_dead_receiver_holds_up_nothing(tmp_path):
         site.run("limit", "rack", "--clear")
 
         told("compliance", compliant=True, budgets=[])
-        assert told("steal", group="batch")["watts"] == -1000
+        assert told("steal", group="batch", externalId=None)["watts"] == -1000
         assert told("giveback", group="batch")["nodes"] == "n[1-2]"
-        assert "owner" in told("preemption", group="guest")["reason"]
+        assert "owner" in told("preemption", group="guest", externalId="id of guest")["reason"]
         assert "rack" in told("rejection", group="urgent")["reason"]
         assert tries[0] == tries[1] and json.loads(tries[0][1])["revision"] == stealing
         for signature, body in tries:
             assert signature == "sha256=" + hmac.new(b"a shared secret", body, "sha256").hexdigest()
         watcher.stop()
         assert "token" not in site.logs() and "shared secret" not in site.logs()
+
+
+def test_an_expiry_is_announced_a_week_and_a_day_ahead_once_each(tmp_path):
+    def allocation(name, tenant, seconds):
+        spec = {"group": tenant, "resources": {"nvidia.com/gpu": {"h100": 1}}, "expiresAt": soon(seconds).isoformat()}
+        return {f"Allocation/{name}": spec}
+
+    def notices():
+        events = (found for _, body in tries[1:] for found in json.loads(body)["events"])
+        return [found for found in events if found["event"] == "expiry"]
+
+    def until_told(tenant, notice):
+        watcher.until(lambda: any((found["tenant"], found["notice"]) == (tenant, notice) for found in notices()))
+
+    day = 86_400
+    with hall(tmp_path) as site, receiver() as (url, tries):
+        allocations = allocation("grant", "lab", 6 * day) | allocation("base", "lab", 8 * day)
+        site.commit(allocations)
+        watcher = site.watch("--webhook", url, env=SECRET, interval="0.5s")
+        until_told("lab", "week")
+        watcher.stop()
+
+        # No commit marks the moment when this one's last day begins.
+        watcher = site.watch("--webhook", url, env=SECRET, interval="0.5s")
+        site.commit(allocations, allocation("course", "class", day + 2))
+        until_told("class", "day")
+        watcher.passes(2)
+        watcher.stop()
+
+    week, *rest = notices()
+    assert week | {"expiresAt": None} == {
+        "event": "expiry",
+        "tenant": "lab",
+        "notice": "week",
+        "expiresAt": None,
+        "allocations": ["grant"],
+        "quotas": [{"resource": "nvidia.com/gpu", "flavor": "h100", "guaranteed": 2, "guaranteedAfter": 1}],
+    }
+    # On a slow machine the last day has begun by the time the commit is seen.
+    assert [(found["tenant"], found["notice"]) for found in rest] in (
+        [("class", "week"), ("class", "day")],
+        [("class", "day")],
+    )
+    assert rest[-1]["quotas"][0]["guaranteedAfter"] is None

@@ -1,21 +1,26 @@
 """Survey and carry out against a real API server. One file, so that one server serves it."""
 
 import json
+import socket
 import sys
+from base64 import b64decode, b64encode
 
 import jsonpatch
 import pytest
 
 from reconciler.config.load import load_folder
+from reconciler.model.diagnostics import Refusal
 from reconciler.model.kueue import OWNER_LABEL, objects_for
 from reconciler.model.plan import QuotaReport
 from reconciler.schedulers.kueue.apply_writes import apply_cluster_plan
 from reconciler.schedulers.kueue.difference import key_of
+from reconciler.schedulers.kueue.jobs import list_jobs
 from reconciler.schedulers.kueue.plan_writes import connect, plan_cluster
 from tests.support import needs
 from tests.support.command import run_json, write_config
 from tests.support.planning.labs import GPU, LABS, LATER, NOW, SLICE, labs, quotas, specs
 from tests.support.services.kube import ADMIN, LIMITED, Kube
+from tests.support.services.proxy import tunnel_to
 from tests.support.sites.watched_hall import NEVER, soon, watching
 
 VISION = "clusterqueues/vision"
@@ -39,8 +44,8 @@ def kube(server):
 
 @pytest.fixture
 def site(kube, tmp_path):
-    def build(changes=None, user=None, **kueue):
-        return labs(changes, context="test", kubeconfig=kube.kubeconfig(tmp_path / "config", user), **kueue)
+    def build(changes=None, user=None, cluster=None, **kueue):
+        return labs(changes, context="test", kubeconfig=kube.kubeconfig(tmp_path / "config", user, cluster), **kueue)
 
     return build
 
@@ -267,6 +272,58 @@ def test_a_credential_plugin_is_used(site):
     assert converge(site(user={"exec": plugin | {"args": ["-c", f"print({credential!r})"]}}))
 
 
+@pytest.mark.parametrize("provided", [True, False])
+def test_a_plugin_is_told_of_the_cluster_if_it_asks(kube, site, tmp_path, provided):
+    script = f"""import os; open({str(tmp_path / "told")!r}, "w").write(os.environ["KUBERNETES_EXEC_INFO"])
+print({json.dumps({"status": {"token": ADMIN}})!r})"""
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", script]}
+    extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "campus"}}
+    cluster = {"tls-server-name": "kubernetes", "extensions": [{"name": "other", "extension": {}}, extension]}
+    assert not errors(
+        plan_cluster(site(user={"exec": plugin | {"provideClusterInfo": provided}}, cluster=cluster), NOW)
+    )
+    spec = json.loads((tmp_path / "told").read_text())["spec"]
+    if provided:
+        told = spec.pop("cluster")
+        assert b64decode(told.pop("certificate-authority-data")) == kube.authority.read_bytes()
+        assert told == {"server": kube.url, "tls-server-name": "kubernetes", "config": {"audience": "campus"}}
+    assert spec == {"interactive": False}
+
+
+def test_reads_and_writes_have_the_rights_of_whoever_is_impersonated(kube, site):
+    planned, nobody = plan_cluster(site(), NOW), site(user={"token": ADMIN, "as": "zoë", "as-groups": ["staff"]})
+    for refused in plan_cluster(nobody, NOW), apply_cluster_plan(nobody, planned, lambda: True):
+        assert set(errors(refused)) == {"kueue-forbidden"} and 'User "zoë"' in refused.diagnostics[0].message
+    with pytest.raises(Refusal, match='User "zoë" cannot list resource "pods"'):
+        list_jobs(nobody.settings.kueue)
+    assert kube.objects() == {}
+    assert converge(site(user={"token": ADMIN, "as": "zoë", "as-groups": ["staff", "system:masters", "guests"]}))
+
+
+def test_a_relative_token_file_is_beside_the_kubeconfig(site, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/token").write_text(LIMITED + "x")
+    (tmp_path / "token").write_text(ADMIN + "\n")
+    assert not errors(plan_cluster(site(user={"tokenFile": "token"}), NOW))
+
+
+def test_the_certificate_must_be_for_the_tls_server_name(site):
+    assert not errors(plan_cluster(site(cluster={"tls-server-name": "kubernetes.default"}), NOW))
+    [refused] = plan_cluster(site(cluster={"tls-server-name": "another.test"}), NOW).diagnostics
+    assert "not valid for 'another.test'" in refused.message
+
+
+def test_every_request_goes_through_the_proxy(kube, site):
+    """Only the proxy leads to the server, whose certificate does not have the address that the kubeconfig gives."""
+    with tunnel_to(int(kube.url.rpartition(":")[2])) as (port, asked), socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"localhost:{closed.getsockname()[1]}"
+        cluster = {"server": f"https://{address}", "tls-server-name": "kubernetes"}
+        assert converge(site(cluster=cluster | {"proxy-url": f"http://me:hunter2@127.0.0.1:{port}"}))
+    assert set(asked) == {(address, f"Basic {b64encode(b'me:hunter2').decode()}")}
+
+
 def test_the_server_accepts_the_example(kube, site):
     cluster = connect(site().settings.kueue)
     manifests = objects_for(load_folder(needs.ROOT / "examples/university", now=NOW), NOW)
@@ -299,3 +356,28 @@ def test_watch_brings_an_expiry_to_the_cluster_on_time(kube, tmp_path):
         write_config(folder, specs({"Allocation/vision": brief}, context="test"))
         watcher.until(lambda: quotas(kube.get(VISION))[GPU, "gh200"] == (0, 0))
         assert soon(0) >= expiry
+
+
+def test_watch_shows_the_usage_last_read_until_the_cluster_fails_to_answer(kube, site, tmp_path):
+    converge(site())
+    used = [{"name": "gh200", "resources": [{"name": GPU, "total": 3}, {"name": SLICE, "total": 1}]}]
+    kube.edit(f"{VISION}/status", {"status": {"flavorsUsage": used}})
+    hall = LABS["Topology/hall"] | {"elements": [{"name": "rack", "limit": "100kW"}]}
+    folder = write_config(tmp_path / "site", specs({"Topology/hall": hall}, context="test"))
+    env = {"KUBECONFIG": str(tmp_path / "config")}
+
+    def shown():
+        rows = watcher.status().get("quotas", ())
+        return [(row["resource"], row["used"], row["borrowed"]) for row in rows if row["tenant"] == "vision"]
+
+    with watching([folder, "--interval", NEVER, "--poll", "0.2s"], tmp_path / "log", env) as watcher:
+        watcher.until(lambda: shown() == [(GPU, 3, 1), (SLICE, 1, 1)])
+        # A hold starts a pass that does not ask the cluster.
+        assert run_json("limit", "rack", "90kW", folder, "--for", "1h", env=env)[0] == 0
+        watcher.until(lambda: watcher.status()["holds"])
+        assert shown() == [(GPU, 3, 1), (SLICE, 1, 1)] and "kueue-overstay" in watcher.shows()
+
+        kube.kubeconfig(tmp_path / "config", {"token": "revoked"})
+        write_config(folder, specs({"Topology/hall": hall}, context="test", tenants={"vision": {"weight": 2}}))
+        watcher.until(lambda: "kueue-unreachable" in watcher.shows())
+        assert shown() == [(GPU, None, None)]

@@ -11,6 +11,7 @@ from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.adopt import adopt
 from reconciler.planner.plan import plan
+from reconciler.planner.report.job_power import job_effects
 
 
 def would_adopt(site: Site, ledger: Ledger) -> bool:
@@ -47,11 +48,11 @@ def as_if_applied(site: Site, now: datetime) -> Ledger:
 
 def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, settings: PassSettings) -> Plan:
     """The plan from the base's ledger. What is already wrong there is only a warning here."""
-    known = plan(base, ledger, Observed(), now)
+    known, effects = plan(base, ledger, Observed(), now), job_effects(base, site, now)
     try:
-        return _forgive(_decide(site, ledger, Observed(), now, settings), known)
+        return replace(_forgive(_decide(site, ledger, Observed(), now, settings), known), job_effects=effects)
     except PlanDeclined as declined:
-        declined.plan = _forgive(declined.plan, known)
+        declined.plan = replace(_forgive(declined.plan, known), job_effects=effects)
         raise
 
 

@@ -37,6 +37,12 @@ def record_of(reached: Plan, stored: Ledger, trigger: str, took_orders: bool, st
 def full_record(reached: Plan, trigger: str, steps: tuple[RecordedActions, ...]) -> PassRecord:
     gravest_first = sorted(reached.diagnostics, key=lambda diagnostic: not diagnostic.subject)
     errors = {found.subject: found.message for found in reached.diagnostics if found.severity == "error"}
+    refused = {
+        name: errors.get(name, record.reason)
+        for name, record in reached.ledger.groups.items()
+        if record.refused or record.status in ("rejected", "denied")
+    }
+    groups = {*refused, *(move.group for move in reached.moves), *(step.group for step in steps if step.group)}
     return PassRecord(
         at=reached.now,
         trigger=trigger,
@@ -48,13 +54,10 @@ def full_record(reached: Plan, trigger: str, steps: tuple[RecordedActions, ...])
         results={result: fold(nodes) for result, nodes in fold_results(reached).items()},
         diagnostics=tuple(gravest_first[:MOST_DIAGNOSTICS]),
         moves=tuple(reached.moves),
-        refused={
-            name: errors.get(name, record.reason)
-            for name, record in reached.ledger.groups.items()
-            if record.refused or record.status in ("rejected", "denied")
-        },
+        refused=refused,
         over=tuple(sorted(budget.name for budget in reached.budgets if not budget.compliant and not budget.implied)),
         excursions=tuple(sorted(reached.ledger.excursions)),
+        external_ids={name: found for name in sorted(groups) if (found := reached.external_id(name))},
     )
 
 

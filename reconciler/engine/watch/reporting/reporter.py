@@ -19,6 +19,7 @@ from reconciler.engine.passes.record.reached import without_broken_pools
 from reconciler.engine.passes.run import PassResult
 from reconciler.engine.store_access.lock import LockKeeper
 from reconciler.engine.watch.monitor import SiteMonitor
+from reconciler.engine.watch.reporting.cluster_reading import ClusterReading
 from reconciler.engine.watch.reporting.view import WatchStatus
 from reconciler.model.diagnostics import Diagnostic, Refusal
 from reconciler.model.observed import Observed
@@ -45,6 +46,7 @@ class _Ended(NamedTuple):
     knowledge: object
     recorded: asyncio.Future[None] | None = None
     interrupted: bool = False
+    asked_cluster: bool = True
 
 
 class Reporter:
@@ -62,11 +64,14 @@ class Reporter:
         self._interval, self._dry_run = interval, dry_run
         self.site = self._journal.site
         """The config that is in force, which is not the journal's while a new one is being checked."""
+        self.under_lock: Callable[[Plan], None] = lambda _: None
+        """Told of each pass that was finished, before its lock is released."""
         self._ended: deque[_Ended] = deque()
         self._present: Plan | None = None
         """The devices as they are counted, which in a dry run is not what is shown."""
         self._shown_for: tuple[object, Evidence | None] = None, None
         self._changed_at = inf
+        self._cluster: ClusterReading | None = None
         self._wake = Wakeup()
 
     def passed(
@@ -74,10 +79,9 @@ class Reporter:
     ) -> None:
         if not result.interrupted:
             self.site = self._journal.site
-        knowledge = self._knowledge()
-        self._ended.append(
-            _Ended(result.plan, notices, trigger, seconds, swept, knowledge, result.commit, result.interrupted)
-        )
+            self.under_lock(result.plan)
+        ended = _Ended(result.plan, notices, trigger, seconds, swept, self._knowledge(), result.commit)
+        self._ended.append(ended._replace(interrupted=result.interrupted, asked_cluster=result.cluster_written))
         self._wake.set()
 
     def planned(self, plan: Plan, trigger: str, seconds: float, *, swept: bool) -> None:
@@ -98,6 +102,8 @@ class Reporter:
         while self._ended and (not (recorded := self._ended[0].recorded) or recorded.done() or await _soon(recorded)):
             await self._show_pass(self._ended[0])
             self._ended.popleft()
+        if self._cluster and monotonic() - self._cluster.taken_at > INTERVALS_A_READING_STANDS * self._interval:
+            self._cluster, self._shown_for = None, (None, None)
         knowledge, evidence = self._knowledge(), self._evidence()
         self._changed_at = inf if knowledge == self._shown_for[0] else min(self._changed_at, monotonic())
         outdated = monotonic() - self._changed_at >= SECONDS_BEFORE_SHOWING_A_CHANGE
@@ -111,6 +117,8 @@ class Reporter:
 
     async def _show_pass(self, ended: _Ended) -> None:
         recorded = not ended.recorded.exception() if ended.recorded else not ended.interrupted
+        if ended.asked_cluster:
+            self._cluster = ClusterReading.of(ended.plan)
         if recorded:
             self._present = await in_background(self._status()) if self._dry_run else ended.plan
             evidence = self._evidence()
@@ -136,7 +144,7 @@ class Reporter:
         assert present
         judged = await in_background(lambda: with_verdict(present, evidence))
         if shown is present:
-            return judged
+            return self._cluster.added_to(judged) if self._cluster else judged
         by_name = {budget.name: budget for budget in judged.budgets}
         budgets = [
             budget._replace(verdict=now.verdict, measured=now.measured) if (now := by_name.get(budget.name)) else budget

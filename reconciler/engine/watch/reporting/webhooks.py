@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 import aiohttp
 
@@ -21,9 +21,23 @@ from reconciler.model.units import format_time
 SIGNATURE = "X-Reconciler-Signature"
 MOST_QUEUED = 1000
 SECONDS_BETWEEN_TRIES = (1, 5, 25)
+# A notice is given only once, so it outlasts a receiver's outage: every ten minutes, for a day.
+SECONDS_BETWEEN_ROUNDS, ROUNDS_FOR_A_NOTICE = 600, 144
+
+
+class _Delivery(NamedTuple):
+    body: bytes
+    rounds_left: int
 
 
 def events_of(record: PassRecord, last: PassRecord | None) -> Iterator[WebhookEvent]:
+    for event in _events_of(record, last):
+        if "group" in event:
+            event["externalId"] = record.external_ids.get(str(event["group"] or ""))
+        yield event
+
+
+def _events_of(record: PassRecord, last: PassRecord | None) -> Iterator[WebhookEvent]:
     for step in record.steps:
         if step.verb in ("steal", "giveback"):
             yield {"event": step.verb, **{key: value for key, value in asdict(step).items() if key != "verb"}}
@@ -43,7 +57,7 @@ class Webhooks:
 
     def __init__(self, urls: Sequence[str], secret: str, view: WatchStatus) -> None:
         self._urls, self._secret, self._view = urls, secret, view
-        self._queues: list[asyncio.Queue[bytes]] = [asyncio.Queue(MOST_QUEUED) for _ in urls]
+        self._queues: list[asyncio.Queue[_Delivery]] = [asyncio.Queue(MOST_QUEUED) for _ in urls]
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10))
@@ -62,25 +76,38 @@ class Webhooks:
         if events := list(events_of(record, last)):
             self._enqueue(record.number, record.at, record.revision, events)
 
-    def tell_events(self, events: list[WebhookEvent]) -> None:
-        self._enqueue(None, clock(), self._view.plan.site.revision if self._view.plan else None, events)
+    def tell_events(self, events: list[WebhookEvent], rounds: int = 1) -> None:
+        self._enqueue(None, clock(), self._view.plan.site.revision if self._view.plan else None, events, rounds)
 
-    def _enqueue(self, number: int | None, at: datetime, revision: Revision | None, events: list[WebhookEvent]) -> None:
+    def tell_notices(self, events: list[WebhookEvent]) -> None:
+        self.tell_events(events, ROUNDS_FOR_A_NOTICE)
+
+    def _enqueue(
+        self, number: int | None, at: datetime, revision: Revision | None, events: list[WebhookEvent], rounds: int = 1
+    ) -> None:
         commit = revision.commit if revision else None
         body = {"format": 1, "pass": number, "at": format_time(at), "revision": commit, "events": events}
         for queue in self._queues:
-            if queue.full():
-                queue.get_nowait()
-                queue.task_done()
-            queue.put_nowait(json.dumps(body).encode())
+            _put(queue, _Delivery(json.dumps(body).encode(), rounds))
 
     async def _deliver(self, number: int) -> None:
+        queue = self._queues[number]
         while True:
-            body = await self._queues[number].get()
+            body, rounds_left = await queue.get()
             if problem := await _post(self._session, self._urls[number], body, self._secret):
                 # The URL itself may be a secret.
                 self._view.log.problems([warning("webhook", f"webhook {number + 1} was not delivered: {problem}")])
-            self._queues[number].task_done()
+                if rounds_left > 1:
+                    again = _Delivery(body, rounds_left - 1)
+                    asyncio.get_running_loop().call_later(SECONDS_BETWEEN_ROUNDS, _put, queue, again)
+            queue.task_done()
+
+
+def _put(queue: asyncio.Queue[_Delivery], delivery: _Delivery) -> None:
+    if queue.full():
+        queue.get_nowait()
+        queue.task_done()
+    queue.put_nowait(delivery)
 
 
 async def _post(session: aiohttp.ClientSession, url: str, body: bytes, secret: str) -> str | None:
