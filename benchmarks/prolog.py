@@ -2,8 +2,8 @@
 
     python benchmarks/prolog.py [--nodes 12500] [--rounds 7]
 
-The nodes are simulated, so no time goes to a BMC or to `settle`. Jobs of four nodes fill three quarters of the site, and
-each prolog must take power from some of them. Each figure is the median of the rounds.
+The nodes are simulated, so no time goes to a BMC or to `settle`. Jobs of four nodes fill three quarters of the site,
+and each prolog must take power from some of them. Each figure is the median of the rounds.
 """
 
 import argparse

@@ -1,13 +1,13 @@
 """Run the benchmarks, one after another: all of them, or those named.
 
-python benchmarks/run.py [speed] [fleet] [watch] [cuts] [placement] [measured] [jobs] [work_per_megawatt]
+python benchmarks/run.py [speed] [fleet] [watch] [cuts] [placement] [measured] [jobs] [prolog] [work_per_megawatt]
 """
 
 import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("speed", "fleet", "watch", "cuts", "placement", "measured", "jobs", "work_per_megawatt")
+NAMES = ("speed", "fleet", "watch", "cuts", "placement", "measured", "jobs", "prolog", "work_per_megawatt")
 
 
 def main() -> int:

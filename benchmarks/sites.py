@@ -41,7 +41,9 @@ def document(kind: str, name: str, spec: str) -> str:
     return HEAD.format(kind=kind, name=name) + spec
 
 
-def write_site(folder: Path, nodes: int, *, redundant: bool = False, feed_watts_a_node: int = FEED_WATTS_A_NODE) -> None:
+def write_site(
+    folder: Path, nodes: int, *, redundant: bool = False, feed_watts_a_node: int = FEED_WATTS_A_NODE
+) -> None:
     """`redundant`: A and B feeds, either of which must be able to carry the site."""
     folder.mkdir(parents=True, exist_ok=True)
     feeds = ["feed-a", "feed-b"] if redundant else ["feed"]

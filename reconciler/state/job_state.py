@@ -7,17 +7,18 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from hashlib import sha256
 from itertools import accumulate
 from operator import add
 from typing import Any, NamedTuple
 
+from reconciler.model.diagnostics import Diagnostic, error
 from reconciler.model.jobs import Job, job_group
 from reconciler.state.database import Database, damaged, read_manifest
 
 _UNKNOWN = -1
-_CAP_COLUMNS = ("caps.grant", "caps.floor", "caps.confirmed", "caps.unconfirmed", "caps.unread_since")
+_CAP_COLUMNS = ("caps.grant", "caps.confirmed", "caps.unconfirmed", "caps.unread_since")
 
 
 class JobGroup(NamedTuple):
@@ -32,19 +33,6 @@ class JobStatus(NamedTuple):
     restarts: int | None
     """None where the ledger has no such job."""
     group: JobGroup | None
-
-
-class NodeCaps(NamedTuple):
-    """Of a node's GPUs."""
-
-    lowest: int | None
-    """The lowest cap that the ledger has a reading of."""
-    unreadable: bool
-    unconfirmed: bool
-    """A write was sent, and may still land."""
-    short: bool
-    """A cap is under its grant."""
-    under_floor: bool
 
 
 class JobState:
@@ -63,51 +51,53 @@ class JobState:
     def status(self, job_id: str) -> JobStatus:
         jobs, groups = (section or {} for section in self._read("jobs", "groups"))
         job, record = jobs.get(job_id), groups.get(job_group(job_id))
-        return JobStatus(job and Job(*job).restarts, record and JobGroup(record[0], record[1].keys(), record[4]))
+        return JobStatus(
+            job and Job(*job[: len(Job._fields)]).restarts, record and JobGroup(record[0], record[1].keys(), record[4])
+        )
 
-    def caps(self, nodes: Collection[str]) -> dict[str, NodeCaps]:
+    def nodes_without_their_caps(self, nodes: Collection[str]) -> set[str]:
+        """Those with a GPU that cannot be read, that is under its grant, or whose last write may still land."""
         layout, *columns = self._read("layout", *_CAP_COLUMNS)
-        places, found = self._slots_in(layout), {}
+        places, found = self._slots_in(layout), set()
         for node in filter(places.get, nodes):
             slots = places[node]
-            grant, floor, confirmed, unconfirmed, unread_since = (
+            grants, confirmed, unconfirmed, unread_since = (
                 struct.unpack_from(f"<{len(slots)}q", column, 8 * slots.start) for column in columns
             )
-            found[node] = NodeCaps(
-                min((cap for cap in confirmed if cap != _UNKNOWN), default=None),
-                max(unread_since) != _UNKNOWN,
-                max(unconfirmed) != _UNKNOWN,
-                _any_under(confirmed, grant),
-                _any_under(confirmed, floor),
-            )
+            short = any(_UNKNOWN != cap < grant for cap, grant in zip(confirmed, grants, strict=True))
+            if short or max(*unconfirmed, *unread_since) != _UNKNOWN:
+                found.add(node)
         return found
 
-    def last_trigger(self) -> str:
-        """Of the newest pass in the history."""
+    def last_pass(self) -> int:
+        """The number of the newest pass in the history."""
         with self._database.reading() as sql:
-            rows = sql("SELECT content FROM reconciler_history ORDER BY number DESC LIMIT 1", ()) if sql else []
-        try:
-            return str(json.loads(rows[0][0])["trigger"]) if rows else ""
-        except (ValueError, KeyError, TypeError):
-            return ""  # `history` reports the damage. A job's power does not depend on it.
+            return int(sql("SELECT coalesce(max(number), 0) FROM reconciler_history", ())[0][0]) if sql else 0
 
-    def holder(self) -> str:
-        return self._database.holder()
+    def errors_since(self, number: int) -> list[Diagnostic]:
+        """The errors of the passes after that one, but for those of a group or a budget."""
+        query = "SELECT digest, content FROM reconciler_history WHERE number > ? ORDER BY number"
+        with self._database.reading() as sql:
+            rows = sql(query, (number,)) if sql else []
+        # `history` reports a damaged record. A job's power does not depend on it.
+        records = (json.loads(content) for digest, content in rows if sha256(content).digest() == digest)
+        return [
+            error(found["code"], found["message"])
+            for record in records
+            for found in record["diagnostics"]
+            if found["severity"] == "error" and not found["subject"]
+        ]
 
     def post_start(self, job_id: str, job: Job) -> str:
-        """Returns the message's id, as do the next two."""
+        """Returns the message's id, as does `post_end`."""
         return self._post(kind="start-job", job_id=job_id, job=job)
 
     def post_end(self, job_id: str, restarts: int | None = None) -> str:
         return self._post(kind="end-job", job_id=job_id, restarts=restarts)
 
-    def ask_for_commit(self) -> str:
-        """A message that changes nothing. To take it, a pass that is waiting for a slow device records what it has."""
-        return self._post(kind="sync-jobs", started={}, ended={})
-
     def is_taken(self, message_id: str) -> bool:
         """Whether a commit has made that message part of the ledger."""
-        waiting = self._database.inbox.list(_Everything()).messages
+        waiting = self._database.inbox.list([message_id]).messages
         return all(message.id != message_id for message in waiting) or message_id in (self._read("taken")[0] or ())
 
     def start_is_waiting(self, job_id: str) -> bool:
@@ -141,14 +131,3 @@ class JobState:
             value = zlib.decompress(content) if name in _CAP_COLUMNS else json.loads(content)
             self._decoded[name] = manifest[name], value
         return [self._decoded[name][1] if name in manifest else None for name in names]
-
-
-class _Everything:
-    """As the ids that are known already, so that no message's content is fetched."""
-
-    def __contains__(self, _: object) -> bool:
-        return True
-
-
-def _any_under(caps: Sequence[int], bounds: Sequence[int]) -> bool:
-    return any(_UNKNOWN != cap < bound for cap, bound in zip(caps, bounds, strict=True))

@@ -3,21 +3,26 @@
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import click
 
 from reconciler.cli import options
 from reconciler.cli.output import emit, show_diagnostics
-from reconciler.engine.control import StopRequest, clock
 from reconciler.engine.operations.job_hooks.hooks import Hook
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, info
-from reconciler.model.documents.settings import SlurmSettings
 from reconciler.model.units import format_duration
 from reconciler.schedulers.slurm.hook_deadline import Deadline
 from reconciler.schedulers.slurm.hook_environment import job_id_of, job_of, restarts_of
+from reconciler.schedulers.slurm.hook_settings import HookSettings
+from reconciler.state.open import open_database
+
+if TYPE_CHECKING:
+    from reconciler.engine.control import StopRequest
 
 T = TypeVar("T")
 
@@ -64,12 +69,14 @@ class _HookRun:
         if timeout == 0:
             raise click.BadParameter("expected a duration above zero", param_hint="--timeout")
         self._kind, self._timeout, self._on_failure = kind, timeout, on_failure
-        self._deadline = Deadline(timeout or SlurmSettings.model_construct().timeout, self._give_up)
+        self._deadline = Deadline(timeout or HookSettings().timeout, self._give_up)
 
     def run(self, path: Path, state: str | None) -> int:
         try:
-            with options.open_state(state, path) as store:
-                hook = Hook(self._kind, store, path, options.load_site, self._deadline, _run_until_signalled)
+            with closing(open_database(options.state_location(state, path))) as database:
+                hook = Hook(
+                    self._kind, database, partial(options.load_site, path), self._deadline, _run_until_signalled
+                )
                 try:
                     done = self._call_hook(hook)
                 finally:
@@ -86,14 +93,14 @@ class _HookRun:
         return self._report_failure(causes if self._deadline.to_stop else [*causes, self._timeout_error()])
 
     def _call_hook(self, hook: Hook) -> str:
-        settings = hook.settings()
+        settings = hook.settings
         self._on_failure = self._on_failure or settings.on_failure
         self._deadline.change(self._timeout or settings.timeout)
         job_id = job_id_of(os.environ)
         if self._kind == "epilog":
             return hook.epilog(job_id, restarts_of(os.environ))
         try:
-            return hook.prolog(job_id, job_of(os.environ, clock()), settings)
+            return hook.prolog(job_id, job_of(os.environ, datetime.now(UTC)))
         except Exception:
             if self._on_failure == "requeue":
                 with suppress(Refusal):  # Slurm runs the epilog after a prolog that failed, and that tries again.
@@ -129,7 +136,7 @@ def _log(diagnostics: list[Diagnostic]) -> None:
             show_diagnostics(diagnostics)
 
 
-def _run_until_signalled(work: Callable[[StopRequest], Awaitable[T]]) -> T:
+def _run_until_signalled(work: Callable[["StopRequest"], Awaitable[T]]) -> T:
     """Imported late, so that a hook whose work another process does never loads the engine."""
     from reconciler.cli.running import run_until_signalled
 

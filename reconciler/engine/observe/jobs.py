@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from reconciler.engine.control import clock, in_background
+from reconciler.engine.observe.job_nodes import misnamed_nodes
 from reconciler.model.diagnostics import Diagnostic, Refusal, refusal, warning
 from reconciler.model.documents.kueue import KueueSettings
 from reconciler.model.documents.settings import SlurmSettings
@@ -24,13 +25,14 @@ _NAMES: dict[Scheduler, str] = {"slurm": "Slurm", "kubernetes": "Kubernetes"}
 class FoundJobs(NamedTuple):
     changes: SyncJobs
     failures: Mapping[Scheduler, Refusal]
+    misnamed: list[Diagnostic]
 
     def warnings(self, *, adopting: bool) -> list[Diagnostic]:
         """A pipeline's machine need not have Slurm's commands, since the hooks and `watch` keep the jobs."""
         told = {
             name: why for name, why in self.failures.items() if adopting or why.diagnostics[0].code != "slurm-not-found"
         }
-        return [not_listed(scheduler, str(why)) for scheduler, why in told.items()]
+        return [*(not_listed(scheduler, str(why)) for scheduler, why in told.items()), *self.misnamed]
 
     def check_for_adoption(self) -> None:
         if why := self.failures.get("kubernetes"):
@@ -75,7 +77,8 @@ async def find_jobs(site: Site, ledger: Ledger) -> FoundJobs:
         found = differences(site, ledger.jobs, scheduler, listing)
         started |= found.started
         ended |= found.ended
-    return FoundJobs(SyncJobs(started, ended), failures)
+    misnamed = misnamed_nodes(site, listings["kubernetes"]) if "kubernetes" in listings else []
+    return FoundJobs(SyncJobs(started, ended), failures, misnamed)
 
 
 async def list_slurm_jobs(site: Site) -> JobListing:
@@ -86,10 +89,14 @@ async def list_slurm_jobs(site: Site) -> JobListing:
 
 
 def differences(site: Site, known: Mapping[str, Job], scheduler: Scheduler, listing: JobListing) -> SyncJobs:
-    """A known Slurm job stays as its prolog recorded it. One on Kubernetes gains and loses nodes with its pods."""
+    """A Slurm job stays as it was recorded until it is requeued. One on Kubernetes changes with its pods."""
     running = {job_id: job for job_id, job in listing.jobs.items() if not site.nodes.keys().isdisjoint(job.nodes)}
     if scheduler == "slurm":
-        started = {job_id: job for job_id, job in running.items() if job_id not in known}
+        started = {
+            job_id: job
+            for job_id, job in running.items()
+            if job_id not in known or job.restarts > known[job_id].restarts
+        }
         gone = known.keys() - listing.jobs.keys() - set(listing.ending)
         gone = {job_id for job_id in gone if known[job_id].started < listing.asked_at}
     else:

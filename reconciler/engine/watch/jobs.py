@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from reconciler.engine.control import in_background
 from reconciler.engine.engine import Engine
 from reconciler.engine.observe import jobs
+from reconciler.engine.observe.job_nodes import misnamed_nodes
 from reconciler.model.diagnostics import Diagnostic, Refusal
 from reconciler.model.documents.kueue import KueueSettings
 from reconciler.model.inbox import SyncJobs, with_messages
@@ -36,8 +37,9 @@ class JobMonitor:
         self._awaited: dict[Scheduler, float] = {}
         self._slurm_was_asked = self._has_followed = False
         self._problems: dict[Scheduler, str] = {}
+        self._misnamed: list[Diagnostic] = []
         self.needs_pass = False
-        """A scheduler has gone out of reach or come back. Whoever acts on that clears it."""
+        """A warning has come or gone. Whoever acts on that clears it."""
 
     @property
     def awaits_first_listing(self) -> bool:
@@ -48,7 +50,7 @@ class JobMonitor:
         return {*self._awaited, *self._problems}
 
     def warnings(self) -> list[Diagnostic]:
-        return [jobs.not_listed(scheduler, why) for scheduler, why in self._problems.items()]
+        return [*(jobs.not_listed(scheduler, why) for scheduler, why in self._problems.items()), *self._misnamed]
 
     def observe(self) -> None:
         if not self._slurm_was_asked:
@@ -84,11 +86,11 @@ class JobMonitor:
         except Refusal as refused:
             self._heard("slurm", str(refused))
             return
-        found = jobs.differences(self._journal.site, self._known(), "slurm", self._slurm_listing)
+        known = self._known()
+        found = jobs.differences(self._journal.site, known, "slurm", self._slurm_listing)
         # One whose epilog has run since Slurm was asked must not come back.
-        self._tell(
-            SyncJobs({job_id: job for job_id, job in found.started.items() if job_id not in known_then}, found.ended)
-        )
+        started = {job_id: job for job_id, job in found.started.items() if job_id in known or job_id not in known_then}
+        self._tell(SyncJobs(started, found.ended))
         self._heard("slurm", None)
 
     def _follow_cluster(self) -> None:
@@ -111,13 +113,16 @@ class JobMonitor:
                 return
             self._compared, self._compared_at = basis, monotonic()
             self._tell(jobs.differences(site, self._known(), "kubernetes", listing))
+            misnamed = misnamed_nodes(site, listing)
+            self.needs_pass |= bool(misnamed) != bool(self._misnamed)
+            self._misnamed = misnamed
         if listing or problem:
             self._heard("kubernetes", problem)
 
     def _restart_follower(self, cluster: KueueSettings | None) -> None:
         if self._follower:
             self._follower.add_done_callback(lambda started: started.result().close())
-        self._cluster, self._follower = cluster, None
+        self._cluster, self._follower, self._misnamed = cluster, None, []
         self._heard("kubernetes", None)
         if cluster:
             loop, wakeup = asyncio.get_running_loop(), self._engine.wakeup

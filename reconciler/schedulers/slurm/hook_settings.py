@@ -20,11 +20,10 @@ class HookSettings(NamedTuple):
     rules: Sequence[_Rule] = ()
     on_failure: str = "start"
     timeout: float = 60
-    node_timeout: float = 10
     squeue: str | None = None
     scontrol: str | None = None
     ramped: bool = False
-    """The Site has a `rampUp`, so `watch` may still be raising a job's caps when the job starts."""
+    """The Site has a `rampUp`."""
 
     def needs_qos(self, job: Job) -> bool:
         """Whether the job's QoS is unknown, and could decide which rule matches."""
@@ -50,7 +49,6 @@ def hook_settings_in(documents: Mapping[str, str]) -> HookSettings:
         [_Rule(*map(rule.get, _Rule._fields)) for rule in slurm.get("rules", ())],
         slurm.get("onFailure", default.on_failure),
         slurm.get("timeout", default.timeout),
-        slurm.get("nodeTimeout", default.node_timeout),
         slurm.get("squeue"),
         slurm.get("scontrol"),
         "rampUp" in site,

@@ -2,168 +2,163 @@
 
 Each puts its change into the inbox, and then runs a pass unless another's serves it first. So jobs that start together
 share one pass and one wait for `settle`, and a job is on record even if its hook never gets the lock.
+
+A hook that `watch` serves imports neither numpy nor pydantic, which would be most of its time.
 """
 
-import asyncio
-import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Collection, Mapping, Sized
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
-from uuid import uuid4
 
-from reconciler.engine.control import StopRequest, lock_holder_name
+from reconciler.engine.operations.job_hooks.failed_nodes import failed_nodes
+from reconciler.engine.operations.job_hooks.serving import wait_until_served
 from reconciler.model.diagnostics import Diagnostic, Refusal, error, refusal, warning
-from reconciler.model.documents.settings import SlurmSettings
-from reconciler.model.inbox import EndJob, StartJob
 from reconciler.model.jobs import Job, job_group
-from reconciler.model.ledger import Ledger
 from reconciler.model.names import fold
-from reconciler.model.site import Site
-from reconciler.schedulers.slurm.commands import SlurmCommands
 from reconciler.schedulers.slurm.hook_deadline import Deadline
-from reconciler.schedulers.slurm.hook_settings import hook_settings_in
-from reconciler.schedulers.slurm.jobs import describe_job
-from reconciler.state.database import Locked
-from reconciler.state.protocol import Store
+from reconciler.schedulers.slurm.hook_settings import HookSettings, hook_settings_in
+from reconciler.state.database import Database
+from reconciler.state.job_state import JobGroup, JobState, JobStatus
 
 if TYPE_CHECKING:
-    from reconciler.engine.passes.run import PassResult
-
-_SHARE_FOR_SQUEUE = 0.2
-# While a hook waits for the lock it looks this often whether the holder has served it, and less often as time passes.
-_FIRST_WAIT, _LONGEST_WAIT = 0.1, 2
+    from reconciler.engine.operations.job_hooks.hook_pass import PassRunner
+    from reconciler.engine.operations.job_hooks.slurm_questions import SlurmQuestions
+    from reconciler.model.site import Site
 
 
-@dataclass(eq=False)
 class Hook:
-    kind: Literal["prolog", "epilog"]
-    store: Store
-    folder: Path
-    load_folder: Callable[[Path], Site]
-    deadline: Deadline
-    run: Callable[[Callable[[StopRequest], Awaitable["PassResult"]]], "PassResult"]
-    notes: list[Diagnostic] = field(default_factory=list)
-    """What is worth saying, though the hook may succeed."""
-    _first_site: Site | None = None
+    def __init__(
+        self,
+        kind: Literal["prolog", "epilog"],
+        database: Database,
+        load_folder: Callable[[], "Site"],
+        deadline: Deadline,
+        run: "PassRunner",
+    ) -> None:
+        self._name, self._database, self._state = f"slurm {kind}", database, JobState(database)
+        self._load_folder, self._deadline, self._run = load_folder, deadline, run
+        self.notes: list[Diagnostic] = []
+        """What is worth saying, though the hook may succeed."""
 
-    def settings(self) -> SlurmSettings:
-        """Only the Site document is parsed: most hooks run no pass, and need no more."""
+    @cached_property
+    def settings(self) -> HookSettings:
         try:
-            documents = self.store.load().documents
+            documents = self._state.documents()
         except Refusal:
             # What to do when the state is out of reach must be known just then.
             with suppress(Refusal):
-                return self._site_in_folder().settings.slurm or SlurmSettings()
+                return hook_settings_in(self._site_in_folder.documents)
             raise
-        if not documents:
-            return self._site_in_folder().settings.slurm or SlurmSettings()
-        stored = (json.loads(text)["spec"].get("slurm") for key, text in documents.items() if key.startswith("Site/"))
-        return SlurmSettings.model_validate(next(stored, None) or {})
+        return hook_settings_in(documents or self._site_in_folder.documents)
 
-    def prolog(self, job_id: str, job: Job, settings: SlurmSettings) -> str:
+    def prolog(self, job_id: str, job: Job) -> str:
         """Returns what was done. A Refusal says why the job did not get its power."""
-        name, ledger = job_group(job_id), self.store.load()
-        layout = self._site(ledger).layout if ledger.empty else ledger.caps.layout
-        outside = [node for node in job.nodes if node not in layout.position or not layout.gpu_slots(node)]
-        if len(outside) == len(job.nodes) and job_id not in ledger.jobs:
-            return f"job {job_id} needs no group: the topology has no GPU on {fold(outside)}"
+        name, gpus = job_group(job_id), self._gpus_of(job.nodes)
+        nodes = {node for node in job.nodes if gpus.get(node)}
+        outside = fold(set(job.nodes) - nodes)
+        if not nodes and self._state.status(job_id).restarts is None:
+            return f"job {job_id} needs no group: the topology has no GPU on {outside}"
         if outside:
-            self.notes.append(warning("outside-topology", f"the topology has no GPU on {fold(outside)}"))
-        if f"ResourceGroup/{name}" in ledger.documents:
+            self.notes.append(warning("outside-topology", f"the topology has no GPU on {outside}"))
+        if f"ResourceGroup/{name}" in self._state.documents():
             raise refusal(
                 "duplicate", f"the config has a ResourceGroup named {name}, the name of this job's group; rename it"
             )
-        if hook_settings_in(ledger.documents).needs_qos(job):
-            job = job._replace(qos=self._ask_qos(job_id, SlurmCommands(settings.squeue, settings.scontrol)))
-
-        def served(now: Ledger) -> bool:
-            record, nodes = now.groups.get(name), set(job.nodes) - set(outside)
-            return job_id not in now.jobs or (
-                bool(record.reason) or record.gpus.keys() == nodes if record else not nodes
-            )
-
-        self.store.post(uuid4().hex, StartJob(job_id, job))
-        failures = self._get_served(served)
-        record = self.store.load().groups.get(name)
-        if record and record.status == "active" and not record.reason:
-            return f"group {name} is active on {fold(record.gpus)}"
-        if record:
-            status = "rejected" if record.status == "active" else record.status
-            raise Refusal([error(status, f"group {name} is {status}: {record.reason}"), *failures])
-        if len(outside) == len(job.nodes):
+        if self.settings.needs_qos(job) or self.settings.sets_tenant(job):
+            job = self._slurm.with_details(job_id, job)
+        group = self._start(job_id, job, nodes)
+        if group and group.status == "active" and not group.reason:
+            return f"group {name} is active on {fold(group.nodes)}"
+        if group:
+            status = "rejected" if group.status == "active" else group.status
+            raise Refusal([error(status, f"group {name} is {status}: {group.reason}")])
+        if not nodes:
             return f"job {job_id} needs no group any more"
         raise refusal("no-group", f"job {job_id} or its nodes left the ledger while its prolog ran")
 
     def withdraw(self, job_id: str) -> None:
         """Take back a prolog that failed. Should its group hold GPUs, the epilog that Slurm runs next releases them."""
-        if job_id in self.store.load().jobs:
-            self.store.post(uuid4().hex, EndJob(job_id))
+        if self._state.start_is_waiting(job_id) or self._state.status(job_id).restarts is not None:
+            self._state.post_end(job_id)
 
     def epilog(self, job_id: str, restarts: int | None) -> str:
-        name, ledger = job_group(job_id), self.store.load()
-        if job_id not in ledger.jobs and name not in ledger.groups:
+        name, waiting, before = job_group(job_id), self._state.start_is_waiting(job_id), self._state.status(job_id)
+        if not waiting and before == (None, None):
             return f"job {job_id} has no group"
-        if job_id in ledger.jobs and restarts is not None and restarts < ledger.jobs[job_id].restarts:
+
+        def is_later_run(status: JobStatus) -> bool:
+            return status.restarts is not None and restarts is not None and restarts < status.restarts
+
+        def is_released(status: JobStatus) -> bool:
+            return status.restarts is not None or status.group is None
+
+        if not is_later_run(before):
+            # A prolog that was cut short left no group, but may have lowered its victims, so a pass must take this.
+            self.notes += self._serve(self._state.post_end(job_id, restarts), job_id, is_released)
+        if is_later_run(self._state.status(job_id)):
             return f"group {name} stays: it belongs to a later run of the job"
-        self.store.post(message := uuid4().hex, EndJob(job_id, restarts))
-
-        def served(now: Ledger) -> bool:
-            # A prolog that was cut short left no group, but may have lowered its victims, so a pass must have run.
-            taken = all(item.id != message for item in self.store.inbox().items)
-            return job_id in now.jobs or (name not in now.groups and (taken or bool(ledger.groups.get(name))))
-
-        self.notes += self._get_served(served)
         return f"group {name} is released"
 
-    def _get_served(self, served: Callable[[Ledger], bool]) -> list[Diagnostic]:
+    def _start(self, job_id: str, job: Job, nodes: set[str]) -> JobGroup | None:
+        """The answer to the job's request. However this ends, the notes name the nodes that lack their caps."""
+
+        def is_answered(status: JobStatus) -> bool:
+            group = status.group
+            return status.restarts is None or (bool(group.reason) or set(group.nodes) == nodes if group else not nodes)
+
+        passes_before, failures = self._state.last_pass(), list[Diagnostic]()
+        try:
+            failures = self._serve(self._state.post_start(job_id, job), job_id, is_answered)
+            group = self._state.status(job_id).group
+            # Slurm runs this hook before it boots a job's nodes, so one that is off is no reason to requeue the job.
+            rejected = group and group.reason and self.settings.on_failure == "requeue"
+            if rejected and (booting := self._slurm.booting_nodes(nodes)):
+                job = job._replace(booting=booting)
+                failures = self._serve(self._state.post_start(job_id, job), job_id, is_answered)
+            return self._state.status(job_id).group
+        finally:
+            with suppress(Refusal):
+                self.notes += failed_nodes(self._state, nodes, job.booting, passes_before, failures)
+
+    def _serve(self, message_id: str, job_id: str, is_done: Callable[[JobStatus], bool]) -> list[Diagnostic]:
         """Returns the failures of devices, where this hook ran the pass itself."""
-        wait = _FIRST_WAIT
-        while True:
-            try:
-                with self.store.lock(lock_holder_name(f"slurm {self.kind}"), min(wait, self.deadline.to_stop)):
-                    return [] if served(self.store.load()) else self._pass(served)
-            except Locked:
-                if served(self.store.load()):
-                    return []
-                if not self.deadline.to_stop:
-                    raise
-            wait = min(wait * 1.5, _LONGEST_WAIT)
 
-    def _pass(self, served: Callable[[Ledger], bool]) -> list[Diagnostic]:
-        """The planner is imported here, by the one hook of many that needs it."""
-        from reconciler.engine.operations.job_hooks.hook_pass import run_hook_pass
+        def served() -> bool:
+            return self._state.is_taken(message_id) and is_done(self._state.status(job_id))
 
-        site = self._site(self.store.load())
-        result = self.run(partial(run_hook_pass, self.store, site, f"slurm {self.kind}", served, self.deadline))
-        errors = [found for found in result.plan.diagnostics if found.severity == "error" and not found.subject]
-        if result.interrupted:
-            raise Refusal(errors)
-        return errors
+        def run_pass() -> list[Diagnostic]:
+            """The planner is imported here, by the one hook of many that needs it."""
+            from reconciler.engine.operations.job_hooks.hook_pass import HookPass
 
-    def _site(self, ledger: Ledger) -> Site:
-        """The config last applied, so that a job never carries out an edit that nobody has applied."""
-        if not ledger.empty:
-            from reconciler.config.load import load_applied
+            own = HookPass(self._database, self._name, self._deadline, self._run)
+            return own.run(lambda: self._first_site, job_id, is_done)
 
-            return load_applied(ledger)
-        if self._site_in_folder().has_real_drivers:
+        # `watch` would pace the job's raise, and a hook's own pass does not.
+        return wait_until_served(
+            self._database, self._name, self._deadline, served, run_pass, leave_to_watch=not self.settings.ramped
+        )
+
+    def _gpus_of(self, nodes: Collection[str]) -> Mapping[str, Sized]:
+        if self._state.documents():
+            return self._state.gpu_slots()
+        layout = self._first_site.layout
+        return {node: layout.gpu_slots(node) for node in nodes if node in layout.position}
+
+    @property
+    def _first_site(self) -> "Site":
+        """The config for an empty ledger."""
+        if self._site_in_folder.has_real_drivers:
             advice = "check --state, or start a ledger with `reconciler apply --adopt`"
             raise refusal("empty-ledger", f"this site has real drivers and the ledger is empty; {advice}")
-        return self._site_in_folder()
+        return self._site_in_folder
 
-    def _site_in_folder(self) -> Site:
-        self._first_site = self._first_site or self.load_folder(self.folder)
-        return self._first_site
+    @cached_property
+    def _site_in_folder(self) -> "Site":
+        return self._load_folder()
 
-    def _ask_qos(self, job_id: str, commands: SlurmCommands) -> str:
-        try:
-            return asyncio.run(
-                asyncio.wait_for(describe_job(commands, job_id), self.deadline.seconds * _SHARE_FOR_SQUEUE)
-            ).qos
-        except (Refusal, TimeoutError) as problem:
-            cause = f"SLURM_JOB_QOS is not set, and {str(problem) or 'squeue did not answer'}"
-            self.notes.append(warning("qos-unknown", f"no rule with a qos can match job {job_id}: {cause}"))
-            return ""
+    @cached_property
+    def _slurm(self) -> "SlurmQuestions":
+        from reconciler.engine.operations.job_hooks.slurm_questions import SlurmQuestions
+
+        return SlurmQuestions(self.settings, self._deadline, self.notes)
