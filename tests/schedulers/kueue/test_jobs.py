@@ -367,6 +367,14 @@ def test_a_job_that_matches_no_rule_gives_way_to_every_other(kube, campus):
     assert campus.caps() == [350, 350, 600, 100]
 
 
+def test_an_edit_to_the_rules_reaches_a_running_job(kube, campus):
+    start(kube, "lab/train", "n1")
+    campus.adopt()
+    campus.configure(rules=[{"tenant": "vision", "policyBundle": "at700"}])
+    assert campus.run("apply", "--yes").code == 0
+    assert campus.caps() == [700, 100, 100, 100]
+
+
 def test_jobs_keep_their_power_while_the_api_server_is_away(kube, campus):
     start(kube, "lab/old", "n1")
     campus.adopt()
@@ -438,6 +446,30 @@ def test_a_dry_run_shows_jobs_and_writes_nothing(kube, campus):
         kube.remove("lab/train-n1")
         watcher.until(lambda: not watcher.status()["groups"])
     assert not campus.fleet.writes and not campus.run("status").report["groups"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "words"),
+    [
+        (["n1", "n2.example.edu"], "node n2.example.edu, which the topology seems to call n2"),
+        (["ip-10-0-0-7"], "not in the topology, such as ip-10-0-0-7"),
+        (["n1", "of-another-site"], None),
+    ],
+)
+def test_nodes_that_the_topology_calls_otherwise_are_warned_of(kube, campus, nodes, words):
+    start(kube, "lab/train", *nodes)
+    said = [it["message"] for it in campus.run("plan").report["diagnostics"] if it["code"] == "job-node-unknown"]
+    assert [words in message for message in said] == [True] * bool(words)
+
+
+def test_a_watcher_warns_of_such_a_node_for_as_long_as_it_is_busy(kube, campus):
+    campus.adopt()
+    with campus.watch() as watcher:
+        watcher.passes(1)
+        kube.pod("lab/notebook", "n2.example.edu")
+        watcher.until(lambda: "job-node-unknown" in watcher.shows())
+        kube.clear_jobs()
+        watcher.until(lambda: "job-node-unknown" not in watcher.shows())
 
 
 def test_without_rules_no_pod_is_asked_for(kube, campus):
