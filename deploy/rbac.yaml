@@ -1,4 +1,4 @@
-# The account, and the rights that keeping Kueue's quotas in step needs. deploy/README.md says how to use it.
+# The account, and the rights that keeping Kueue's quotas in step needs. See docs/guides/connect-kueue.md.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -21,7 +21,7 @@ rules:
     verbs: [get, list, create, patch, delete]
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, list]
+    verbs: [get]
   # Only to create a tenant's namespace that is missing. Delete this rule if something else creates them.
   - apiGroups: [""]
     resources: [namespaces]
