@@ -71,6 +71,10 @@ CASES = {
         [RACKS | PACK | groups(x=named({"b2": [0]})), groups(y=placed(2, within="rack"))],
         {"x": ["b2"], "y": ["b1", "b3"]},
     ),
+    "turning pack on moves nothing": (
+        [RACKS | groups(x=named({"b2": [0]}), y=placed(1, 1, movable=True)), PACK],
+        {"x": ["b2"], "y": ["a1"]},
+    ),
     "a shrinking group gives up the node that members name": (
         [RACKS | groups(x=placed(2)), groups(x=placed(1), y=named({"a1": [0]}))],
         {"x": ["a2"], "y": ["a1"]},

@@ -367,13 +367,14 @@ def test_watch_shows_the_usage_last_read_until_the_cluster_fails_to_answer(kube,
     env = {"KUBECONFIG": str(tmp_path / "config")}
 
     def shown():
-        rows = watcher.status().get("quotas", ())
+        rows = watcher.status()["quotas"]
         return [(row["resource"], row["used"], row["borrowed"]) for row in rows if row["tenant"] == "vision"]
 
     with watching([folder, "--interval", NEVER, "--poll", "0.2s"], tmp_path / "log", env) as watcher:
-        watcher.until(lambda: shown() == [(GPU, 3, 1), (SLICE, 1, 1)])
+        watcher.passes(1)
+        assert shown() == [(GPU, 3, 1), (SLICE, 1, 1)]
         # A hold starts a pass that does not ask the cluster.
-        assert run_json("limit", "rack", "90kW", folder, "--for", "1h", env=env)[0] == 0
+        assert run_json("limit", "rack", "90kW", folder, "--for", "1h", "--reason", "drill", env=env)[0] == 0
         watcher.until(lambda: watcher.status()["holds"])
         assert shown() == [(GPU, 3, 1), (SLICE, 1, 1)] and "kueue-overstay" in watcher.shows()
 
