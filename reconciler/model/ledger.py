@@ -7,9 +7,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from reconciler.model.jobs import Job
+from reconciler.model import jobs
 from reconciler.model.layout import UNKNOWN, Ints, Layout
 from reconciler.model.site import Holding, Revision
+
+# The Python interface offers these two from this module.
+Job = jobs.Job
+job_group = jobs.job_group
 
 GroupStatus = Literal["active", "inactive", "rejected", "waiting", "denied"]
 
