@@ -42,11 +42,11 @@ class Fleet:
         if not meters:
             return Observed(await self.read(site, ledger, nodes))
         source = site.settings.telemetry
-        readings, measured, (samples, _) = await asyncio.gather(
+        readings, measured, (samples, problem) = await asyncio.gather(
             self.read(site, ledger, nodes), self.read_meters(site), self.read_telemetry(source)
         )
         draws = match_samples(site.layout, ids_of(readings), samples).watts if source else None
-        return Observed(readings, meters=measured, telemetry=draws)
+        return Observed(readings, meters=measured, telemetry=draws, telemetry_problem=problem)
 
     async def read(self, site: Site, ledger: Ledger, nodes: Collection[str]) -> dict[str, NodeReading]:
         simulated = [name for name in nodes if name in site.simulated]

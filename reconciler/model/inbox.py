@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
 from reconciler.model.jobs import Job, job_group
-from reconciler.model.ledger import Excursion, Hold, Ledger, Pause, PendingTarget, WatchedMeter
+from reconciler.model.ledger import Excursion, Hold, LastGoodReading, Ledger, Pause, PendingTarget
 
 T = TypeVar("T")
 
@@ -149,7 +149,7 @@ class LocklessCutNotice:
 class MeterReadings:
     """What a watcher has read, for other commands to see. Nobody takes it, and the watcher's next ones replace it."""
 
-    meters: Mapping[str, WatchedMeter]
+    meters: Mapping[str, LastGoodReading]
     kind: Literal["meter-readings"] = "meter-readings"
 
 
@@ -182,7 +182,7 @@ class Inbox(NamedTuple):
     """In the order that they were stored."""
     store_clock_ahead: float = 0
     """Seconds by which the store's clock is ahead of this machine's."""
-    meters: Mapping[str, WatchedMeter] = {}
+    meters: Mapping[str, LastGoodReading] = {}
 
 
 def with_messages(ledger: Ledger, items: Iterable[InboxItem]) -> Ledger:

@@ -140,6 +140,9 @@ class Hold:
     measured: bool = False
     """It is judged by the element's meter, as with `basis: measured`."""
 
+    def may_cut_deeper_than(self, other: "Hold") -> bool:
+        return self.limit < other.limit or (other.measured and not self.measured)
+
 
 @dataclass(frozen=True, slots=True)
 class PendingTarget:
@@ -178,24 +181,31 @@ class Excursion:
     """Since when the meter has read at or under the limit in force."""
     taken: int = 0
     """All that its cuts took from the load."""
-    aim: float = 0
+    meter_limit: float = 0
     """The limit that the meter was held against at its last cut."""
     measured: bool = False
-    """It began for a limit that is judged by the meter, and ends when no such limit is as low as `aim`."""
+    """It began for a limit that is judged by the meter, and ends when no such limit is as low as `meter_limit`."""
+    guessed: bool = False
+    """Its last cut took GPUs to draw more than they had said, and may have saved nothing."""
 
     def shifted(self, by: timedelta) -> "Excursion":
         calm_since = self.calm_since and self.calm_since + by
         return replace(self, since=self.since + by, moved_at=self.moved_at + by, calm_since=calm_since)
 
 
-class WatchedMeter(NamedTuple):
+class LastGoodReading(NamedTuple):
     """The last good reading that a watcher had of a meter."""
 
     watts: float
     at: datetime
-    """By the state store's clock."""
+    same_since: datetime
+    """When it first showed this very value. Both times are by the state store's clock."""
     lost: bool = False
     """The meter has since failed to answer, or has been found stuck."""
+    stuck: bool = False
+
+    def shifted(self, by: timedelta) -> "LastGoodReading":
+        return self._replace(at=self.at + by, same_since=self.same_since + by)
 
 
 class Clocks(NamedTuple):
@@ -236,7 +246,7 @@ class Ledger:
     """While there are loans: when `watch` last saw their lenders' draw, to within a minute."""
     clocks: Clocks = field(default=Clocks(), compare=False)
     """Not stored."""
-    meters: Mapping[str, WatchedMeter] = field(default_factory=dict, compare=False)
+    meters: Mapping[str, LastGoodReading] = field(default_factory=dict, compare=False)
     """By element. They are stored in the inbox, since a watcher shares them without the lock."""
 
     def with_clocks(self, *, store_ahead: float | None = None, kept_in_force: frozenset[str] | None = None) -> "Ledger":
@@ -246,12 +256,12 @@ class Ledger:
         )
         return self if clocks == self.clocks else replace(self, clocks=clocks)
 
-    def with_meters(self, meters: Mapping[str, WatchedMeter], now: datetime) -> "Ledger":
+    def with_meters(self, meters: Mapping[str, LastGoodReading], now: datetime) -> "Ledger":
         """Of two readings of a meter, the one nearer to now stands, so that a clock set back leaves none for good."""
         now, known = now + timedelta(seconds=self.clocks.store_ahead), self.meters
 
-        def rank(reading: WatchedMeter) -> tuple[timedelta, bool]:
-            return -abs(now - reading.at), reading.lost
+        def rank(reading: LastGoodReading) -> tuple[timedelta, bool, bool]:
+            return -abs(now - reading.at), reading.lost, reading.stuck
 
         differing = ((name, found) for name, found in meters.items() if found != known.get(name))
         newer = {name: found for name, found in differing if name not in known or rank(found) > rank(known[name])}

@@ -93,6 +93,8 @@ class MeterReading(NamedTuple):
     problem: str | None = None
     previous: float | None = None
     """What it read in the pass before, which `watch` remembers."""
+    unexplained: float = 0
+    """By how much it has risen since its GPUs' draws were measured, beyond what those show. They may draw that too."""
 
 
 class DrawSample(NamedTuple):
@@ -138,6 +140,7 @@ class Observed:
     """Chips whose lowering has gone unanswered for so long that the planner takes its watts from others."""
     telemetry: "Floats | None" = field(default=None, compare=False)
     """Each slot's draw by `Site.telemetry`, which stands in place of what the nodes report."""
+    telemetry_problem: str | None = None
     demand: Demand | None = None
     jobs_unknown: bool = False
     """Jobs may be running that the ledger does not know of, so a GPU in no group is not lowered for being idle."""

@@ -177,6 +177,8 @@ class Plan:
     """What was seen, beside the arithmetic of `compliant`. None in a plan."""
     counted: Ints | None = None
     """For each slot, the watts that the budgets count it at."""
+    lockstep: Ints | None = None
+    """For each GPU in lockstep, a number that it shares with those that it moves with; for other slots, UNKNOWN."""
     job_effects: Sequence[JobEffect] = ()
     """Only against a base revision, and only if some job would be treated differently."""
 

@@ -21,7 +21,7 @@ from reconciler.model.policy import Policy, compose
 from reconciler.model.reports.capacity import Capacity, CapacityOption, GroupCost, StoppingBudget
 from reconciler.model.site import Node, Site
 from reconciler.model.topology_cache import TopologyCache
-from reconciler.model.units import exact, plain
+from reconciler.model.units import exact, format_watts, plain
 from reconciler.planner.adopt import adopt
 from reconciler.planner.budgets.power_graph import dead_elements, nodes_under
 from reconciler.planner.inputs.gather import gather_inputs
@@ -31,7 +31,7 @@ from reconciler.planner.plan import plan
 from reconciler.planner.power.as_recorded import power_as_recorded
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.state import PowerState
-from reconciler.planner.report.actions import limit_words
+from reconciler.planner.report.actions import first_few, limit_words
 from reconciler.planner.report.groups import by_group
 from reconciler.planner.report.speed import estimated_speeds
 
@@ -39,7 +39,7 @@ from reconciler.planner.report.speed import estimated_speeds
 _NEW_NODE = "(new node)"
 
 
-class _Level(NamedTuple):
+class _NewNodeCaps(NamedTuple):
     name: Literal["free", "request", "floor"]
     gpu_watts: int
     cpu_watts: int
@@ -78,14 +78,15 @@ def capacity(
     cpu_request, cpu_floor = (policy.cpu_request, policy.cpu_floor) if can_cap_cpus or not cpus else (cpus.max,) * 2
     at_floors = grants.lowest_for_request(grants.eligible)
     levels = (
-        _Level("free", policy.gpu_request, cpu_request, grants.lowest_for_request(~grants.grouped)),
-        _Level("request", policy.gpu_request, cpu_request, at_floors),
-        _Level("floor", policy.gpu_floor, cpu_floor, at_floors),
+        _NewNodeCaps("free", policy.gpu_request, cpu_request, grants.lowest_for_request(~grants.grouped)),
+        _NewNodeCaps("request", policy.gpu_request, cpu_request, at_floors),
+        _NewNodeCaps("floor", policy.gpu_floor, cpu_floor, at_floors),
     )
     weights = grants.budgets.load_of((np.arange(len(new)) == new.argmax()).astype(np.int64))
     above = {row: int(weights[row]) for row in np.flatnonzero(weights).tolist()}
     options = tuple(_option(spec, power, above, policy, level) for level in levels)
-    return Capacity(tuple(elements), model, bundle, now, site.revision, options, tuple(_cautions(power, above)))
+    cautions = (*_cautions(power, above), *_assumptions(site, applied, elements, bundle, options[1]))
+    return Capacity(tuple(elements), model, bundle, now, site.revision, options, cautions)
 
 
 def _new_node(site: Site, elements: Sequence[str], model: str) -> Node:
@@ -97,7 +98,7 @@ def _new_node(site: Site, elements: Sequence[str], model: str) -> Node:
 
 
 def _option(
-    model: DeviceModelSpec, power: PowerState, above: dict[int, int], policy: Policy, level: _Level
+    model: DeviceModelSpec, power: PowerState, above: dict[int, int], policy: Policy, level: _NewNodeCaps
 ) -> CapacityOption:
     """`above` has a new node's weight in each budget that it counts in."""
     grants, budgets = power.grants, power.grants.budgets
@@ -163,3 +164,17 @@ def _cautions(power: PowerState, above: dict[int, int]) -> Iterator[Diagnostic]:
         yield warning(
             "unreachable", f"{fold(layout.nodes_of(unread))}: cannot be read, so it counts as giving no watts"
         )
+
+
+def _assumptions(
+    site: Site, applied: Ledger, elements: Sequence[str], bundle: str | None, at_request: CapacityOption
+) -> Iterator[Diagnostic]:
+    for element in sorted(dead_elements(site).intersection(elements)):
+        yield warning("parent-offline", f"{element} is offline, so the new nodes' other parents carry all their load")
+    if unserved := sorted(name for name, record in applied.groups.items() if record.status == "rejected"):
+        message = f"the answer keeps no power for the groups that are rejected today: {first_few(unserved)}"
+        yield warning("rejected-groups", message)
+    if bundle and bundle in site.bundles and (aggregate := site.bundles[bundle].aggregate):
+        limit, most = format_watts(aggregate.limit), floor(aggregate.limit / at_request.node_watts)
+        message = f"bundle {bundle} limits a group to {limit}, which is {most:,} of these nodes at their request"
+        yield warning("aggregate-limit", f"{message}; the answer takes them to be in as many groups as that needs")

@@ -35,8 +35,8 @@ def grant_power(inputs: PlanInputs) -> tuple[PlacementResult, PowerState, list[D
     if not may_have_loans(inputs):
         placement, power = place_groups(inputs)
         return placement, *steer(inputs, power)
-    for hide_unreturned in (True, False):
-        own = without_loans(inputs, hide_unreturned=hide_unreturned)
+    for overlook_stuck_loans in (True, False):
+        own = without_loans(inputs, overlook_stuck_loans=overlook_stuck_loans)
         placement, power = place_groups(own)
         power, warnings = steer(own, power)
         power = lend(inputs, power)

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from reconciler.model.diagnostics import refusal
 from reconciler.model.inbox import Inbox, InboxItem, Message, MeterReadings
-from reconciler.model.ledger import WatchedMeter
+from reconciler.model.ledger import LastGoodReading
 from reconciler.state import codec
 from reconciler.state.database import unavailable
 from reconciler.state.inbox_storage import ID_PATTERN, InboxStorage, StoredMessage
@@ -29,7 +29,7 @@ class StoreInbox:
             raise unavailable(self._location, "store a message in", problem) from None
         self._storage.add(item_id, content)
 
-    def share_meters(self, meters: Mapping[str, WatchedMeter]) -> None:
+    def share_meters(self, meters: Mapping[str, LastGoodReading]) -> None:
         """The last set stays beside the new one, since a listing that is under way could otherwise miss both."""
         self.read()
         earlier = [item_id for item_id, message in self._decoded.items() if isinstance(message, MeterReadings)]
@@ -40,7 +40,7 @@ class StoreInbox:
         known = self._decoded
         listing = self._storage.list(known)
         self._decoded = {stored.id: known.get(stored.id) or self._decode(stored) for stored in listing.messages}
-        items, meters = [], dict[str, WatchedMeter]()
+        items, meters = [], dict[str, LastGoodReading]()
         for stored in listing.messages:
             if isinstance(message := self._decoded[stored.id], MeterReadings):
                 meters |= message.meters

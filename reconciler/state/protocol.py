@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from reconciler.model.inbox import Inbox, Message
-from reconciler.model.ledger import Ledger, WatchedMeter
+from reconciler.model.ledger import LastGoodReading, Ledger
 from reconciler.model.reports.history import PassRecord
 
 
@@ -34,7 +34,7 @@ class Store(Protocol):
     def post(self, item_id: str, message: Message) -> None:
         """Store a message durably, without the lock. An id that is in the inbox already is not stored again."""
 
-    def share_meters(self, meters: Mapping[str, WatchedMeter]) -> None:
+    def share_meters(self, meters: Mapping[str, LastGoodReading]) -> None:
         """Store a watcher's readings in place of the earlier ones, without the lock."""
 
     def inbox(self) -> Inbox:

@@ -11,7 +11,7 @@ import numpy as np
 
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import Inbox, Message, with_messages
-from reconciler.model.ledger import Clocks, Ledger, WatchedMeter
+from reconciler.model.ledger import Clocks, LastGoodReading, Ledger
 from reconciler.model.reports.history import PassRecord
 from reconciler.state import codec
 from reconciler.state.database import FORMAT, Database, Sql, damaged, lock_lost, read_manifest
@@ -63,7 +63,7 @@ class SectionStore:
     def post(self, item_id: str, message: Message) -> None:
         self._inbox.post(item_id, message)
 
-    def share_meters(self, meters: Mapping[str, WatchedMeter]) -> None:
+    def share_meters(self, meters: Mapping[str, LastGoodReading]) -> None:
         self._inbox.share_meters(meters)
 
     def inbox(self) -> Inbox:

@@ -57,6 +57,20 @@ def test_says_what_could_mislead():
     assert (found["floor"].nodes, found["floor"].stopped_by[0].target, found["floor"].costs) == (0, "grid", ())
 
 
+def test_names_an_aggregate_limit_and_the_groups_that_are_rejected():
+    limited = {"PolicyBundle/flex": BUNDLE | {"aggregate": {"limit": 14_000}}}
+    cautions = options(hall(15_000, limited | group("gold", "n1", strictPolicy=True, priority=20)), "rack")[1]
+    said = {caution.code: caution.message for caution in cautions}
+    assert "14,000 W, which is 2 of these nodes" in said["aggregate-limit"]
+    assert said["rejected-groups"].endswith("rejected today: gold")
+
+
+def test_says_that_a_second_parent_is_offline():
+    specs = topology([element("a", 20_000), element("b", 20_000, offline=True)], [node("n1", "a", "b", model="box")])
+    found, cautions = options(Operator(specs | group("job", "n1")), "a", "b")
+    assert (found["free"].nodes, [caution.code for caution in cautions]) == (2, ["parent-offline"])
+
+
 def test_refuses_an_element_that_is_offline():
     specs = topology([element("a", 20_000), element("b", 30_000, offline=True)], [node("n1", "a")])
     with pytest.raises(Refusal, match="b is offline"):

@@ -14,7 +14,7 @@ import pytest
 from reconciler.model import inbox
 from reconciler.model.inbox import ClearHold, CutNeeded, Inbox, SetHold, SetPause
 from reconciler.model.jobs import Job
-from reconciler.model.ledger import Excursion, Hold, Ledger, PendingTarget
+from reconciler.model.ledger import Excursion, Hold, LastGoodReading, Ledger, PendingTarget
 from reconciler.state import codec
 from reconciler.state.database import unavailable
 from reconciler.state.inbox import StoreInbox
@@ -64,6 +64,14 @@ def test_every_kind_of_message_reads_back_in_the_order_stored(place):
     for number, (item_id, message) in enumerate(sent):
         senders[number % 2].post(item_id, message)
     assert [(item.id, item.message) for item in place.open().inbox().items] == sent
+
+
+def test_shared_meter_readings_replace_the_last_and_are_no_message(place):
+    with place.open() as watcher, place.open() as other:
+        for watts in (100, 200, 300, 400):
+            readings = {"rack": LastGoodReading(watts, NOON, NOON, lost=True, stuck=True)}
+            watcher.share_meters(readings)
+        assert (other.inbox().meters, other.inbox().items) == (readings, ())
 
 
 def test_an_id_is_stored_once(place):

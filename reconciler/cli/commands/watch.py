@@ -95,7 +95,7 @@ def command(
             )
         else:
             _check_signers_outside(path, allowed_signers)
-            source = FolderSource(path, poll, allowed_signers)
+            source = FolderSource(path.absolute(), poll, allowed_signers)
         store = stack.enter_context(options.open_state(state, path))
         # A branch that was reset to an older commit is followed, unless signatures are required: anyone who can push
         # could then bring back an old commit that is still validly signed.

@@ -13,7 +13,7 @@ SECONDS_A_COMMAND_WAITS = 3
 _NO_ANSWER = MeterReading(None, "it has not answered")
 
 
-class Meters:
+class MeterPoller:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._reads: dict[str, asyncio.Task[MeterReading]] = {}

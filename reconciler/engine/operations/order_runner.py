@@ -80,7 +80,7 @@ class OrderRunner:
         """A hold does too where it replaces a lower one."""
         if isinstance(self._order, SetHold):
             old = self._holds_before.get(self._order.element)
-            return old is not None and old.limit < self._order.hold.limit
+            return old is not None and old.may_cut_deeper_than(self._order.hold)
         return isinstance(self._order, ClearHold) or self._order == SetPause(None)
 
     @property
@@ -222,14 +222,20 @@ class OrderRunner:
         return not self._silent_nodes_matter[1]
 
     def _report(self) -> Plan:
-        journal, report = self._journal, self._reached
+        journal, report, progress = self._journal, self._reached, reached.PassProgress(self._journal, self._settings)
         if report is None or self._pass_needed or any(budget.by_meter for budget in report.budgets):
-            present = reached.as_it_stands(reached.PassProgress(journal, self._settings), journal.ledger())
+            present = reached.as_it_stands(progress, journal.ledger())
             report = merged(report, present) if report else present
         if self._others_acted and self._caps_before[0] == journal.site.layout:
             # Another process may have been carrying out a commit too, which is none of this order's doing.
             actions = reached.net_actions(report, self._caps_before[1].confirmed, report.actions)
             report = replace(report, actions=[action for action in actions if self._could_be_ours(action)])
+            whole = reached.as_it_stands(progress, journal.ledger(), since=self._caps_before[1])
+            before = {budget.name: budget.load_before for budget in whole.budgets}
+            budgets = [
+                budget._replace(load_before=before.get(budget.name, budget.load_before)) for budget in report.budgets
+            ]
+            report = replace(report, budgets=budgets)
         if self._pass_needed and self._lock.refused:
             report = reached.without_broken_pools(report)
         others = [found for found in report.diagnostics if self._has_ledger or found != NOT_APPLIED]
@@ -245,14 +251,15 @@ class OrderRunner:
         if not isinstance(self._order, SetHold):
             return
         element, ours = self._order.element, self._order.hold
-        if (old := self._holds_before.get(element)) and old.limit < ours.limit:
-            lower = f"the lower hold of {element} at {format_watts(old.limit)}, set by {old.by}: {old.reason}"
+        if (old := self._holds_before.get(element)) and old.may_cut_deeper_than(ours):
+            which = "lower hold" if old.limit < ours.limit else "hold on the caps"
+            lower = f"the {which} of {element} at {format_watts(old.limit)}, set by {old.by}: {old.reason}"
             yield warning("hold-replaced", f"this replaces {lower}")
         if (new := self._journal.base.holds.get(element)) is None:
             yield error("hold-replaced", f"another command has cleared this hold of {element} meanwhile")
         elif new != ours:
             message = f"{new.by} has replaced this hold of {element} with one at {format_watts(new.limit)}"
-            yield (error if new.limit > ours.limit else warning)("hold-replaced", f"{message}: {new.reason}")
+            yield (error if ours.may_cut_deeper_than(new) else warning)("hold-replaced", f"{message}: {new.reason}")
 
     def _notices(self, report: Plan) -> list[Diagnostic]:
         notices = [INTERRUPTED] * (self._engine.stop.asked.is_set() and INTERRUPTED not in report.diagnostics)

@@ -16,7 +16,7 @@ from reconciler.engine.observe.clocks import StallDetector
 from reconciler.engine.store_access.thread import StateProblem
 from reconciler.model.diagnostics import Refusal
 from reconciler.model.inbox import EndJob, Inbox, InboxItem, LocklessCutNotice, Message, StartJob, SyncJobs
-from reconciler.model.ledger import WatchedMeter
+from reconciler.model.ledger import LastGoodReading
 from reconciler.state.protocol import Store
 
 SECONDS_BETWEEN_LOOKS = 0.1
@@ -42,7 +42,7 @@ class InboxWatch:
         self._unsent: dict[str, Message] = {}
         self._stored: dict[str, tuple[Message, float]] = {}
         self._ours: set[str] = set()
-        self._meters_to_share: Mapping[str, WatchedMeter] | None = None
+        self._meters_to_share: Mapping[str, LastGoodReading] | None = None
         self._doubt_until = -inf
         self._nudge, self._closed = Event(), False
         self.problem: StateProblem | None = None
@@ -73,7 +73,7 @@ class InboxWatch:
         self._nudge.set()
         return item_id
 
-    def share_meters(self, meters: Mapping[str, WatchedMeter]) -> None:
+    def share_meters(self, meters: Mapping[str, LastGoodReading]) -> None:
         self._meters_to_share = meters
 
     def is_stored(self, item_id: str) -> bool:

@@ -10,29 +10,33 @@ import numpy as np
 from reconciler.engine.control import in_background
 from reconciler.engine.engine import Engine
 from reconciler.engine.observe.draw_history import DrawHistory
-from reconciler.model.diagnostics import Diagnostic, warning
+from reconciler.engine.observe.meter_against_draw import KnownDraws
+from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.documents.drivers import TelemetrySettings
 from reconciler.model.layout import Floats, Layout
 from reconciler.model.observed import Demand
 from reconciler.model.site import Site
 from reconciler.planner.inputs.devices import believable_draw
 from reconciler.planner.inputs.inventory import inventory_of
-from reconciler.planner.inputs.telemetry import match_samples
+from reconciler.planner.inputs.telemetry import match_samples, telemetry_warnings
 from reconciler.planner.measured.own_grants import lending_windows
 from reconciler.planner.measured.thresholds import is_pressed
 
-SECONDS_BETWEEN_READS_WHILE_LENDING = 5
+SECONDS_BETWEEN_URGENT_READS = 5
+# DCGM's exporter asks the GPUs this often by default, and Prometheus stamps the same answer afresh at every scrape.
+SECONDS_AN_EXPORTER_REPEATS_A_VALUE = 30
 
 
 class _Sampled(NamedTuple):
     layout: Layout
     watts: Floats
     at: Floats
-    """On the monotonic clock."""
+    measured_after: Floats
+    """Both on the monotonic clock."""
     problem: str | None = None
 
 
-_NOTHING = _Sampled(Layout(), np.zeros(0), np.zeros(0))
+_NOTHING = _Sampled(Layout(), np.zeros(0), np.zeros(0), np.zeros(0))
 
 
 class DrawMonitor:
@@ -40,7 +44,7 @@ class DrawMonitor:
         self._engine, self._journal, self._interval = engine, engine.journal, interval
         self._history, self._sampled = DrawHistory(), _NOTHING
         self._read: asyncio.Task[_Sampled] | None = None
-        self._asked_at = -inf
+        self._asked_at, self._urgent = -inf, False
         self.loans_are_due = False
         """A lender has been seen to be pressed, or is no longer seen. Whoever acts on that clears it."""
 
@@ -49,10 +53,14 @@ class DrawMonitor:
         if self._read and self._read.done():
             self._sampled, self._read = self._read.result(), None
             self._add(self.latest())
-        pause = min(self._interval, SECONDS_BETWEEN_READS_WHILE_LENDING) if lending_windows(site) else self._interval
+        urgent = self._urgent or lending_windows(site)
+        pause = min(self._interval, SECONDS_BETWEEN_URGENT_READS) if urgent else self._interval
         if site.settings.telemetry and not self._read and monotonic() - self._asked_at >= pause:
-            self._asked_at = monotonic()
+            self._asked_at, self._urgent = monotonic(), False
             self._read = asyncio.create_task(self._sample(site, site.settings.telemetry))
+
+    def read_soon(self) -> None:
+        self._urgent = True
 
     def swept(self, began: float) -> None:
         if not self._journal.site.settings.telemetry:
@@ -62,6 +70,12 @@ class DrawMonitor:
         """For each slot of the journal's site; NaN where it is unknown."""
         site = self._journal.site
         return self._arranged(site, self._sampled.watts) if site.settings.telemetry else self._journal.draw_since(-inf)
+
+    def known(self) -> KnownDraws:
+        site = self._journal.site
+        if site.settings.telemetry:
+            return KnownDraws(self.latest(), self._arranged(site, self._sampled.measured_after))
+        return KnownDraws(self.latest(), self._journal.reads_began())
 
     def telemetry(self, site: Site) -> Floats | None:
         """For a pass. A sample from before a GPU was last written says nothing of its present cap."""
@@ -75,12 +89,7 @@ class DrawMonitor:
         return self._history.demand(site, self._journal.base)
 
     def warnings(self) -> list[Diagnostic]:
-        problem = self._journal.site.settings.telemetry and self._sampled.problem
-        return (
-            [warning("telemetry-unknown", f"the telemetry gives no draw for some or all GPUs: {problem}")]
-            if problem
-            else []
-        )
+        return telemetry_warnings(self._sampled.problem if self._journal.site.settings.telemetry else None)
 
     def close(self) -> None:
         if self._read:
@@ -93,7 +102,11 @@ class DrawMonitor:
         watts, age = await in_background(lambda: match_samples(site.layout, ids, samples))
         if samples and np.isnan(watts).all():
             problem = "none of its series has the UUID, or the host name and index, of a GPU of this site"
-        return _Sampled(site.layout, believable_draw(watts, inventory_of(site).maximum), began - age, problem)
+        watts, at = believable_draw(watts, inventory_of(site).maximum), began - age
+        last_watts, last_at, last_after = (self._arranged(site, values) for values in self._sampled[1:4])
+        # A value that has changed was measured after the last one was scraped.
+        after = np.fmax(np.where(watts == last_watts, last_after, last_at), at - SECONDS_AN_EXPORTER_REPEATS_A_VALUE)
+        return _Sampled(site.layout, watts, at, after, problem)
 
     def _arranged(self, site: Site, values: Floats) -> Floats:
         layout = self._sampled.layout

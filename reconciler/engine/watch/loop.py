@@ -260,7 +260,9 @@ class Watcher:
                 self._monitor.jobs.awaits_first_listing,
                 self._monitor.jobs.unlisted,
             )
-            running.others_waiting = has_news or self._ramp.behind or self._cut_retries.due
+            running.others_waiting = (
+                has_news or self._ramp.behind or self._cut_retries.due or self._monitor.draw_has_news
+            )
 
         first_reads = journal.site.nodes if self._last is None else journal.unsure | unread
         cluster, self._cluster_write = self._cluster_write, None

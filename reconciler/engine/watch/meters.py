@@ -10,12 +10,12 @@ from time import monotonic
 import numpy as np
 
 from reconciler.engine.engine import Engine
-from reconciler.engine.observe.meter_memory import MeterMemory
-from reconciler.engine.observe.meters import DEFAULT_INTERVAL, Meters
-from reconciler.engine.observe.watched_meters import WatchedMeters
+from reconciler.engine.observe.earlier_readings import EarlierReadings
+from reconciler.engine.observe.meter_against_draw import MeterAgainstDraw
+from reconciler.engine.observe.meters import DEFAULT_INTERVAL, MeterPoller
 from reconciler.engine.watch.draws import DrawMonitor
 from reconciler.model.layout import UNKNOWN
-from reconciler.model.ledger import Excursion, WatchedMeter
+from reconciler.model.ledger import Excursion, LastGoodReading
 from reconciler.model.observed import MeterReading, Observed
 from reconciler.planner.budgets.limits_in_force import measured_limits, timed_limits
 from reconciler.planner.budgets.matrix import LimitInForce
@@ -35,8 +35,8 @@ class MeterMonitor:
     def __init__(self, engine: Engine, draws: DrawMonitor, interval: float, *, dry_run: bool) -> None:
         self._engine, self._journal, self._draws = engine, engine.journal, draws
         self._interval, self._dry_run, self._began = interval, dry_run, monotonic()
-        self._meters, self._memory, self._watched = Meters(engine), MeterMemory(), WatchedMeters()
-        self._own_readings: Mapping[str, WatchedMeter] = {}
+        self._meters, self._earlier, self._against_draw = MeterPoller(engine), EarlierReadings(), MeterAgainstDraw()
+        self._own_readings: dict[str, LastGoodReading] = {}
         self._measured: Mapping[str, LimitInForce] = {}
         self._store_ahead = self._journal.base.clocks.store_ahead
         self._shared_at = self._raises_tried_at = -inf
@@ -48,8 +48,10 @@ class MeterMonitor:
     def observe(self) -> None:
         journal, now = self._journal, self._journal.now()
         if fresh := self._meters.poll(self._pause):
-            own = replace(journal.base, meters=self._own_readings)
-            self._own_readings = self._watched.updated(journal.site, own, fresh, self._draws.latest(), now)
+            known = replace(journal.base, meters={**journal.base.meters, **self._own_readings})
+            self._own_readings |= self._against_draw.add(
+                journal.site, known, fresh, self._draws.known(), now, monotonic()
+            )
             self._keep_own_readings()
             self._share()
         measured, before = measured_limits(journal.site, journal.base, now), self._measured
@@ -95,7 +97,7 @@ class MeterMonitor:
         self._put_excursions({name: found.shifted(jump) for name, found in journal.base.excursions.items()}, edit=True)
         # Otherwise the last readings would seem old or from the future, and their limits be judged by caps.
         by = jump + timedelta(seconds=journal.base.clocks.store_ahead - self._store_ahead)
-        self._own_readings = {name: found._replace(at=found.at + by) for name, found in self._own_readings.items()}
+        self._own_readings = {name: found.shifted(by) for name, found in self._own_readings.items()}
         self._keep_own_readings()
 
     def close(self) -> None:
@@ -119,21 +121,25 @@ class MeterMonitor:
 
     def _follow(self, fresh: Mapping[str, MeterReading]) -> None:
         journal, site, now = self._journal, self._journal.site, self._journal.now()
-        meters, limits = self._memory.paired(site, journal.base, fresh, now), declared_limits(site, journal.base, now)
+        meters, limits = self._earlier.paired(site, journal.base, fresh, now), declared_limits(site, journal.base, now)
         high = [name for name, reading in meters.items() if (reading.watts or 0) > limits[name]]
         raises_due = self._raises_are_due()
         self.needs_pass |= raises_due
         if high or raises_due or not journal.base.excursions.keys().isdisjoint(meters):
             # The sweeps' draws are taken from the journal's own array, which is quicker than from each node's reading.
-            observed = Observed(meters=meters, telemetry=self._draws.latest())
+            observed = Observed(
+                meters=self._against_draw.with_unexplained_rises(site, meters), telemetry=self._draws.latest()
+            )
             options = Options(measured=True, began=CapsBeforePass(journal.base.caps, journal.table))
             found = gather_inputs(site, journal.ledger(), observed, now, options).ledger.excursions
             known = journal.base.excursions
             self._put_excursions(
                 {name: found.get(name) for name in meters if found.get(name) != known.get(name)}, edit=True
             )
-        if high and not site.settings.telemetry:
-            # A cut is sized by what the GPUs draw, so have that fresh by the meter's next reading.
+        # A cut is sized by what the GPUs draw, so have that fresh by the meter's next reading.
+        if high and site.settings.telemetry:
+            self._draws.read_soon()
+        elif high:
             self._engine.reader.ask(site.layout.nodes[at] for at in np.flatnonzero(nodes_under(site, high)).tolist())
 
     def _raises_are_due(self) -> bool:

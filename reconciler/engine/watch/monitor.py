@@ -42,6 +42,12 @@ class SiteMonitor:
     def sweep_is_done(self) -> bool:
         return self._ended_sweep_began is not None
 
+    @property
+    def draw_has_news(self) -> bool:
+        """Measured power may call for a move, which a write that hangs elsewhere must not hold up."""
+        steered = self.sweep_is_done and any(record.steering_stamp for record in self._journal.base.groups.values())
+        return self.draws.loans_are_due or self.meters.needs_pass or steered
+
     def take_sweep(self, *, first: bool) -> float | None:
         """When the sweep that has ended began, if one has. The pass that is starting acts on its readings.
 

@@ -209,7 +209,7 @@ class Journal:
         """The real nodes that have been read since then, or failed their last read, for what they say besides caps."""
         layout, simulated = self.site.layout, self.site.simulated
         failing = set(layout.nodes_of(self.table.unread_since != UNKNOWN))
-        outdated = set(layout.nodes_of((self.written_at <= self._pass_began) & (self.written_at > self._read_began())))
+        outdated = set(layout.nodes_of((self.written_at <= self._pass_began) & (self.written_at > self.reads_began())))
         nodes = {
             name: reading
             for name, reading, began, _ in self.readings.values()
@@ -219,7 +219,7 @@ class Journal:
 
     def draw_since(self, moment: float) -> Floats:
         """What each chip drew when its node was last read, or NaN if that read failed or began before the moment."""
-        return self._draw if moment == -inf else np.where(self._read_began() >= moment, self._draw, np.nan)
+        return self._draw if moment == -inf else np.where(self.reads_began() >= moment, self._draw, np.nan)
 
     def all_readings(self) -> Observed:
         return Observed({name: arrival.reading for name, arrival in self.readings.items()})
@@ -228,6 +228,12 @@ class Journal:
         """When the node's latest read began, if it succeeded."""
         arrival = self.readings.get(node)
         return arrival.began if arrival and not arrival.reading.error else -inf
+
+    def reads_began(self) -> Floats:
+        """For each slot, when its node's latest read began, good or failed; infinity if there is none."""
+        layout = self.site.layout
+        began = [self.readings[name].began if name in self.readings else inf for name in layout.nodes]
+        return np.array(began, dtype=float)[layout.node_of]
 
     def read_arrived(self, node: str) -> float:
         return self.readings[node].arrived if node in self.readings else -inf
@@ -390,11 +396,6 @@ class Journal:
         ids = self.hardware[name].ids
         renumbered = any(chip.id in ids and chip.id != last for chip, last in zip(reading.gpus, ids, strict=False))
         return renumbered and bool(((self.in_flight[slots] != UNKNOWN) | (self.written_at[slots] > began)).any())
-
-    def _read_began(self) -> Floats:
-        layout = self.site.layout
-        began = [self.readings[name].began if name in self.readings else inf for name in layout.nodes]
-        return np.array(began, dtype=float)[layout.node_of]
 
     def _note_lowered_at(self, lowered_at: datetime | None) -> None:
         if lowered_at and (self.lowered_at is None or lowered_at >= self.lowered_at):

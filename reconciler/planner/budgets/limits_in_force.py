@@ -64,7 +64,7 @@ def targets_in_force(site: Site, ledger: Ledger, now: datetime) -> dict[str, Lim
     ]
     for element, excursion in excursions_in_force(site, ledger, now).items():
         why = (
-            f"what keeps its meter under {format_watts(excursion.aim)}"
+            f"what keeps its meter under {format_watts(excursion.meter_limit)}"
             if excursion.measured
             else "an excursion of its meter"
         )
@@ -82,14 +82,14 @@ def measured_limits(site: Site, ledger: Ledger, now: datetime) -> dict[str, Limi
 
 
 def excursions_in_force(site: Site, ledger: Ledger, now: datetime) -> dict[str, Excursion]:
-    aims = dict[str, float]()
+    lowest = dict[str, float]()
     for limit in timed_limits(site, ledger, now) if ledger.excursions else ():
         if limit.source.measured:
-            aims[limit.element] = min(limit.target.limit, aims.get(limit.element, inf))
+            lowest[limit.element] = min(limit.target.limit, lowest.get(limit.element, inf))
     return {
         element: excursion
         for element, excursion in ledger.excursions.items()
-        if element in site.elements and (not excursion.measured or aims.get(element, inf) <= excursion.aim)
+        if element in site.elements and (not excursion.measured or lowest.get(element, inf) <= excursion.meter_limit)
     }
 
 

@@ -92,6 +92,13 @@ class Budgets:
             np.add.at(total, entries.rows, entries.weights * np.add.reduceat(watts, entries.firsts)[entries.owners])
         return total
 
+    def least_under_each(self, values: Floats) -> Floats:
+        """For each budget, the least of these values among its slots; infinity where it has none."""
+        entries, least = self.entries_for(), np.full(len(self.rows), np.inf)
+        if len(values):
+            np.minimum.at(least, entries.rows, np.minimum.reduceat(values, entries.firsts)[entries.owners])
+        return least
+
     def over(self, used: Scaled) -> Mask:
         return np.greater(used, self.ceiling).astype(bool)
 

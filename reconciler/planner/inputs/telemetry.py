@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import Floats, Layout
 from reconciler.model.observed import DrawSample
 
@@ -41,6 +42,11 @@ def match_samples(layout: Layout, ids: Mapping[str, Sequence[str]], samples: Seq
     watts, age = np.full((2, layout.size), np.nan)
     watts[list(found)], age[list(found)] = [s.watts for s in found.values()], [s.age for s in found.values()]
     return MatchedDraws(watts, age)
+
+
+def telemetry_warnings(problem: str | None) -> list[Diagnostic]:
+    message = f"the telemetry gives no draw for some or all GPUs: {problem}"
+    return [warning("telemetry-unknown", message)] if problem else []
 
 
 def _bare(uuid: str) -> str:

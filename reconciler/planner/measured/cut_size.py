@@ -11,6 +11,19 @@ from reconciler.planner.power.ladder import RUNG, Ladder
 _STRETCHES = 4096
 
 
+def likely_extra_draw(bands: Ints, room: Ints, weights: Floats, unexplained: float) -> Ints:
+    """What each GPU is taken to draw beyond its last sample, where the meter has since risen by `unexplained`.
+
+    Nobody knows which GPUs rose. Taking it to be those that are cut first gives the smallest cut that can work. Any
+    other guess could cut caps far below a draw that is long out of date.
+    """
+    order, extra = np.argsort(-bands, kind="stable"), np.zeros_like(room)
+    weighted = (weights * room)[order]
+    left = unexplained - (np.cumsum(weighted) - weighted)
+    extra[order] = np.clip(left / weights[order], 0, room[order])
+    return extra
+
+
 def caps_that_save(
     ladder: Ladder, slots: Ints, bounds: tuple[Ints, Ints], drawn: Ints, weights: Floats, most_drawn: float
 ) -> Ints:

@@ -20,8 +20,8 @@ from reconciler.model.units import format_time, format_watts
 from reconciler.planner.budgets.limits_in_force import excursions_in_force, measured_limits, targets_in_force
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.plan_inputs import PlanInputs
-from reconciler.planner.measured.cut_size import caps_that_save
-from reconciler.planner.measured.headroom import unmetered
+from reconciler.planner.measured.cut_size import caps_that_save, likely_extra_draw
+from reconciler.planner.measured.headroom import raises_not_yet_metered
 from reconciler.planner.measured.thresholds import METER_MARGIN, SECONDS_OF_LAG, is_pressed
 from reconciler.planner.power.as_recorded import power_as_recorded
 from reconciler.planner.power.grants import Grants, meet_limits
@@ -69,14 +69,14 @@ class _MeterFollower:
         self._limits_on_caps = limits_on_caps(inputs.site, inputs.ledger, inputs.now)
 
     def follow(self, element: str, excursion: Excursion | None) -> Excursion | None:
-        inputs, (watts, _, previous) = self._inputs, self._inputs.meters[element]
+        inputs, (watts, _, previous, _) = self._inputs, self._inputs.meters[element]
         by_meter = inputs.measured_limits.get(element)
         limit = by_meter.limit if by_meter else self._limits_on_caps[element]
         if excursion and (watts is None or watts > limit):
             excursion = replace(excursion, calm_since=None)
         elif excursion and watts and excursion.calm_since is None:
             # The cut has shown, so the same excess again is a new one, and not a meter that is stuck.
-            excursion = replace(excursion, calm_since=self._now, reading=watts)
+            excursion = replace(excursion, calm_since=self._now, reading=watts, guessed=False)
         if watts is None or previous is None or min(watts, previous) <= limit < max(watts, previous):
             return excursion
         if watts > limit:
@@ -95,7 +95,8 @@ class _MeterFollower:
         self, element: str, last: Excursion | None, watts: float, previous: float, limit: float
     ) -> Excursion | None:
         inputs, by_meter = self._inputs, element in self._inputs.measured_limits
-        if (by_meter and last and limit < last.aim) or _cut_has_shown(inputs, last, watts, previous, limit):
+        newly_lower = by_meter and last and limit < last.meter_limit
+        if newly_lower or _next_cut_is_due(inputs, last, watts, previous, limit):
             waits = self._awaits_another(element, watts - limit)
             return last if waits else self._cut(element, last, min(watts, previous), limit)
         # Where the draws are unknown, the last cut may have stayed above them all. Only the caps are then sure to help.
@@ -117,7 +118,7 @@ class _MeterFollower:
         slots = self._grants.budgets.slots_under(self._row_of[element])[0]
         waiting = np.count_nonzero((hungry & (self._grants.caps > devices.counted))[slots])
         full = room < max(2 * METER_MARGIN * limit, int(waiting) * self._grants.ladder.step)
-        return hungry if waiting and full and not unmetered(self._inputs, element, slots).any() else None
+        return hungry if waiting and full and not raises_not_yet_metered(self._inputs, element, slots).any() else None
 
     def _cut(
         self, element: str, last: Excursion | None, watts: float, limit: float, rising: Mask | None = None
@@ -126,19 +127,20 @@ class _MeterFollower:
         grants, row = self._grants, self._row_of[element]
         budget, (slots, scaled) = grants.budgets.rows[row], grants.budgets.slots_under(row)
         weights, caps, drawn = (scaled / budget.scale).astype(float), grants.caps[slots], self._drawn[slots]
-        most_drawn = float(weights @ drawn) - (watts - limit * (1 - METER_MARGIN))
+        bounds, excess = (np.minimum(self._lowest[slots], caps), caps), watts - limit * (1 - METER_MARGIN)
+        room = np.maximum(self._inputs.began.counted[slots] - drawn, 0) * (bounds[0] < caps)
+        more = likely_extra_draw(grants.ladder.band[slots], room, weights, self._inputs.meters[element].unexplained)
+        drawn, guessed = drawn + more, bool(weights @ more >= excess / 2 > 0)
+        most_drawn = float(weights @ drawn) - excess
         drawn = drawn if rising is None else np.where(rising[slots], np.maximum(drawn, caps), drawn)
-        bounds = np.minimum(self._lowest[slots], caps), caps
         before = ceil((budget.base + int(grants.used[row])) / budget.scale)
         grants.set_some(slots, caps_that_save(grants.ladder, slots, bounds, drawn, weights, most_drawn))
         after = ceil((budget.base + int(grants.used[row])) / budget.scale)
-        if last is None:
-            measured = element in self._inputs.measured_limits
-            return Excursion(after, self._now, self._now, watts, taken=before - after, aim=limit, measured=measured)
-        if after >= last.limit:
-            return replace(last, aim=limit)
-        taken = last.taken + before - after
-        return replace(last, limit=after, moved_at=self._now, reading=watts, calm_since=None, taken=taken, aim=limit)
+        if last and after >= last.limit:
+            return replace(last, meter_limit=limit, guessed=False)
+        last = last or Excursion(after, self._now, self._now, watts, measured=element in self._inputs.measured_limits)
+        moved = replace(last, limit=after, moved_at=self._now, reading=watts, calm_since=None)
+        return replace(moved, taken=last.taken + before - after, meter_limit=limit, guessed=guessed)
 
     def _awaits_another(self, element: str, excess: float) -> bool:
         """Whether enough was just cut from these GPUs for other meters, which this one may have yet to show."""
@@ -183,7 +185,7 @@ class _MeterFollower:
         return grants.budgets.loads(grants.budgets.load_of(grants.bounded(grants.ladder.request)))
 
 
-def _cut_has_shown(inputs: PlanInputs, last: Excursion | None, watts: float, previous: float, limit: float) -> bool:
+def _next_cut_is_due(inputs: PlanInputs, last: Excursion | None, watts: float, previous: float, limit: float) -> bool:
     if previous - watts > (watts - limit) / 4:
         return False  # It is still on its way down.
     if last is None:
@@ -191,6 +193,8 @@ def _cut_has_shown(inputs: PlanInputs, last: Excursion | None, watts: float, pre
     waited = (inputs.now - last.moved_at).total_seconds()
     if waited < max(inputs.site.settings.settle, SECONDS_BETWEEN_CUTS):
         return False
+    if last.guessed and waited >= SECONDS_OF_LAG:
+        return True
     change = abs(watts - last.reading)
     return change >= abs(last.reading - limit) / 2 or (change > 0 and waited >= SECONDS_FOR_A_CUT_TO_SHOW)
 
@@ -229,13 +233,17 @@ def excursion_notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
             held = (
                 f"its caps are held to a load of {format_watts(excursion.limit)} since {format_time(excursion.since)}"
             )
-            message = f"to keep the meter of {element} under {format_watts(excursion.aim)}, {held}"
+            message = f"to keep the meter of {element} under {format_watts(excursion.meter_limit)}, {held}"
         yield Diagnostic("warning", "excursion", message, subject=element)
         watts = inputs.meters[element].watts if element in inputs.meters else None
         overdue = (inputs.now - excursion.moved_at).total_seconds() >= SECONDS_FOR_A_CUT_TO_SHOW
         if watts == excursion.reading and overdue and excursion.calm_since is None:
             advice = f"so no more is cut; if it is stuck, `reconciler limit {element} --clear` ends the excursion"
             yield warning("meter-stuck", f"the meter of {element} has not moved since the last cut, {advice}")
+    for element, last in inputs.ledger.meters.items():
+        if last.stuck and element in inputs.site.elements and inputs.site.elements[element].meter:
+            still = f"has shown {format_watts(last.watts)} since {format_time(last.same_since)}"
+            yield warning("meter-frozen", f"the meter of {element} {still} while its GPUs' draw moved, so it is lost")
     for element, reading in inputs.meters.items():
         if reading.watts is None:
             yield warning("meter-unknown", f"the meter of {element} is unknown: {reading.problem}")

@@ -17,9 +17,12 @@ from reconciler.model.units import format_watts, milliseconds
 from reconciler.planner.budgets.limits_in_force import SECONDS_BEFORE_JUDGING_BY_CAPS, fresh_reading, timed_limits
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.plan_inputs import PlanInputs
-from reconciler.planner.measured.thresholds import METER_MARGIN, SECONDS_OF_LAG
+from reconciler.planner.measured.thresholds import METER_MARGIN, SECONDS_OF_LAG, is_pressed
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.grants import Grants
+
+# A raise is noted when the device confirms it, which can be after the meter has shown it.
+_SECONDS_TO_CONFIRM = 2
 
 
 def within_headroom(inputs: PlanInputs, grants: Grants, caps: Ints) -> Ints:
@@ -34,18 +37,24 @@ def within_headroom(inputs: PlanInputs, grants: Grants, caps: Ints) -> Ints:
         room = 0 if watts is None else limit.limit * (1 - METER_MARGIN / 2) - watts
         slots, weights = budgets.slots_under(row)
         budgets.ceiling[row] = (
-            floor(room * budgets.rows[row].scale) - (weights * unmetered(inputs, element, slots)).sum()
+            floor(room * budgets.rows[row].scale) - (weights * raises_not_yet_metered(inputs, element, slots)).sum()
         )
     lower = np.minimum(caps, devices.counted)
     return fill(budgets, grants.ladder, lower, caps, np.zeros_like(grants.used))
 
 
-def unmetered(inputs: PlanInputs, element: str, slots: Ints) -> Ints:
-    """For each of these slots, the watts of raises that the element's last reading may be too early to show."""
-    table, ledger = inputs.devices.table, inputs.ledger
-    read_at = milliseconds(ledger.meters[element].at) - ledger.clocks.store_ahead * 1000
-    recent = table.raised_at[slots] > read_at - SECONDS_OF_LAG * 1000
-    before = np.where(recent, table.raised_from[slots], table.confirmed[slots])
+def raises_not_yet_metered(inputs: PlanInputs, element: str, slots: Ints) -> Ints:
+    """For each of these slots, the watts of raises that the element's last reading may not show.
+
+    It may be too early. Or the meter may be stuck, if it has not moved at all since a raise that the GPU may be using.
+    """
+    devices, table, last = inputs.devices, inputs.devices.table, inputs.ledger.meters[element]
+    raised_at = table.raised_at[slots] + inputs.ledger.clocks.store_ahead * 1000
+    draw, raised_from = devices.draw[slots], table.raised_from[slots]
+    may_use = np.isnan(draw) | is_pressed(draw, raised_from, devices.maximum[slots])
+    too_early = raised_at > milliseconds(last.at) - SECONDS_OF_LAG * 1000
+    unmoved = may_use & (raised_at >= milliseconds(last.same_since) + _SECONDS_TO_CONFIRM * 1000)
+    before = np.where(too_early | unmoved, raised_from, table.confirmed[slots])
     return np.where(before == UNKNOWN, 0, np.maximum(np.maximum(table.confirmed, table.unconfirmed)[slots] - before, 0))
 
 

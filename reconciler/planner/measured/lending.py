@@ -12,9 +12,11 @@ import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import UNKNOWN, Floats, Ints, Mask
+from reconciler.model.names import fold
 from reconciler.model.observed import Demand
 from reconciler.planner.budgets.power_graph import graph_of
 from reconciler.planner.inputs.plan_inputs import PlanInputs
+from reconciler.planner.measured.cut_size import caps_that_save
 from reconciler.planner.measured.thresholds import CUSHION, DEADBAND, in_steps, is_pressed
 from reconciler.planner.power.grants import Grants, device_bounds
 from reconciler.planner.power.state import Loans, PowerState
@@ -24,7 +26,7 @@ LOANS_STAND_UNWATCHED = timedelta(minutes=10)
 _LOOK_RECORDED_EVERY = timedelta(minutes=1)
 
 
-class _Levels(NamedTuple):
+class _LoanBounds(NamedTuple):
     """For each slot. Where one has no part in a loan, both are its own grant."""
 
     kept: Ints
@@ -37,7 +39,7 @@ def lend(inputs: PlanInputs, power: PowerState) -> PowerState:
     own, devices, table = power.grants.caps, inputs.devices, inputs.devices.table
     least, most = device_bounds(inputs, table.unconfirmed)
     grants = replace(power.grants, devices=devices, least=least, most=most, began=inputs.began.reading)
-    kept, wanted = _levels(inputs, power)
+    kept, wanted = _loan_bounds(inputs, power)
     still_lent = np.where(table.own > table.grant, table.grant, own)
     if table.has_loans or (table.unconfirmed > own).any():
         # A pass that did not get as far as recording a loan may have lowered its lender all the same.
@@ -45,10 +47,15 @@ def lend(inputs: PlanInputs, power: PowerState) -> PowerState:
         still_lent = np.where(lowered, np.minimum(still_lent, devices.reading), still_lent)
     grants.set(grants.bounded(np.minimum(kept, still_lent)))
 
-    owed = _owed_since_a_cut(inputs, power) if (wanted > own).any() else own
+    owed = _grants_before_a_cut(inputs, power) if (wanted > own).any() else own
+    # A silent lender cannot be raised, but its watts are kept ready: its draw is unknown, and it may have rebooted.
+    silent = devices.unread & (table.own > table.grant)
+    grants.most, kept = np.where(silent, np.maximum(most, own), most), np.where(silent, own, kept)
     grants.raise_to(kept)  # 1. Lenders get back what they need, whatever the priorities.
     grants.raise_to(owed * (owed > own))  # 2. A cut takes the loans before it takes any group's own watts.
-    grants.raise_to(wanted * (wanted > own))  # 3. Borrowers share the rest by the ladder.
+    _lend_the_rest(inputs, grants, wanted * (wanted > own))  # 3. Borrowers share the rest by the ladder.
+    grants.most = most
+    grants.set(grants.bounded(grants.caps))
     _return_unused(grants, own, np.minimum(table.grant, own))
 
     on_loan = (grants.caps != own) & ~(devices.fixed & (table.own_grant == UNKNOWN))
@@ -62,10 +69,18 @@ def lend(inputs: PlanInputs, power: PowerState) -> PowerState:
     )
 
 
-def unwatched_loans(inputs: PlanInputs) -> Iterator[Diagnostic]:
-    if inputs.devices.table.has_loans and _is_unwatched(inputs):
+def loan_warnings(inputs: PlanInputs) -> Iterator[Diagnostic]:
+    devices, table = inputs.devices, inputs.devices.table
+    if not table.has_loans:
+        return
+    if _is_unwatched(inputs):
         why = "no `watch` has looked lately whether the lenders need them"
         yield warning("loans-unwatched", f"watts are on loan, but {why}; `reconciler apply` returns them")
+    elif (pressed := (table.own > table.grant) & is_pressed(devices.draw, table.grant, devices.maximum)).any():
+        remedy = "`watch` returns them; if none is running, `reconciler apply --rebalance` does"
+        remedy = "they stay on loan during the pause" if inputs.ledger.pause else remedy
+        nodes = fold(devices.layout.nodes_of(pressed))
+        yield warning("lender-pressed", f"{nodes}: GPUs are held back by the watts that they lent; {remedy}")
 
 
 def _is_unwatched(inputs: PlanInputs) -> bool:
@@ -88,13 +103,13 @@ def _windows(inputs: PlanInputs, power: PowerState) -> Floats:
     return np.where(devices.layout.is_cpu | devices.dead | grants.requested, 0, windows)
 
 
-def _levels(inputs: PlanInputs, power: PowerState) -> _Levels:
+def _loan_bounds(inputs: PlanInputs, power: PowerState) -> _LoanBounds:
     grants, devices, ledger = power.grants, inputs.devices, inputs.ledger
     own, ladder, table, windows = grants.caps, grants.ladder, devices.table, _windows(inputs, power)
     if inputs.options.rebalance or (_is_unwatched(inputs) and not inputs.demand and not ledger.pause):
-        return _Levels(own, own)
+        return _LoanBounds(own, own)
     may_borrow = grants.grouped & ~devices.layout.is_cpu & ~devices.dead
-    levels = _Levels(
+    levels = _LoanBounds(
         np.where((windows > 0) & (table.own > table.grant), table.grant, own),
         np.where(may_borrow & (table.own < table.grant), table.grant, own),
     )
@@ -104,15 +119,17 @@ def _levels(inputs: PlanInputs, power: PowerState) -> _Levels:
         row_of, strained = graph_of(inputs.site).row_of, np.zeros(len(grants.budgets.rows), dtype=bool)
         strained[[row_of[name] for name, excursion in ledger.excursions.items() if not excursion.calm_since]] = True
         wanted = np.where(grants.budgets.under(strained) | ~may_borrow, np.minimum(wanted, levels.wanted), wanted)
-        levels = _Levels(kept, wanted)
+        levels = _LoanBounds(kept, wanted)
     kept = np.maximum(levels.kept, np.maximum(ladder.floor, grants.shared_minimum))
-    return _Levels(
+    return _LoanBounds(
         np.minimum(ladder.levelled_up(kept), own),
         np.clip(ladder.levelled_up(levels.wanted), own, np.maximum(ladder.request, own)),
     )
 
 
-def _by_demand(inputs: PlanInputs, demand: Demand, grants: Grants, windows: Floats, present: _Levels) -> _Levels:
+def _by_demand(
+    inputs: PlanInputs, demand: Demand, grants: Grants, windows: Floats, present: _LoanBounds
+) -> _LoanBounds:
     most, own, caps = inputs.devices.maximum, grants.caps, inputs.began.reading
     pressed, unknown = is_pressed(demand.latest, caps, most) & (caps != UNKNOWN), np.isnan(demand.latest)
 
@@ -127,10 +144,10 @@ def _by_demand(inputs: PlanInputs, demand: Demand, grants: Grants, windows: Floa
     kept = np.where(pressed | unknown | np.isinf(peak), own, trimmed(present.kept, peak))
     # A borrower keeps its loan through a lull, and while its averaged draw catches up with a raise.
     held = trimmed(present.wanted, demand.peaks[min(demand.peaks)]) if demand.peaks else own
-    return _Levels(kept, np.where(pressed, grants.ladder.request, np.where(unknown, own, held)))
+    return _LoanBounds(kept, np.where(pressed, grants.ladder.request, np.where(unknown, own, held)))
 
 
-def _owed_since_a_cut(inputs: PlanInputs, power: PowerState) -> Ints:
+def _grants_before_a_cut(inputs: PlanInputs, power: PowerState) -> Ints:
     """The own grants from before any cut that came while watts were on loan."""
     grants, table = power.grants, inputs.devices.table
     if not table.has_loans:
@@ -138,6 +155,17 @@ def _owed_since_a_cut(inputs: PlanInputs, power: PowerState) -> Ints:
     before = np.minimum(np.maximum(table.grant_before_cut, np.minimum(table.own, table.grant)), grants.ladder.request)
     entitled = grants.grouped & ~grants.steered & ~grants.requested & (table.own <= table.grant)
     return np.where(entitled, np.maximum(before, grants.caps), grants.caps)
+
+
+def _lend_the_rest(inputs: PlanInputs, grants: Grants, wanted: Ints) -> None:
+    """Under `rampUp`, no lender is lowered for watts that its borrowers could not have within a minute."""
+    goal, table, per_minute = grants.filled_up_to(wanted), inputs.devices.table, inputs.site.settings.ramp_up
+    standing = np.clip(table.grant, grants.caps, goal)
+    if per_minute is not None and len(slots := np.flatnonzero(goal > standing)):
+        waiting = np.maximum(standing - inputs.devices.counted, 0).sum()
+        bounds, most = (standing[slots], goal[slots]), standing[slots].sum() + per_minute - waiting
+        goal[slots] = caps_that_save(grants.ladder, slots, bounds, goal[slots], np.ones(len(slots)), most)
+    grants.set(goal)
 
 
 def _return_unused(grants: Grants, own: Ints, present: Ints) -> None:

@@ -31,5 +31,5 @@ def plausible_readings(
             value if value and least[row] < value <= most else None for value in (reading.watts, reading.previous)
         )
         problem = reading.problem or (None if watts else f"its reading of {reading.watts} W cannot be true")
-        believed[element] = MeterReading(watts, problem, previous)
+        believed[element] = MeterReading(watts, problem, previous, reading.unexplained)
     return believed

@@ -33,24 +33,24 @@ class Segments:
     def min(self, values: NDArray[Any]) -> NDArray[Any]:
         return np.minimum.reduceat(values, self.starts)[self.number]
 
-    def first_come(self, amounts: Ints, total: Ints) -> Ints:
+    def take_in_order(self, amounts: Ints, total: Ints) -> Ints:
         """So much of the amounts as adds up to each segment's total, taken in order."""
         before = np.cumsum(amounts) - amounts
         return np.clip(total - (before - before[self.starts][self.number]), 0, amounts)
 
-    def largest_first(self, amounts: Ints, total: Ints) -> Ints:
+    def take_largest_first(self, amounts: Ints, total: Ints) -> Ints:
         """The same, but in as few pieces as may be."""
         order = np.argsort(self.number * (amounts.max(initial=0) + 1) - amounts, kind="stable")
         shares = np.zeros_like(amounts)
-        shares[order] = self.first_come(amounts[order], total)
+        shares[order] = self.take_in_order(amounts[order], total)
         return shares
 
-    def between(self, low: Ints, high: Ints, total: Ints, step: int) -> Ints:
+    def spread_between(self, low: Ints, high: Ints, total: Ints, step: int) -> Ints:
         """Values that add up to each segment's total, each about as far from low to high as the others."""
         room = high - low
         all_room = self.sum(room)
         share = low + room * np.clip(total - self.sum(low), 0, all_room) // np.maximum(all_room, 1)
         values = np.maximum(share // step * step, low)
         more = np.minimum(values // step * step + step, high) - values
-        spread: Ints = values + self.first_come(more, total - self.sum(values))
+        spread: Ints = values + self.take_in_order(more, total - self.sum(values))
         return spread

@@ -39,10 +39,10 @@ def even_out(inputs: PlanInputs, power: PowerState) -> SteeredShape | None:
     shape = SteeredShape(kept, _sets(inputs, power, kept), grants.caps[slots[steered]], ladder.request[slots[steered]])
 
     requests, caps = (
-        sets.between(sets.min(watts), sets.max(watts), sets.sum(watts), ladder.step)
+        sets.spread_between(sets.min(watts), sets.max(watts), sets.sum(watts), ladder.step)
         for watts in (table.request[slots], table.grant[slots])
     )
-    caps = sets.between(np.minimum(caps, requests), requests, sets.sum(caps), ladder.step)
+    caps = sets.spread_between(np.minimum(caps, requests), requests, sets.sum(caps), ladder.step)
     claims.request[kept] = requests[steered]
     ladder.request[slots] = np.minimum(requests, claims.request[places])
     ladder.floor[slots] = np.minimum(ladder.floor[slots], ladder.request[slots])
@@ -60,7 +60,9 @@ def spread_as_steered(power: PowerState, shape: SteeredShape) -> None:
     total, had = sets.sum(grants.caps[slots]), sets.sum(before)
     gained = total >= had
     total = np.where(gained & (total < had + ladder.step), had, total)  # Less than a step is not worth a write.
-    spread = sets.between(np.where(gained, before, floor), np.where(gained, shape.requests, before), total, ladder.step)
+    spread = sets.spread_between(
+        np.where(gained, before, floor), np.where(gained, shape.requests, before), total, ladder.step
+    )
     caps = grants.caps.copy()
     caps[slots] = np.where(total >= sets.sum(floor), spread, np.minimum(caps[slots], shape.requests))
     grants.set(caps)

@@ -113,7 +113,7 @@ def _proposal(grants: Grants, slots: Ints, sets: Segments) -> Ints:
     gives = np.maximum(surplus, deadband) * able
     takes = np.minimum(np.maximum(goal - caps, deadband), most - caps) * (pressed & (caps <= level))
     moved = np.minimum(sets.sum(gives), sets.sum(takes))
-    proposal: Ints = caps - sets.largest_first(gives, moved) + sets.largest_first(takes, moved)
+    proposal: Ints = caps - sets.take_largest_first(gives, moved) + sets.take_largest_first(takes, moved)
     return proposal
 
 
@@ -138,5 +138,5 @@ def _requests(grants: Grants, slots: Ints, groups: Segments) -> Ints:
     extra = np.minimum(short * above // np.maximum(groups.sum(above), 1), room)
     left, room = short - groups.sum(extra), room - extra
     even = room * left // np.maximum(groups.sum(room), 1)
-    requests: Ints = caps + extra + even + groups.first_come(np.minimum(room - even, 1), left - groups.sum(even))
+    requests: Ints = caps + extra + even + groups.take_in_order(np.minimum(room - even, 1), left - groups.sum(even))
     return requests

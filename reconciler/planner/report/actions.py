@@ -10,6 +10,7 @@ from reconciler.model.ledger import GroupRecord
 from reconciler.model.plan import Action, Verb
 from reconciler.model.units import format_watts
 from reconciler.planner.budgets.matrix import Budgets
+from reconciler.planner.budgets.power_graph import nodes_under
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.claims import Claims
 from reconciler.planner.power.state import PowerState
@@ -52,6 +53,8 @@ _WORDS: dict[_Why, tuple[Verb, str]] = {
     _Why.POLICY: ("apply", "its policy changed"),
     _Why.RETURNED: ("giveback", "power is free"),
 }
+# In place of the budget that holds a cap down.
+_A_METERS_ROOM = -2
 
 
 def owners(claims: Claims, size: int) -> Ints:
@@ -107,6 +110,9 @@ def actions_for(inputs: PlanInputs, power: PowerState, caps: Ints, records: Mapp
     throttled: Mask = (caps < request)[slots] & ((why < _Why.LENT) | (why > _Why.DRIFT))
     if inputs.ledger.pause is None or stolen.any():
         binding[throttled] = grants.binding_budgets(slots[throttled])
+    if inputs.measured_limits:
+        by_meter = nodes_under(inputs.site, inputs.measured_limits)[layout.node_of]
+        binding[(by_meter & rising & (caps < np.minimum(grants.caps, request)))[slots]] = _A_METERS_ROOM
     cause = np.where(stolen, grants.stolen_for[slots], UNKNOWN)
     group = np.where(left, former, owner)[slots]
 
@@ -148,6 +154,8 @@ def _reason(power: PowerState, why: _Why, binding: int, cause: int) -> tuple[Ver
     verb, reason = _WORDS[why]
     if binding == UNKNOWN:
         return verb, reason
+    if binding == _A_METERS_ROOM:
+        return verb, f"{reason}; the rest waits until a meter shows room for it"
     limited = limit_words(power.grants.budgets, binding)
     if why is _Why.STOLEN:
         return (

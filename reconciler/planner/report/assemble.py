@@ -46,6 +46,7 @@ def assemble_plan(
         ledger=ledger,
         caps=caps,
         counted=counted,
+        lockstep=power.grants.ladder.leader,
         groups=group_reports(inputs, power, records, np.where(devices.fixed, counted, caps), ledger.caps),
         budgets=budgets,
         changes=changes_between(inputs.ledger.documents, site.documents),

@@ -12,7 +12,7 @@ from reconciler.model.ledger import GroupRecord
 from reconciler.model.names import fold
 from reconciler.model.plan import BudgetReport
 from reconciler.model.units import format_time, format_watts
-from reconciler.planner.inputs.devices import DeviceStates
+from reconciler.planner.budgets.power_graph import nodes_under
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.state import PowerState
 from reconciler.planner.report.actions import first_few
@@ -59,7 +59,13 @@ def breaches(
         if report.by_meter and (report.measured or 0) > report.limit:
             limit = f"{format_watts(report.limit)} (set by {inputs.measured_limits[report.name].description})"
             reads = f"its meter reads {format_watts(report.measured or 0)}, over its limit of {limit}"
-            message = f"{report.name} is not compliant: {reads}. `watch` cuts as far as the meter needs"
+            under, outlook = (
+                budgets.under(np.arange(len(budgets.rows)) == row),
+                "`watch` cuts as far as the meter needs",
+            )
+            if (inputs.devices.counted <= power.grants.lowest_for_limit())[under].all():
+                outlook = f"Cannot be reduced: {'; '.join(_obstacles(inputs, power, under))}"
+            message = f"{report.name} is not compliant: {reads}. {outlook}"
             yield Diagnostic("error", "not-compliant", message, subject=report.name, budgets_over=(report.name,))
             continue
         target = budgets.targets.get(row) if row is not None else None
@@ -134,7 +140,12 @@ def unconfirmed_raises(inputs: PlanInputs, caps: Ints) -> Iterator[Diagnostic]:
         yield warning("unconfirmed", f"{fold(layout.nodes[node] for node in nodes.tolist())}: {message}")
 
 
-def drift(devices: DeviceStates) -> Iterator[Diagnostic]:
-    layout, grant = devices.layout, devices.table.grant
-    if len(nodes := np.unique(layout.node_of[~devices.fixed & (grant != UNKNOWN) & (devices.reading != grant)])):
-        yield warning("drift", f"{fold(layout.nodes[node] for node in nodes.tolist())}: caps differ from their grants")
+def drift(inputs: PlanInputs) -> Iterator[Diagnostic]:
+    devices = inputs.devices
+    layout, grant, reading = devices.layout, devices.table.grant, devices.reading
+    differs = ~devices.fixed & (grant != UNKNOWN) & (reading != grant)
+    if inputs.measured_limits:
+        by_meter = nodes_under(inputs.site, inputs.measured_limits)[layout.node_of]
+        differs &= ~(by_meter & (reading < grant) & (reading == devices.before.confirmed))  # A raise that waits.
+    if differs.any():
+        yield warning("drift", f"{fold(layout.nodes_of(differs))}: caps differ from their grants")

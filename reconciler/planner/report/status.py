@@ -10,9 +10,10 @@ from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.budgets.limits_in_force import upcoming
 from reconciler.planner.inputs.gather import gather_inputs
+from reconciler.planner.inputs.telemetry import telemetry_warnings
 from reconciler.planner.measured.excursions import excursion_notices
 from reconciler.planner.measured.headroom import measured_limit_notices
-from reconciler.planner.measured.lending import unwatched_loans
+from reconciler.planner.measured.lending import loan_warnings
 from reconciler.planner.options import CapsBeforePass, Options
 from reconciler.planner.placement.diversity import diversity_reports
 from reconciler.planner.placement.quota import expiry_warnings, quota_reports
@@ -46,13 +47,14 @@ def status(site: Site, ledger: Ledger, observed: Observed, now: datetime, began:
             *diagnostics.breaches(inputs, power, budgets, planned=False),
             *diagnostics.refusals(inputs, power, records),
             *devices.diagnostics,
-            *diagnostics.drift(devices),
+            *diagnostics.drift(inputs),
             *diagnostics.unconfirmed_raises(inputs, devices.reading),
             *diagnostics.notices(inputs),
             *excursion_notices(inputs),
             *measured_limit_notices(inputs, power.grants, ~devices.fixed & (devices.counted < devices.table.grant)),
             *([] if devices.table.has_loans else priority_inversions(power.claims, power.grants)),
-            *unwatched_loans(inputs),
+            *loan_warnings(inputs),
+            *telemetry_warnings(observed.telemetry_problem),
             *expiry_warnings(inputs.site, records, now),
             *[NOT_APPLIED] * (site.documents != ledger.documents),
         ],

@@ -7,8 +7,8 @@ from datetime import datetime
 import numpy as np
 
 from reconciler.engine.observe.draw_history import DrawHistory
-from reconciler.engine.observe.meter_memory import MeterMemory
-from reconciler.engine.observe.watched_meters import WatchedMeters
+from reconciler.engine.observe.earlier_readings import EarlierReadings
+from reconciler.engine.observe.meter_against_draw import KnownDraws, MeterAgainstDraw
 from reconciler.engine.passes.decide.preview import would_adopt
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.model.layout import UNKNOWN, Floats, Ints
@@ -58,8 +58,8 @@ class VirtualSite:
             for at, (name, gpus, cpus) in enumerate(zip(layout.nodes, layout.gpus, layout.cpus, strict=True))
             if site.nodes[name].contacted and at not in silent
         }
-        self._meters, self._draws, self._ramp = MeterMemory(), DrawHistory(), _VirtualRamp()
-        self._watched = WatchedMeters()
+        self._earlier, self._draws, self._ramp = EarlierReadings(), DrawHistory(), _VirtualRamp()
+        self._against_draw = MeterAgainstDraw()
         self._plan: Plan | None = None
 
     @property
@@ -80,7 +80,9 @@ class VirtualSite:
         """What a true meter on each element would read."""
         return dict(zip(self.site.elements, self._budgets.loads(self._budgets.load_of(draw)).tolist(), strict=False))
 
-    def observe(self, draw: Floats | None = None, meters: Mapping[str, float | None] | None = None) -> Observed:
+    def observe(
+        self, draw: Floats | None = None, meters: Mapping[str, float | None] | None = None, draw_age: float = 0
+    ) -> Observed:
         layout, caps = self.site.layout, self.caps.tolist()
         draws, starts = [None] * len(caps) if draw is None else draw.tolist(), layout.starts.tolist()
         nodes = {}
@@ -102,8 +104,12 @@ class VirtualSite:
         known = believable_draw(seen, inventory_of(self.site).maximum)
         if draw is not None:
             self._draws.add(self.site, self.ledger, known, self.caps, self.now.timestamp())
-        self.ledger = replace(self.ledger, meters=self._watched.updated(self.site, self.ledger, fresh, known, self.now))
-        paired = self._meters.paired(self.site, self.ledger, fresh, self.now)
+        site, moment = self.site, self.now.timestamp()
+        draws_known = KnownDraws(known, np.full(len(known), moment - draw_age))
+        good = self._against_draw.add(site, self.ledger, fresh, draws_known, self.now, moment)
+        self.ledger = replace(self.ledger, meters={**self.ledger.meters, **good})
+        paired = self._earlier.paired(site, self.ledger, fresh, self.now)
+        paired = self._against_draw.with_unexplained_rises(site, paired)
         return Observed(nodes, meters=paired, demand=self._draws.demand(self.site, self.ledger))
 
     def run(self, observed: Observed, *, measured: bool = True) -> Plan:

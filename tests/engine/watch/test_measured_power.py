@@ -128,6 +128,24 @@ def test_lends_what_is_not_drawn_and_takes_it_back(tmp_path):
         assert (len(totals), max(totals)) == (8, 2200)
 
 
+def test_a_write_that_hangs_does_not_hold_up_a_recall(tmp_path):
+    one_gpu_each = group("serve", [{"node": "n1", "gpus": [0]}], "lends") | group(
+        "batch", [{"node": "n1", "gpus": [1]}], priority=9
+    )
+    with rack(tmp_path, LENDING | one_gpu_each | target(1700, "rack")) as site:
+        site.fleet.set_demand("n1", [350, 700])
+        with site.watch() as watcher:
+            watcher.until(lambda: site.fleet.caps("n1") == [400, 700])
+            gate = site.fleet.hold("n2")
+            elsewhere = group("late", "n2", priority=20) | target(2100, "rack")
+            write_config(site.place[0], site.specs | elsewhere)
+            gate.wait()
+            site.fleet.set_demand("n1", 700)
+            watcher.until(lambda: site.fleet.caps("n1") == [700, 400])
+            assert gate.waiting
+            gate.release()
+
+
 def test_lends_by_the_telemetry_and_never_on_an_unknown_draw(tmp_path):
     def draws(n1):
         return {dcgm(f"{name}.example", gpu): watts for name, watts in {"n1": n1, "n2": 700}.items() for gpu in (0, 1)}
@@ -144,6 +162,7 @@ def test_lends_by_the_telemetry_and_never_on_an_unknown_draw(tmp_path):
                 server.publish(draws("NaN"))
                 site.reaches(watcher, 700, 400)
                 watcher.until(lambda: "telemetry-unknown" in watcher.shows())
+            assert "telemetry-unknown" in [found["code"] for found in site.run("status")["diagnostics"]]
             assert "no draw for GPU 0-1" in run("doctor", site.place[0]).stdout
 
 
@@ -164,6 +183,7 @@ def test_a_measured_hold_cuts_only_what_the_meter_needs(tmp_path):
             lower = site.run(*HOLD[:2], "1900W", *HOLD[3:])
             assert site.fleet.caps() == {"n1": [700, 700], "n2": [550, 540]}
             assert (lower["verdict"], [action["group"] for action in lower["actions"]]) == ("compliant", ["bronze"])
+            assert (lower["budgets"][0]["loadBefore"], lower["budgets"][0]["load"]) == (3000, 2690)
             budget = site.run("status")["budgets"][0]
             assert (budget["limit"], budget["measured"], budget["load"], budget["basis"]) == (
                 1900,
@@ -184,9 +204,10 @@ def test_with_no_watcher_a_measured_hold_cuts_by_caps_until_one_starts(tmp_path)
     with rack(tmp_path, TWO_GROUPS) as site:
         site.fleet.set_demand("n1", 200)
         site.fleet.set_demand("n2", 200)
+        site.run(*HOLD[:-1])
         held = site.run(*HOLD)
         assert site.fleet.caps() == {"n1": [600, 600], "n2": [400, 400]}
-        assert "judged-by-caps" in [found["code"] for found in held["diagnostics"]]
+        assert {"judged-by-caps", "hold-replaced"} <= {found["code"] for found in held["diagnostics"]}
         with site.watch() as watcher:
             site.reaches(watcher, 700, 700)
 

@@ -30,7 +30,7 @@ def clock(monkeypatch):
     return clock
 
 
-def planned(feed="1MW", **settings):
+def planned(feed="1MW", more=None, **settings):
     elements = [{"name": "feed", "limit": feed}, {"name": "rack", "parents": "feed", "limit": "1MW"}]
     nodes = [{"names": "n[1-4]", "model": "box", "parents": "rack", "driver": "sim"}]
     specs = {
@@ -39,7 +39,7 @@ def planned(feed="1MW", **settings):
         "ResourceGroup/batch": {"members": "n[1-2]", "policyBundle": "flex", "priority": 9},
         "ResourceGroup/urgent": {"members": "n[3-4]", "policyBundle": "flex"},
     }
-    return plan(load_documents(documents(BASE | specs)), Ledger(), Observed(), datetime.now(UTC))
+    return plan(load_documents(documents(BASE | specs | (more or {}))), Ledger(), Observed(), datetime.now(UTC))
 
 
 @pytest.mark.parametrize("per_minute", [7, 100, 5000])
@@ -58,6 +58,15 @@ def test_no_minute_has_more_than_ramp_up_however_late_the_writes_land(clock, per
 def test_a_ramp_reaches_every_floor_first_and_then_serves_the_most_important(clock):
     goal = planned(rampUp=30 * (32 * 200 + 16 * 300))
     assert ramp.Ramp().pace(goal, np.arange(32), np.full(32, 200))[1].tolist() == [400] * 16 + [700] * 16
+
+
+def test_a_ramp_keeps_a_lockstep_group_level(clock):
+    lockstep = {"PolicyBundle/flex": BASE["PolicyBundle/flex"] | {"dpm": {"strategy": "lockstep"}}}
+    goal, pacer, caps = planned(more=lockstep, rampUp=30 * 250), ramp.Ramp(), np.full(32, 400)
+    for expected in ([420] * 9 + [410] * 7, [440] * 2 + [430] * 14):
+        caps = pacer.pace(goal, np.arange(32), caps)[1]
+        assert caps.tolist() == [400] * 16 + expected
+        clock.now += 2
 
 
 @pytest.mark.parametrize(

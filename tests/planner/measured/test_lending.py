@@ -193,6 +193,30 @@ def test_a_lender_gets_back_only_what_the_borrowers_really_return(failure):
     assert made.compliant
 
 
+def test_the_watts_of_a_silent_lender_are_kept_ready_for_it():
+    site = lent()
+    made = replanned(site, nodes={**site.observed.nodes, "n1": SILENT})
+    assert made.counted.tolist() == [300] * 6
+    assert made.ledger.caps.own.tolist() == [700, 700, 300, 300, 300, 300]
+    site.virtual.ledger, site.demand = made.ledger, {}
+    assert site.run(1).caps == OWN
+
+
+def test_under_a_ramp_a_lender_gives_only_what_its_borrowers_can_soon_have():
+    site = site_with().edit({"Site/site": {"rampUp": 600}})
+    site.interval = 5
+    assert min(site.run(30).totals) >= 2600 - 600
+    assert site.caps["n2"][0] >= 480
+
+
+def test_status_says_when_a_lender_is_held_back():
+    site = lent()
+    virtual = site.virtual
+    for demand, expected in ((250, False), (700, True)):
+        report = status(virtual.site, virtual.ledger, virtual.observe(virtual.draw(demand)), virtual.now)
+        assert ("lender-pressed" in [found.code for found in report.diagnostics]) == expected
+
+
 def test_a_cut_around_a_silent_borrower_still_meets_the_limit():
     site = lent()
     site.virtual.site = site_with(target(2000)).virtual.site

@@ -130,6 +130,9 @@ def test_raises_fit_the_meters_headroom_also_while_it_lags(lag):
     assert site.run(5).loads["feed"] == 3600
     site.edit(group("bronze", "n[3-4]", priority=9))
     assert site.said("meter-headroom")
+    assert all("until a meter shows room" in action.reason for action in site.plan.actions if action.group == "bronze")
+    report = status(site.virtual.site, site.virtual.ledger, Observed(), site.virtual.now)
+    assert "drift" not in [found.code for found in report.diagnostics]
     site.run(100)
     assert max(loads["feed"] for loads in site.truth) <= 4000
     assert site.caps["n1"] == site.caps["n2"] == [700, 700] or site.caps["n3"] == [400, 400]
@@ -165,3 +168,74 @@ def test_a_second_burst_within_a_minute_is_cut_for():
     for draw, cut in [(550, False), (450, False), (450, False), (550, True)]:
         site.demand = dict.fromkeys(FULL, draw)
         assert (site.run(1).caps != FULL) == cut
+
+
+def sampled_every_30_seconds(draw, **options):
+    site = hall(draw, **options)
+    site.passes_a_sample = 15
+    return site.run(14)
+
+
+@pytest.mark.parametrize("new_limit", [False, True], ids=["under a standing limit", "just before a new one"])
+def test_a_draw_that_is_out_of_date_does_not_deepen_a_cut(new_limit):
+    site = sampled_every_30_seconds(250, more={} if new_limit else CURTAILMENT)
+    site.demand = {}
+    site.run(2).edit(CURTAILMENT).run(3)
+    assert site.loads["feed"] == 3980
+    assert min(site.run(60).totals) == 3980
+
+
+def test_a_few_gpus_that_wake_are_cut_alone():
+    site = sampled_every_30_seconds(410, more=CURTAILMENT)
+    site.demand |= {"n3": 700, "n4": 700}
+    assert site.run(30).caps == FULL | {"n3": [590, 590], "n4": [580, 580]}
+
+
+def test_a_cut_that_guessed_the_wrong_gpus_is_followed_by_another():
+    site = sampled_every_30_seconds(410, more=CURTAILMENT)
+    site.demand |= {"n1": 700, "n2": 700}
+    site.run(20)
+    assert 3960 <= site.loads["feed"] <= 4000
+    assert site.caps["n3"] == site.caps["n4"] == [400, 400]
+
+
+def test_a_meter_that_moved_before_the_draw_was_sampled_again_is_not_stuck():
+    site = sampled_every_30_seconds(300, more=CURTAILMENT)
+    for draw in (450, 250, 480):
+        site.demand = dict.fromkeys(FULL, draw)
+        assert verdict_of(site.run(40)).verdict == "compliant"
+    assert set(site.totals[10:]) == {5600}
+
+
+@pytest.mark.parametrize("passes_a_sample", [1, 3])
+def test_a_meter_that_stays_fixed_under_a_wave_is_lost_also_after_a_restart(passes_a_sample):
+    site = hall(450).edit(CURTAILMENT).run(2)
+    site.meter, site.passes_a_sample = lambda _element, _watts: 3600, passes_a_sample
+    for draw in (700, 450) * 6:
+        site.demand = dict.fromkeys(FULL, draw)
+        site.run(3)
+    assert site.caps == BY_CAPS
+    assert "has shown 3,600 W since" in site.said("meter-frozen")[0]
+    site.restart()
+    assert site.run(30).caps == BY_CAPS
+
+
+def test_a_meter_that_sticks_just_before_the_draw_moves_is_lost():
+    site = hall(450, more=CURTAILMENT)
+    site.meter, site.passes_a_sample = lambda _element, watts: watts + len(site.truth) % 3, 15
+    site.run(16).meter = lambda _element, _watts: 3605
+    site.run(1).demand = {}
+    assert site.run(40).caps == BY_CAPS
+
+
+def test_the_room_of_a_meter_that_never_moves_is_spent_once_where_no_draw_is_known():
+    site = hall(nan, more={"ResourceGroup/bronze": None} | CURTAILMENT).run(30)
+    site.meter = lambda _element, _watts: 3600
+    before = site.run(10).totals[-1]
+    assert before < max(site.edit(group("bronze", "n[3-4]", priority=9)).run(60).totals[-60:]) <= before + 400
+
+
+def test_says_so_when_nothing_is_left_to_cut():
+    site = hall(550)
+    site.hidden["feed"] = 3000
+    assert "Cannot be reduced" in site.edit(CURTAILMENT).run(3).said("not-compliant")[0]

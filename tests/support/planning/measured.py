@@ -20,13 +20,17 @@ def bundle(name, target, floor, **more):
 
 
 class Watched:
-    """`demand` is by node, one value or one a GPU; `hidden` is by element, what its meter sees beyond the model."""
+    """`demand` is by node, one value or one a GPU; `hidden` is by element, what its meter sees beyond the model.
+
+    The GPUs' draw is sampled once in `passes_a_sample` passes, and is out of date in the others.
+    """
 
     def __init__(self, specs, *, interval=1, lag=0):
         self.specs, self.interval, self.lag = EXAMPLE_BASE | specs, interval, lag
         self.demand, self.hidden = {}, defaultdict(float)
         self.meter = lambda element, watts: watts
         self.truth, self.history = [], []
+        self.passes_a_sample, self._sample, self._sampled_at = 1, None, START
         self.virtual = VirtualSite(site_of(self.specs), Ledger(), START)
         self.apply()
 
@@ -50,7 +54,10 @@ class Watched:
             self.truth.append(self.loads)
             shown = self.truth[max(len(self.truth) - 1 - self.lag, 0)]
             metered = [name for name, element in virtual.site.elements.items() if element.meter]
-            self.observed = virtual.observe(self._drawn(), {name: self.meter(name, shown[name]) for name in metered})
+            if self._sample is None or len(self.truth) % self.passes_a_sample == 0:
+                self._sample, self._sampled_at = self._drawn(), virtual.now
+            meters, age = {name: self.meter(name, shown[name]) for name in metered}, virtual.now - self._sampled_at
+            self.observed = virtual.observe(self._sample, meters, age.total_seconds())
             self.before = virtual.ledger
             self.plan = virtual.run(self.observed)
             self.history.append(virtual.caps)

@@ -1,5 +1,6 @@
 """Pace the raises of `watch` to `rampUp`."""
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -57,6 +58,12 @@ class Ramp:
         wanted = np.concatenate((floor - present[slots], goal - floor))
         allowed = self._allowance(per_minute, plan.site.settings.step)
         rises = np.clip(allowed - (np.cumsum(wanted) - wanted), 0, wanted).reshape(2, -1).sum(axis=0)
+        if plan.lockstep is not None:
+            together = plan.lockstep[slots]
+            started, unfinished = together[rises > 0], together[present[slots] + rises < goal]
+            for group in set(np.intersect1d(started, unfinished).tolist()) - {UNKNOWN}:
+                its = together == group
+                rises[its] = _lowest_first(present[slots[its]], goal[its], rises[its].sum(), plan.site.settings.step)
         self.behind = bool(rises.sum() < wanted.sum())
         self._spend(int(rises.sum()))
         caps = present.copy()
@@ -81,6 +88,18 @@ class Ramp:
         saved = min(per_minute / 60 * waited, max(per_minute / 60 * _SECONDS_SAVED, smallest))
         allowed = min(saved, per_minute - sum(watts for _, watts in self._raised))
         return int(allowed) if allowed >= smallest else 0
+
+
+def _lowest_first(present: Ints, goal: Ints, watts: int, step: int) -> Ints:
+    """Share the watts so that the GPUs stay level, since a lockstep group gains nothing until its lowest GPU rises."""
+
+    def rises_to(steps: int) -> Ints:
+        return np.subtract(np.clip(steps * step, present, goal), present, dtype=np.int64)
+
+    beyond = bisect_right(range(int(goal.max()) // step + 2), watts, key=lambda steps: rises_to(steps).sum())
+    level, more = rises_to(beyond - 1), rises_to(beyond) - rises_to(beyond - 1)
+    rises: Ints = level + np.clip(watts - level.sum() - (np.cumsum(more) - more), 0, more)
+    return rises
 
 
 def _bands(plan: Plan) -> Ints:

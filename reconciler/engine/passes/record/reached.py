@@ -11,7 +11,7 @@ from reconciler.engine.passes.decide.checks import PassSettings
 from reconciler.engine.write.journal import Journal
 from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.layout import UNKNOWN, Ints
-from reconciler.model.ledger import Ledger
+from reconciler.model.ledger import CapTable, Ledger
 from reconciler.model.names import fold
 from reconciler.model.observed import Chip
 from reconciler.model.plan import Action, Plan, Verb
@@ -51,6 +51,7 @@ def finished(plan: Plan, progress: PassProgress) -> Plan:
         caps=present.caps,
         counted=present.counted,
         budgets=present.budgets,
+        groups=present.groups,
         actions=present.actions,
         diagnostics=[*plan.diagnostics, *notices],
     )
@@ -69,13 +70,15 @@ def interrupted(plan: Plan | None, progress: PassProgress, reasons: list[Diagnos
     return replace(present, ledger=journal.onto(journal.base), diagnostics=[*reasons, *present.diagnostics])
 
 
-def as_it_stands(progress: PassProgress, ledger: Ledger, planned: Iterable[Action] = ()) -> Plan:
-    """The devices as the journal has them, with every change since the last pass that was recorded."""
+def as_it_stands(
+    progress: PassProgress, ledger: Ledger, planned: Iterable[Action] = (), since: CapTable | None = None
+) -> Plan:
+    """The devices as the journal has them, with every change since those caps, or since the last recorded pass."""
     journal, settings, _ = progress
     observed = replace(journal.observed(settings.readings_since), meters=settings.meters, telemetry=settings.telemetry)
-    began = CapsBeforePass(journal.base.caps, journal.as_found())
+    began = CapsBeforePass(journal.base.caps, since or journal.as_found())
     present = status(journal.site, journal.onto(ledger), observed, journal.now(), began)
-    actions = net_actions(present, journal.found.confirmed, planned)
+    actions = net_actions(present, began.found.confirmed, planned)
     return replace(present, actions=actions, results=dict(sorted(journal.results.items())))
 
 

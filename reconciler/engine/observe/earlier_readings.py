@@ -15,7 +15,7 @@ SECONDS_BETWEEN_BURSTS = 60
 
 
 @dataclass(eq=False)
-class MeterMemory:
+class EarlierReadings:
     _last: dict[str, tuple[float | None, float]] = field(default_factory=dict)
     """By element: its reading, and its limit then."""
     _fallen: dict[str, tuple[datetime, float, float]] = field(default_factory=dict)
