@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reconciler.model.layout import Floats, Ints, Mask
+from reconciler.model.layout import UNKNOWN, Floats, Ints, Mask
 from reconciler.model.site import Site
-from reconciler.planner.budgets.matrix import SumBudget
+from reconciler.planner.budgets.matrix import Budgets, SumBudget
 from reconciler.planner.budgets.power_graph import PowerGraph
 from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.power.claims import Claims
@@ -21,12 +21,29 @@ class GroupBudgets:
     standing: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     wanted: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     """By group: the rows that go out of force, and into force, when its request is admitted."""
+    shared_in_pools: dict[int, list[tuple[int, Ints]]] = field(default_factory=lambda: defaultdict(list))
+    """By group with `gpuLimits`: each row of its pool, and its claims there on GPUs that others share."""
+
+    def recount_shared(self, budgets: Budgets, claims: Claims, group: int) -> None:
+        """Follow a change of the group's `gpuLimits`."""
+        for row, places in self.shared_in_pools.get(group, ()):
+            budgets.add_load(row, _load_of_shared(claims, places) - int(budgets.rows[row].base))
 
 
 def pooled(claims: Claims, devices: DeviceStates, places: slice = slice(None)) -> Mask:
-    """The claims that count in a pool. A GPU that is fixed, or shared by groups, is outside it on both sides."""
+    """The claims that can count in a pool. A GPU that is fixed is outside it on both sides."""
     slots = claims.slot[places]
-    return ~(devices.fixed[slots] | devices.layout.is_cpu[slots] | claims.shared[places])
+    return ~(devices.fixed[slots] | devices.layout.is_cpu[slots])
+
+
+def _load_of_shared(claims: Claims, places: Ints) -> int:
+    """The cap of a GPU that a job shares is not the group's doing, so it counts at the group's own limit, or its floor.
+
+    It stays in the pool, because the other members may be using the part of its share that it gave up.
+    """
+    limit = np.where(claims.listed[places], claims.request[places], UNKNOWN)
+    limit = np.where(claims.updating[places], claims.limit_before_update[places], limit)
+    return int(np.where(limit == UNKNOWN, np.minimum(claims.floor[places], claims.target[places]), limit).sum())
 
 
 def pool_limit(shares: Floats) -> Ints:
@@ -50,7 +67,9 @@ def group_budgets_for(site: Site, graph: PowerGraph, devices: DeviceStates, clai
 
     in_pool = pooled(claims, devices)
     most = np.maximum(claims.request, devices.table.unconfirmed[claims.slot])
-    excess = np.bincount(claims.group_of, (most - claims.share) * in_pool, len(claims.groups)).tolist()
+    excess = np.bincount(
+        claims.group_of, (most - claims.share) * (in_pool & ~claims.shared), len(claims.groups)
+    ).tolist()
     for number, (group, bundle) in enumerate(zip(claims.groups, claims.bundles, strict=True)):
         policy = site.bundles[bundle].aggregate if bundle else None
         # Other pools cannot bind, since the requests in them add up to no more than the pool.
@@ -68,9 +87,13 @@ def group_budgets_for(site: Site, graph: PowerGraph, devices: DeviceStates, clai
             if policy:
                 found.append(aggregate(group.name, np.unique(layout.node_of[claims.slot[mine][among]]), policy.limit))
             if binding:
-                inside = among & in_pool[mine]
-                limit = int(pool_limit(claims.share[mine][inside].sum()))
-                found.append(SumBudget(f"pool:{group.name}", "pool", claims.slot[mine][inside], limit))
+                inside, shared = among & in_pool[mine], claims.shared[mine]
+                inside = inside if group.spec.gpu_limits else inside & ~shared
+                limit, base = int(pool_limit(claims.share[mine][inside].sum())), 0
+                if len(places := mine.start + np.flatnonzero(inside & shared)):
+                    sums.shared_in_pools[number].append((len(graph.rows) + len(sums.budgets) + len(found), places))
+                    base = _load_of_shared(claims, places)
+                found.append(SumBudget(f"pool:{group.name}", "pool", claims.slot[mine][inside & ~shared], limit, base))
             for budget in found:
                 if not held.all():
                     rows[number].append(len(graph.rows) + len(sums.budgets))

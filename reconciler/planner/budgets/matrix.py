@@ -166,6 +166,13 @@ class Budgets:
         for row in rows:
             self.ceiling[row] = self.room[row] if in_force else self._unreachable
 
+    def add_load(self, row: int, watts: int) -> None:
+        """Count more load, in the budget's own scale, that no cap moves."""
+        old, in_force = self.rows[row], self.in_force(row)
+        self.rows[row] = old._replace(base=old.base + watts, room=old.room - watts)
+        self.room[row] -= watts
+        self.enforce([row], in_force)
+
     def in_force(self, row: int) -> bool:
         return bool(self.ceiling[row] == self.room[row])
 
@@ -246,7 +253,4 @@ def _count_extra(budgets: Budgets, layout: Layout, extra: Ints) -> None:
     added = budgets.load_of(extra[nodes], budgets.entries_for(layout.starts[nodes]))
     for row in np.flatnonzero(added).tolist():
         if (budget := budgets.sum_at(row)) is None or budget.kind != "pool":
-            old, watts = budgets.rows[row], int(added[row])
-            budgets.rows[row] = old._replace(base=old.base + watts, room=old.room - watts)
-            budgets.room[row] -= watts
-            budgets.ceiling[row] -= watts
+            budgets.add_load(row, int(added[row]))

@@ -122,6 +122,7 @@ class Admission:
         written, updating = claims.request[mine].copy(), claims.updating[mine].copy()
         standing = grants.caps[slots], ladder.request[slots], ladder.floor[slots]
         claims.request[mine], claims.updating[mine] = update.requests, False
+        self._power.group_budgets.recount_shared(grants.budgets, claims, group)
         grants.set_some(slots, update.caps)
         ladder.request[slots], ladder.floor[slots] = update.slot_requests, update.slot_floors
 
@@ -130,6 +131,7 @@ class Admission:
             rejection = self._try([group], own_fill=True, pinned=slots if update.increases else None)
         if rejection and update.increases:
             claims.request[mine], claims.updating[mine] = written, updating
+            self._power.group_budgets.recount_shared(grants.budgets, claims, group)
             grants.set_some(slots, standing[0])
             ladder.request[slots], ladder.floor[slots] = standing[1:]
             if claims.held[mine].any():

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from reconciler.model.layout import Floats, Ints, Layout, Mask, spans
+from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask, spans
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.policy import Policy, compose, own_limits
 from reconciler.model.site import Group, Holding, Site
@@ -49,6 +49,8 @@ class Claims:
     """Named in `gpuLimits`."""
     updating: Mask
     """Its request is part of a shared-GPU update that has yet to be admitted."""
+    limit_before_update: Ints
+    """Where `updating`, its value in the `gpuLimits` that were last admitted, or UNKNOWN."""
     updates: dict[int, str]
     """The groups that have such an update, and the stamp of what it is worked out from."""
     limits: dict[int, tuple[Holding, str]]
@@ -58,6 +60,11 @@ class Claims:
 
     def of(self, group: int) -> slice:
         return slice(int(self.starts[group]), int(self.starts[group + 1]))
+
+    def own_before_update(self, places: Ints | slice) -> Ints:
+        """What the group itself had asked. The ledger's request does not say, on a GPU that a job shares or shared."""
+        limit = self.limit_before_update[places]
+        return np.where(limit == UNKNOWN, self.target[places], limit)
 
     def stamp(self, group: int, more: str = "()") -> str:
         """A digest of a group's members, bundle and `gpuLimits`. Ledgers store it, so its text must not change."""
@@ -188,6 +195,7 @@ def claims_for(
         shared=np.bincount(slot)[slot] > 1,
         listed=np.zeros(claimed, dtype=bool),
         updating=np.zeros(claimed, dtype=bool),
+        limit_before_update=np.full(claimed, UNKNOWN),
         updates={},
         limits={},
         steered={},
@@ -247,8 +255,11 @@ def _apply_gpu_limits(claims: Claims, number: int, devices: DeviceStates, record
             limits = record.limits
         else:
             claims.updates[number] = stamp
-            for node in (limits.keys() | ((record and record.limits) or {}).keys()) & wanted.keys():
-                claims.updating[places_of(claims, number, devices, node)] = True
+            admitted = (record and record.limits) or {}
+            for node in (limits.keys() | admitted.keys()) & wanted.keys():
+                claims.updating[places := places_of(claims, number, devices, node)] = True
+                if len(admitted.get(node, ())) == len(places):
+                    claims.limit_before_update[places] = admitted[node]
     for node, watts in limits.items():
         places = places_of(claims, number, devices, node)
         claims.request[places] = watts

@@ -10,6 +10,7 @@ from reconciler.planner.budgets.matrix import Budgets, Scaled
 from reconciler.planner.inputs.devices import DeviceStates
 from reconciler.planner.inputs.plan_inputs import PlanInputs
 from reconciler.planner.power.claims import Claims, held_by_records, leaders, ungrouped_policies, within_range
+from reconciler.planner.power.ended_jobs import left_by_jobs, without_room_in_pool
 from reconciler.planner.power.fill import fill
 from reconciler.planner.power.ladder import Ladder
 
@@ -166,6 +167,10 @@ def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least:
     grouped[slots] = True
     # A shared-GPU update waits for admission, also where it lowers a request.
     asked = np.where(claims.updating[held], table.request[slots], claims.request[held])
+    left_by_job = left_by_jobs(inputs) if claims.listed.any() or claims.updates else None
+    if left_by_job is not None:
+        with_job = claims.updating[held] & (claims.shared[held] | left_by_job[slots])
+        asked = np.where(with_job, claims.own_before_update(np.flatnonzero(held)), asked)
     request = _highest(size, slots, np.minimum(asked, table.request[slots]), idle, grouped)
     floor = _highest(size, slots, np.minimum(claims.floor[held], table.floor[slots]), idle_floor, grouped)
     request = within_range(devices, everything, request)
@@ -183,6 +188,8 @@ def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least:
     caps = start if inputs.options.rebalance else np.where(table.grant == UNKNOWN, start, table.grant)
     least, most = device_bounds(inputs, least)
     caps = np.clip(np.minimum(caps, request), least, most)
+    if left_by_job is not None and left_by_job.any():
+        caps = np.where(without_room_in_pool(claims, budgets, caps, left_by_job), np.clip(floor, least, caps), caps)
     return Grants(
         devices=devices,
         budgets=budgets,

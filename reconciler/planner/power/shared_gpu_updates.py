@@ -46,6 +46,7 @@ def update_for(claims: Claims, grants: Grants, group: int) -> SharedGpuUpdate | 
     mine, budgets = claims.of(group), grants.budgets
     slots, held = claims.slot[mine], claims.held[mine]
     admitted, granted = (np.where(held, w[slots], claims.target[mine]) for w in (grants.ladder.request, grants.caps))
+    admitted = np.where(held & claims.shared[mine] & claims.updating[mine], claims.own_before_update(mine), admitted)
     increased = claims.listed[mine] & (claims.request[mine] > admitted)
     requests, pool = clamped(claims, grants.devices, group, admitted, granted), f"pool:{claims.groups[group].name}"
     if requests is None:
@@ -53,14 +54,16 @@ def update_for(claims: Claims, grants: Grants, group: int) -> SharedGpuUpdate | 
     if (strict := claims.groups[group].spec.strict) and (requests < claims.request[mine]).any():
         return f"its gpuLimits exceed {pool}, and those of a strict group are never clamped"
     moved = held & claims.updating[mine]
-    if np.array_equal(requests[moved], grants.ladder.request[slots[moved]]):
+    others, others_floor = _asked_by_others(claims, grants, group)
+    if np.array_equal(np.maximum(requests, others)[moved], grants.ladder.request[slots[moved]]):
         moved[:] = False
-    slots, asked = slots[moved], requests[moved]
+    slots, own = slots[moved], requests[moved]
+    asked = np.maximum(own, others[moved])
+    floors = np.maximum(np.minimum(claims.floor[mine][moved], own), others_floor[moved])
     # What is no increase stays at a throttled grant, unless a strict group asks for more and so must have it all.
     at_once = claims.listed[mine] if strict and increased.any() else requests > admitted
-    caps = grants.bounded(
-        np.where((at_once & claims.listed[mine])[moved], asked, np.minimum(asked, grants.caps[slots])), slots
-    )
+    kept = np.minimum(asked, grants.caps[slots])
+    caps = grants.bounded(np.where((at_once & claims.listed[mine])[moved], np.maximum(own, kept), kept), slots)
 
     entries = budgets.entries_for(slots)
     added = budgets.load_of(caps - grants.caps[slots], entries)
@@ -70,9 +73,19 @@ def update_for(claims: Claims, grants: Grants, group: int) -> SharedGpuUpdate | 
             where = budget.name if budget else f"device:{budgets.rows[row].name}"
             excess = format_watts(budgets.excess(row, grants.used + added))
             return f"shared-GPU update violates topology constraint at {where} (it would be {excess} over)"
-    return SharedGpuUpdate(
-        requests, slots, caps, asked, np.minimum(claims.floor[mine][moved], asked), bool(increased.any())
-    )
+    return SharedGpuUpdate(requests, slots, caps, asked, floors, bool(increased.any()))
+
+
+def _asked_by_others(claims: Claims, grants: Grants, group: int) -> Ints:
+    """Two rows: for each of a group's claims, the standing request and floor of those who share its GPU, or zero."""
+    mine = claims.of(group)
+    slots, found = claims.slot[mine], np.zeros((2, mine.stop - mine.start), dtype=np.int64)
+    if claims.shared[mine].any():
+        theirs = np.flatnonzero(claims.shared & claims.held & (claims.group_of != group) & np.isin(claims.slot, slots))
+        at, ladder = np.searchsorted(slots, claims.slot[theirs]), grants.ladder
+        np.maximum.at(found[0], at, np.minimum(claims.request[theirs], ladder.request[slots[at]]))
+        np.maximum.at(found[1], at, np.minimum(claims.floor[theirs], ladder.floor[slots[at]]))
+    return found
 
 
 def limits_of(claims: Claims, devices: DeviceStates, group: int) -> Holding:

@@ -64,7 +64,7 @@ def _by_meter(inputs: PlanInputs, by_caps: BudgetReport) -> BudgetReport:
 def _other_pools(inputs: PlanInputs, power: PowerState, caps: Ints) -> list[BudgetReport]:
     """The pools that no fill needed to know of."""
     claims, devices = power.claims, inputs.devices
-    inside = pooled(claims, devices) & claims.held
+    inside = pooled(claims, devices) & claims.held & ~claims.shared
     limits = pool_limit(by_group(claims, claims.share, inside)).tolist()
     columns = [_shown(by_group(claims, w[claims.slot], inside)) for w in (caps, inputs.began.counted, devices.uncapped)]
     known = {budget.name for budget in power.grants.budgets.sums}
