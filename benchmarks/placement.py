@@ -41,6 +41,8 @@ class Case(NamedTuple):
     """The MAX rule binds and not the MIN one: larger groups, and few to a rack."""
     reclaims: int = 0
     """Requests within their guarantee that come once the site is full."""
+    pack: bool = False
+    """Replicas of two GPUs, each group within one rack, under `placement: pack`."""
 
 
 CASES = [
@@ -54,6 +56,8 @@ CASES = [
     Case("node-scope rules", 1_000, 20, "constraint", "node", 2),
     Case("tenants, no rules", 10_000, 2_500),
     Case("tenants, 100 reclaims", 10_000, 2_500, reclaims=100),
+    Case("packed within racks", 1_000, 100, pack=True),
+    Case("packed within racks", 10_000, 100, pack=True),
     Case("tight goals", 1_000, 20, "goal", tight=True),
     Case("tight constraint", 1_000, 20, "constraint", tight=True),
     Case("tight goals", 10_000, 100, "goal", tight=True),
@@ -117,6 +121,15 @@ def occupied(case: Case) -> tuple[Specs, dict[str, list[int]]]:
     return empty_site(case.nodes) | members, held
 
 
+def packed(case: Case) -> Specs:
+    dice = random.Random(4)
+    specs: Specs = {"Site/site": {"placement": "pack"}}
+    for number in range(case.groups):
+        specs[f"ResourceGroup/g{number}"] = spec = group(dice.randint(1, 32), 2, priority=number % 3)
+        spec["placement"]["within"] = "rack"
+    return specs
+
+
 def with_rules(case: Case, held: dict[str, list[int]]) -> tuple[Specs, int]:
     """The new groups and the rules, and a bound on the rules' total violation.
 
@@ -178,6 +191,10 @@ def measure(case: Case) -> tuple[object, ...]:
         ledger = applied(timed(specs, ledger)[0])
         added, bound = with_rules(case, held)
         specs |= added
+    elif case.pack:
+        specs = occupied(case)[0]
+        ledger = applied(timed(specs, ledger)[0])
+        specs |= packed(case)
     else:
         specs = with_tenants(case)
     if case.reclaims:

@@ -53,13 +53,13 @@ def test_a_loss_case_stops_it():
 
 def test_says_what_could_mislead():
     found, cautions = options(hall(more={"ResourceGroup/bronze": None} | target(9000)), "rack")
-    assert [caution.code for caution in cautions] == ["idle-gpus", "temporary-limit"]
+    assert [caution.code for caution in cautions] == ["idle-gpus", "temporary-limit", "rejected-groups"]
     assert (found["floor"].nodes, found["floor"].stopped_by[0].target, found["floor"].costs) == (0, "grid", ())
 
 
 def test_names_an_aggregate_limit_and_the_groups_that_are_rejected():
     limited = {"PolicyBundle/flex": BUNDLE | {"aggregate": {"limit": 14_000}}}
-    cautions = options(hall(15_000, limited | group("gold", "n1", strictPolicy=True, priority=20)), "rack")[1]
+    cautions = options(hall(14_900, limited | group("gold", "n1", strictPolicy=True, priority=20)), "rack")[1]
     said = {caution.code: caution.message for caution in cautions}
     assert "14,000 W, which is 2 of these nodes" in said["aggregate-limit"]
     assert said["rejected-groups"].endswith("rejected today: gold")

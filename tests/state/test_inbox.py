@@ -67,11 +67,11 @@ def test_every_kind_of_message_reads_back_in_the_order_stored(place):
 
 
 def test_shared_meter_readings_replace_the_last_and_are_no_message(place):
-    with place.open() as watcher, place.open() as other:
-        for watts in (100, 200, 300, 400):
-            readings = {"rack": LastGoodReading(watts, NOON, NOON, lost=True, stuck=True)}
-            watcher.share_meters(readings)
-        assert (other.inbox().meters, other.inbox().items) == (readings, ())
+    watcher, other = place.open(), place.open()
+    for watts in (100, 200, 300, 400):
+        readings = {"rack": LastGoodReading(watts, NOON, NOON, lost=True, stuck=True)}
+        watcher.share_meters(readings)
+    assert (other.inbox().meters, other.inbox().items) == (readings, ())
 
 
 def test_an_id_is_stored_once(place):

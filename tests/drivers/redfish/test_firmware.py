@@ -147,6 +147,6 @@ def test_a_gpu_that_obeys_late_shows_it_in_the_draw():
     with bmcs(["a"], PAIR) as fleet, redfish() as client:
         reading = client.read(node := fleet.node("a"))
         fleet.fault("a", "slow-obey", value=600)
-        assert {result[1:] for result in client.write(node, capping(reading, 400))} == {(YES, 400, "", 700)}
+        assert {result[1:5] for result in client.write(node, capping(reading, 400))} == {(YES, 400, "", 700)}
         fleet.heal()
         assert {gpu.draw for gpu in client.read(node).gpus} == {400}

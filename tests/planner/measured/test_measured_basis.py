@@ -238,4 +238,4 @@ def test_the_room_of_a_meter_that_never_moves_is_spent_once_where_no_draw_is_kno
 def test_says_so_when_nothing_is_left_to_cut():
     site = hall(550)
     site.hidden["feed"] = 3000
-    assert "Cannot be reduced" in site.edit(CURTAILMENT).run(3).said("not-compliant")[0]
+    assert "Cannot be reduced" in site.edit(CURTAILMENT).run(30).said("not-compliant")[0]

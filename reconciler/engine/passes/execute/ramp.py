@@ -94,7 +94,8 @@ def _lowest_first(present: Ints, goal: Ints, watts: int, step: int) -> Ints:
     """Share the watts so that the GPUs stay level, since a lockstep group gains nothing until its lowest GPU rises."""
 
     def rises_to(steps: int) -> Ints:
-        return np.subtract(np.clip(steps * step, present, goal), present, dtype=np.int64)
+        rises: Ints = np.clip(steps * step, present, goal) - present
+        return rises
 
     beyond = bisect_right(range(int(goal.max()) // step + 2), watts, key=lambda steps: rises_to(steps).sum())
     level, more = rises_to(beyond - 1), rises_to(beyond) - rises_to(beyond - 1)
