@@ -30,4 +30,6 @@ class InboxStorage(Protocol):
     def list(self, known: Collection[str]) -> InboxListing:
         """The content of the messages whose ids are `known` is not fetched."""
 
+    def has(self, item_id: str) -> bool: ...
+
     def remove(self, ids: Collection[str]) -> None: ...

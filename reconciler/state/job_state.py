@@ -97,8 +97,7 @@ class JobState:
 
     def is_taken(self, message_id: str) -> bool:
         """Whether a commit has made that message part of the ledger."""
-        waiting = self._database.inbox.list([message_id]).messages
-        return all(message.id != message_id for message in waiting) or message_id in (self._read("taken")[0] or ())
+        return not self._database.inbox.has(message_id) or message_id in (self._read("taken")[0] or ())
 
     def start_is_waiting(self, job_id: str) -> bool:
         """Whether the inbox may hold a start of this job. Ask before `status`, or a commit could hide it from both."""

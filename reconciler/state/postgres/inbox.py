@@ -50,6 +50,11 @@ class InboxTable:
         ]
         return InboxListing(messages, self._clock_ahead)
 
+    def has(self, item_id: str) -> bool:
+        with self._connected("read") as sql:
+            exists = sql(f"SELECT {_EXISTS}", ())[0][0]
+            return bool(exists and sql("SELECT 1 FROM reconciler_inbox WHERE id = ?", (item_id,)))
+
     def remove(self, ids: Collection[str]) -> None:
         with self._connected("write") as sql:
             if sql(f"SELECT {_EXISTS}", ())[0][0]:

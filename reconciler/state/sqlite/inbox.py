@@ -54,6 +54,10 @@ class InboxFiles:
                     messages.setdefault(file.id, StoredMessage(file.id, f"the file {file.name}", age, content))
         return InboxListing(tuple(messages.values()))
 
+    def has(self, item_id: str) -> bool:
+        with self._errors_as_refusals("read"):
+            return any(file.id == item_id for file in self._files())
+
     def remove(self, ids: Collection[str]) -> None:
         with self._errors_as_refusals("write"):
             for file in self._files():

@@ -3,20 +3,24 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from reconciler.engine.observe.jobs import differences
+from reconciler.model.documents.settings import SlurmSettings
 from reconciler.model.jobs import Job, JobListing
 from reconciler.model.ledger import Excursion
+from reconciler.schedulers.slurm.hook_settings import hook_settings_in
 from reconciler.state.open import open_store
 from tests.support.command import BASE, COMMAND, write_config
 from tests.support.forks.run import forking
 from tests.support.planning.measured import METER, STEERING, Watched, bundle
 from tests.support.planning.power_sites import site_of
 from tests.support.services.bmcs import bmcs
+from tests.support.sites.watched_hall import watching
 
 RULES = [
     {"partition": "debug", "policyBundle": "mid", "priority": 90},
@@ -70,6 +74,13 @@ class Cluster:
         write_config(self.folder, self.specs)
         done = self.run("apply", "--yes")
         assert done.code == 0, done
+
+    @contextmanager
+    def watching(self):
+        arguments = [self.folder, "--state", self.state, "--interval", "1h"]
+        with watching(arguments, self.folder.with_name("watch.log"), {}) as watcher:
+            watcher.passes(1)
+            yield watcher
 
     def plan(self):
         return json.loads(self.run("plan", "--output", "json").out)
@@ -226,13 +237,65 @@ def test_a_node_that_does_not_change_is_only_looked_at(cluster):
         assert fleet.caps() == {"n1": [400] * 8, "n2": [700] * 8, "n3": [200] * 8}
 
 
-def test_a_hung_node_fails_its_own_job_and_no_other(cluster):
-    with bmcs(["n1", "n2"]) as fleet:
+def test_a_hung_node_costs_no_other_node_its_power(cluster):
+    with bmcs(["n1", "n2", "n3"]) as fleet:
         site = cluster(ROOMY, fleet)
         fleet.fault("n1", "hung")
-        hung = site.prolog(1, "n1", "--timeout", "4s")
+        hung = site.prolog(1, "n1,n3", "--timeout", "8s")
         assert (hung.code, "n1: cannot be read: no answer" in hung.err) == (0, True), hung
-        assert site.prolog(2, "n2").out == "group slurm-2 is active on n2\n"
+        assert site.prolog(2, "n2") == (0, "group slurm-2 is active on n2\n", "")
+        assert fleet.caps() == {"n1": [200] * 8, "n2": [700] * 8, "n3": [700] * 8}
+
+
+@pytest.mark.parametrize("watched", [False, True], ids=["alone", "beside watch"])
+@pytest.mark.parametrize(
+    ("fault", "on_failure", "code", "other"),
+    [("down", "start", 0, 700), ("refuse", "start", 0, 700), ("down", "requeue", 1, 200)],
+)
+def test_a_failed_bmc_is_named_and_costs_what_the_site_says(cluster, fault, on_failure, code, other, watched):
+    with bmcs(["n1", "n2"]) as fleet:
+        site = cluster(ROOMY, fleet, onFailure=on_failure, squeue="/bin/false")
+        with site.watching() if watched else nullcontext():
+            fleet.fault("n1", fault)
+            done = site.prolog(1, "n[1-2]")
+        assert (done.code, "n1: the job's caps are not confirmed" in done.err) == (code, True), done
+        assert ("error: n1: " in done.err, "n2" in done.err) == (True, False), done
+        assert fleet.caps() == {"n1": [200] * 8, "n2": [other] * 8}
+
+
+def test_a_hook_that_watch_serves_loads_no_planner(cluster):
+    site = cluster(squeue="/bin/false")
+
+    def imports(kind, job):
+        command = [*COMMAND, "slurm", kind, site.folder, "--state", site.state]
+        env = variables(job, qos="low") | {"PYTHONPROFILEIMPORTTIME": "1"}
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert done.stdout.startswith(f"group slurm-{job} is "), done.stderr[-2000:]
+        return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+    with site.watching():
+        # On a busy machine `watch` may be late, and then the hook rightly does the work itself.
+        for kind, caps in (("prolog", [700, 200, 200]), ("epilog", [200, 200, 200])):
+            light = [imports(kind, job).isdisjoint({"numpy", "pydantic"}) for job in range(3)]
+            assert (any(light), site.caps) == (True, caps)
+
+
+def test_watch_says_that_squeue_is_missing_and_keeps_the_jobs(cluster):
+    site = cluster(squeue="/opt/no-slurm/bin/squeue")
+    site.prolog(7)
+    with site.watching() as watcher:
+        assert "no program at /opt/no-slurm/bin/squeue" in watcher.says("jobs-unknown")["message"]
+    assert site.caps == [700, 200, 200]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [{}, {"slurm": {"onFailure": "requeue", "timeout": "2m", "squeue": "/a", "scontrol": "/b"}, "rampUp": "1kW"}],
+)
+def test_a_hook_reads_the_settings_that_the_site_has(spec):
+    site = site_of(BASE | {"Site/site": spec})
+    found, slurm = hook_settings_in(site.documents), site.settings.slurm or SlurmSettings()
+    assert found._replace(rules=())._asdict() == slurm.model_dump(by_alias=False) | {"ramped": "rampUp" in spec}
 
 
 def test_a_write_that_hangs_ends_at_the_timeout_and_stays_counted(cluster):
@@ -283,6 +346,16 @@ def test_only_a_job_that_is_surely_gone_is_removed(running, began, kept):
     jobs = {"7": Job(("n1",), "batch", "", "", "", ASKED + timedelta(seconds=began))}
     found = differences(site_of(BASE), jobs, "slurm", JobListing({}, ASKED, running))
     assert found.ended == ({} if kept else {"7": 0})
+
+
+@pytest.mark.parametrize(("restarts", "moved"), [(0, False), (1, True)])
+def test_a_job_that_was_requeued_unseen_moves(restarts, moved):
+    known = Job(("n1",), "batch", "", "", "", ASKED)
+    listed = known._replace(nodes=("n2",), restarts=restarts)
+    nodes = [{"names": "n[1-2]", "model": "box", "parents": "rack", "driver": "sim"}]
+    site = site_of(BASE | {"Topology/hall": {"elements": [{"name": "rack", "limit": ROOMY}], "nodes": nodes}})
+    found = differences(site, {"7": known}, "slurm", JobListing({"7": listed}, ASKED))
+    assert found.started == ({"7": listed} if moved else {})
 
 
 def test_a_running_job_keeps_the_global_bundle_that_it_started_with(at_once, tmp_path):
