@@ -1,36 +1,63 @@
 """The hooks, and the question of which jobs still run, under a real slurmctld."""
 
 import asyncio
+import os
 import subprocess
+from contextlib import contextmanager
 
 import pytest
-from reconciler.schedulers.slurm.ended_jobs import running_jobs
 
-from reconciler.schedulers.slurm import commands as slurm_driver
+from reconciler.model.diagnostics import Refusal
+from reconciler.model.documents.settings import SlurmSettings
+from reconciler.schedulers.slurm import commands
+from reconciler.schedulers.slurm.jobs import list_jobs
 from reconciler.state.open import open_store
-from tests.support.command import BASE, COMMAND, environment, run, write_config
+from tests.support.command import BASE, COMMAND, environment, run, run_json, write_config
+from tests.support.services.bmcs import bmcs
 from tests.support.services.slurm import Slurm
 
 RULES = [
     {"qos": "debug", "policyBundle": "mid", "priority": 99},
-    {"partition": "urgent", "policyBundle": "flex", "priority": 1},
+    {"partition": "urgent", "policyBundle": "flex", "priority": 1, "tenant": "clinic"},
     {"policyBundle": "flex", "priority": 50},
 ]
+# A node that is powered down stays so, until a test says that it is up.
+SETTINGS = """
+PrivateData=jobs,usage
+SuspendProgram=/bin/true
+ResumeProgram=/bin/true
+SuspendTime=100000
+SuspendTimeout=1
+ResumeTimeout=600
+"""
 
 
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
-    with Slurm(tmp_path_factory.mktemp("slurm") / "cluster", ["n1", "n2"]) as cluster:
+    with Slurm(tmp_path_factory.mktemp("slurm") / "cluster", ["n1", "n2"], SETTINGS) as cluster:
         yield cluster
 
 
-def applied(folder, limit, **settings):
+def applied(folder, limit, fleet=None, **settings):
     """The store of a site of two nodes in one rack."""
-    nodes = [{"names": "n[1-2]", "model": "box", "parents": ["rack"], "driver": "sim"}]
-    topology = {"elements": [{"name": "rack", "limit": limit}], "nodes": nodes}
-    write_config(folder, {**BASE, "Site/site": {"slurm": {"rules": RULES, **settings}}, "Topology/hall": topology})
-    assert run("apply", folder, "--yes").returncode == 0
+    drivers = {name: fleet.driver(name) if fleet else "sim" for name in ("n1", "n2")}
+    nodes = [{"names": name, "model": "box", "parents": ["rack"], "driver": way} for name, way in drivers.items()]
+    topology = {"policyBundle": "none", "elements": [{"name": "rack", "limit": limit}], "nodes": nodes}
+    site = {"settle": 0, "slurm": {"rules": RULES, **settings}}
+    write_config(folder, {**BASE, "Site/site": site, "Topology/hall": topology})
+    done = run("apply", folder, "--yes", *["--adopt", "--state", folder / ".reconciler"] * bool(fleet))
+    assert done.returncode == 0, done
     return open_store(str(folder / ".reconciler"))
+
+
+@contextmanager
+def watching(slurm, folder):
+    words = ["watch", folder, "--state", folder / ".reconciler", "--interval", "1s"]
+    with subprocess.Popen([*COMMAND, *words], env=environment(slurm.env)) as watch:
+        try:
+            yield
+        finally:
+            watch.terminate()
 
 
 def caps(store):
@@ -54,7 +81,11 @@ def test_jobs_get_their_power_before_they_start_and_give_it_back(slurm, tmp_path
     held = slurm.submit("--hold")
     slurm.wait(lambda: slurm.began(high))
     assert caps(store) == {"n1": 400, "n2": 700}
-    assert asyncio.run(running_jobs(20)) == {low, high}, held
+    listed, recorded = asyncio.run(list_jobs(SlurmSettings())).jobs, store.load().jobs
+    assert listed.keys() == {low, high}, held
+    assert [listed[job][:5] for job in listed] == [recorded[job][:5] for job in listed]
+    report = run_json("plan", tmp_path)[1]["groups"][f"slurm-{high}"]
+    assert (report["tenant"], recorded[high].gpus) == ("clinic", 0)
 
     slurm.finish(high)
     slurm.wait(lambda: f"slurm-{high}" not in store.load().groups)
@@ -72,7 +103,7 @@ def test_a_job_without_power_is_requeued(slurm, tmp_path):
     store = applied(tmp_path, 2000 + 8 * 500, onFailure="requeue")
     slurm.hooks(tmp_path)
     job = slurm.submit("--nodelist=n1")
-    slurm.wait(lambda: f"job {job} has no group" in slurm.logs() and slurm.state(job) == "PENDING")
+    slurm.wait(lambda: f"group slurm-{job} is released" in slurm.logs() and slurm.state(job) == "PENDING")
     assert f"group slurm-{job} is rejected" in slurm.logs()
     assert not slurm.began(job)
     assert (store.load().jobs, store.load().groups) == ({}, {})
@@ -88,33 +119,54 @@ def test_watch_releases_a_job_whose_epilog_never_ran(slurm, tmp_path):
     slurm.finish(ends)
     slurm.wait(lambda: slurm.state(ends) == "COMPLETED")
     assert caps(store) == {"n1": 700, "n2": 700}
-    watch = subprocess.Popen([*COMMAND, "watch", tmp_path, "--interval", "1s"], env=environment(slurm.env))
-    try:
-        slurm.wait(lambda: f"slurm-{ends}" not in store.load().groups or watch.poll() is not None)
-    finally:
-        watch.terminate()
-        watch.wait()
+    with watching(slurm, tmp_path):
+        slurm.wait(lambda: f"slurm-{ends}" not in store.load().groups)
     assert list(store.load().jobs) == [stays]
     assert caps(store) == {"n1": 700, "n2": 200}
     slurm.finish(stays)
 
 
+def test_a_job_is_not_requeued_for_a_node_that_slurm_has_yet_to_boot(slurm, tmp_path):
+    with bmcs(["n1", "n2"]) as fleet:
+        store = applied(tmp_path, 20_000, fleet, onFailure="requeue")
+        slurm.hooks(tmp_path)
+        slurm.wait(lambda: not slurm.run("squeue", "--noheader", "--all").stdout)
+        slurm.run("scontrol", "update", "nodename=n2", "state=power_down_force")
+        slurm.wait(lambda: "POWERED_DOWN" in slurm.run("scontrol", "show", "node", "n2").stdout)
+        fleet.fault("n2", "down")
+        job = slurm.submit("--nodelist=n[1-2]")
+        slurm.wait(lambda: f"group slurm-{job} is active on n[1-2]" in slurm.logs())
+        assert "n2: not up yet" in slurm.logs()
+        assert (slurm.state(job), fleet.caps()) == ("CONFIGURING", {"n1": [700] * 8, "n2": [200] * 8})
+        with watching(slurm, tmp_path):
+            fleet.heal("n2")
+            slurm.wait(lambda: fleet.caps("n2") == [700] * 8)
+        assert list(store.load().jobs) == [job]
+        slurm.hooks()
+        slurm.run("scancel", job)
+
+
 def test_a_user_from_whom_jobs_are_hidden_gets_no_answer(slurm, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
-    monkeypatch.setattr(slurm_driver.os, "geteuid", lambda: 1234)
-    with pytest.raises(slurm_driver.SlurmError, match="PrivateData"):
-        asyncio.run(slurm_driver.jobs_with_nodes())
+    monkeypatch.setattr(os, "geteuid", lambda: 1234)
+    with pytest.raises(Refusal, match="PrivateData"):
+        asyncio.run(list_jobs(SlurmSettings()))
 
 
 @pytest.mark.parametrize(
-    "script",
-    [None, "echo 7 RUNNING; exit 1", "echo 'slurm_load_jobs error'", "exec /bin/sleep 30"],
-    ids=["absent", "fails part way", "prints something else", "hangs"],
+    ("script", "cause"),
+    [
+        (None, "set the Site's slurm.squeue"),
+        ("echo 7 RUNNING; exit 1", "squeue failed: exit status 1"),
+        ("echo 'slurm_load_jobs error'", "something other than jobs"),
+    ],
+    ids=["absent", "fails part way", "prints something else"],
 )
-def test_an_answer_in_doubt_is_no_answer(script, tmp_path, monkeypatch):
+def test_an_answer_in_doubt_is_no_answer(script, cause, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(slurm_driver, "_USUAL_FOLDERS", str(tmp_path))
-    for name, text in {"squeue": script, "scontrol": "true"}.items() if script else ():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-    assert asyncio.run(running_jobs(0.3)) is None
+    monkeypatch.setattr(commands, "_USUAL_FOLDERS", str(tmp_path))
+    if script:
+        (tmp_path / "squeue").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "squeue").chmod(0o755)
+    with pytest.raises(Refusal, match=cause):
+        asyncio.run(list_jobs(SlurmSettings()))

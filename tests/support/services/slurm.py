@@ -29,7 +29,6 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 ReturnToService=2
-PrivateData=jobs,usage
 KillWait=1
 StateSaveLocation={folder}/saved
 SlurmctldPidFile={folder}/slurmctld.pid
@@ -42,6 +41,7 @@ EpilogSlurmctld={folder}/epilog
 {nodes}
 PartitionName=batch Nodes=ALL Default=YES
 PartitionName=urgent Nodes=ALL Hidden=YES
+{more}
 """
 
 
@@ -52,20 +52,26 @@ def free_ports(count):
 
 
 class Slurm:
-    def __init__(self, folder, nodes):
+    def __init__(self, folder, nodes, more=""):
+        """`more` is further lines of slurm.conf."""
         if os.geteuid() != 0:
             missing("slurmd needs root")
-        self.folder, self.nodes = Path(folder), nodes
+        self.folder, self.nodes, self._more = Path(folder), nodes, more
         self.env = {"SLURM_CONF": str(self.folder / "slurm.conf")}
         self.folder.mkdir(parents=True)
         self.hooks()
 
     def hooks(self, *arguments, prolog=()):
-        """Write the wrappers as docs/guides/connect-slurm.md has them. Without arguments, they do nothing."""
+        """Run the hooks as root with these arguments. Without any, they do nothing."""
         for kind, more in (("prolog", prolog), ("epilog", ())):
             words = shlex.join([*COMMAND, "slurm", kind, *map(str, arguments), *more]) if arguments else "/bin/true"
-            line = f"SLURM_CONF={self.env['SLURM_CONF']} exec {words} >>{self.folder}/hooks.log 2>&1"
-            (self.folder / kind).write_text(f"#!/bin/sh\n{line}\n")
+            self.hook_is(
+                f"/usr/bin/env SLURM_CONF={self.env['SLURM_CONF']} {words} >>{self.folder}/hooks.log 2>&1", kind
+            )
+
+    def hook_is(self, command, *kinds):
+        for kind in kinds or ("prolog", "epilog"):
+            (self.folder / kind).write_text(f"#!/bin/sh\nexec {command}\n")
             (self.folder / kind).chmod(0o755)
 
     def run(self, name, *arguments):
@@ -105,13 +111,14 @@ class Slurm:
         with ExitStack() as self._stack:
             # A socket's path may have 108 bytes, which pytest's folders can exceed.
             sockets = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+            sockets.chmod(0o755)
             self._start_munge(sockets / "munge")
             host, (port, *ports) = socket.gethostname().partition(".")[0], free_ports(len(self.nodes) + 1)
             nodes = "\n".join(
                 f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={own} CPUs=8"
                 for node, own in zip(self.nodes, ports, strict=True)
             )
-            places = {"folder": self.folder, "sockets": sockets, "socket": sockets / "munge"}
+            places = {"folder": self.folder, "sockets": sockets, "socket": sockets / "munge", "more": self._more}
             (self.folder / "slurm.conf").write_text(CONFIG.format(host=host, port=port, nodes=nodes, **places))
             self._daemon("slurmctld", "-D", "-c")
             for node in self.nodes:
