@@ -89,11 +89,15 @@ class JobState:
         ]
 
     def post_start(self, job_id: str, job: Job) -> str:
-        """Returns the message's id, as does `post_end`."""
+        """Returns the message's id, as do the next two."""
         return self._post(kind="start-job", job_id=job_id, job=job)
 
     def post_end(self, job_id: str, restarts: int | None = None) -> str:
         return self._post(kind="end-job", job_id=job_id, restarts=restarts)
+
+    def ask_for_commit(self) -> str:
+        """A message that changes nothing. To take it, a pass that is waiting for a slow device records what it has."""
+        return self._post(kind="sync-jobs", started={}, ended={})
 
     def is_taken(self, message_id: str) -> bool:
         """Whether a commit has made that message part of the ledger."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reconciler.model.jobs import Job
 
@@ -43,7 +43,8 @@ class HookSettings(NamedTuple):
 
 
 def hook_settings_in(documents: Mapping[str, str]) -> HookSettings:
-    site = next((json.loads(text)["spec"] for key, text in documents.items() if key.startswith("Site/")), {})
+    specs = (json.loads(text)["spec"] for key, text in documents.items() if key.startswith("Site/"))
+    site: Mapping[str, Any] = next(specs, {})
     slurm, default = site.get("slurm", {}), HookSettings()
     return HookSettings(
         [_Rule(*map(rule.get, _Rule._fields)) for rule in slurm.get("rules", ())],

@@ -20,6 +20,7 @@ from tests.support.forks.run import forking
 from tests.support.planning.measured import METER, STEERING, Watched, bundle
 from tests.support.planning.power_sites import site_of
 from tests.support.services.bmcs import bmcs
+from tests.support.services.nvml import eventually
 from tests.support.sites.watched_hall import watching
 
 RULES = [
@@ -261,6 +262,20 @@ def test_a_failed_bmc_is_named_and_costs_what_the_site_says(cluster, fault, on_f
         assert (done.code, "n1: the job's caps are not confirmed" in done.err) == (code, True), done
         assert ("error: n1: " in done.err, "n2" in done.err) == (True, False), done
         assert fleet.caps() == {"n1": [200] * 8, "n2": [other] * 8}
+
+
+def test_a_prolog_that_watch_cannot_finish_names_only_the_node_that_hangs(cluster):
+    with bmcs(["n1", "n2"]) as fleet:
+        site = cluster(ROOMY, fleet, squeue="/bin/false")
+        with site.watching():
+            gate = fleet.hold("n1")
+            done = site.prolog(1, "n[1-2]", "--timeout", "8s")
+            assert fleet.caps() == {"n1": [200] * 8, "n2": [700] * 8}
+            assert (done.code, "warning: n1: the job's caps" in done.err, "locked" in done.err) == (0, True, False), (
+                done
+            )
+            gate.release()
+            assert eventually(lambda: fleet.caps("n1") == [700] * 8, 60)
 
 
 def test_a_hook_that_watch_serves_loads_no_planner(cluster):

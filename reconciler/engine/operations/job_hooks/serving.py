@@ -6,6 +6,7 @@ from collections.abc import Callable
 from reconciler.model.diagnostics import Diagnostic, refusal
 from reconciler.schedulers.slurm.hook_deadline import Deadline
 from reconciler.state.database import Database, Locked
+from reconciler.state.job_state import JobState
 
 # `watch` looks at the inbox ten times a second, and has the planner loaded. A lock that stays free means none runs.
 _SECONDS_LEFT_TO_WATCH = 0.3
@@ -14,6 +15,7 @@ _SECONDS_OF_LOOKING = 1
 _SECONDS_BETWEEN_LOOKS = 0.02
 # While a hook waits for the lock it looks this often whether the holder has served it, and less often as time passes.
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 2
+_UNFINISHED = "watch is still working on this job"
 
 
 def wait_until_served(
@@ -43,10 +45,13 @@ def wait_until_served(
             if _is_served_by_watch(database, deadline, served):
                 return []
             if not deadline.to_stop:
-                raise refusal("not-served", "watch has not finished with this job")
-        except Locked:
+                raise refusal("unfinished", _UNFINISHED)
+        except Locked as locked:
             if served():
                 return []
+            if not deadline.to_stop and _is_watch(locked.holder):
+                _have_progress_recorded(JobState(database), deadline)
+                raise refusal("unfinished", _UNFINISHED) from None
             if not deadline.to_stop:
                 raise
         wait = min(wait * 1.5, _LONGEST_WAIT)
@@ -65,6 +70,13 @@ def _is_served_by_watch(database: Database, deadline: Deadline, served: Callable
             return False
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     return True
+
+
+def _have_progress_recorded(state: JobState, deadline: Deadline) -> None:
+    """Until then the ledger has all of a pass's raises as unconfirmed, and cannot tell which node is the slow one."""
+    message_id = state.ask_for_commit()
+    while deadline.to_abandon and not state.is_taken(message_id):
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def _is_watch(holder: str) -> bool:
