@@ -18,6 +18,7 @@ def emergency_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def run_emergency_command(order: EmergencyCommand, path: Path, state: str | None, output: str) -> int:
     with options.open_state(state, path) as store:
         reached = run_until_signalled(lambda stop: override(store, stop, order, progress))
-        show_plan(reached, output, done=True)
-    unproven = order.command == "limit" and (not reached.assessment or reached.assessment.verdict != "compliant")
-    return 3 if unproven else exit_code(reached)
+        show_plan(reached, output, done=not order.dry_run)
+    proven = reached.assessment is not None and reached.assessment.verdict == "compliant"
+    unproven = order.command == "limit" and not order.dry_run and not proven
+    return 3 if unproven or not all(preview.met for preview in reached.previews) else exit_code(reached)

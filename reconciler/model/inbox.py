@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
 from reconciler.model.jobs import Job, job_group
-from reconciler.model.ledger import Excursion, Hold, LastGoodReading, Ledger, Pause, PendingTarget
+from reconciler.model.ledger import OPERATOR, Excursion, Hold, LastGoodReading, Ledger, Pause, PendingTarget
 
 T = TypeVar("T")
 
@@ -16,18 +16,30 @@ class SetHold:
     hold: Hold
     kind: Literal["set-hold"] = "set-hold"
 
+    @classmethod
+    def of(cls, element: str, hold: Hold) -> "SetHold":
+        plain = hold.source == OPERATOR and hold.start is None
+        return cls(element, hold if plain else replace(hold, element=element))
+
+    @property
+    def key(self) -> str:
+        return self.hold.id if self.hold.element else self.element
+
     def applied_to(self, ledger: Ledger) -> Ledger:
-        return replace(ledger, holds={**ledger.holds, self.element: self.hold})
+        return replace(ledger, holds={**ledger.holds, self.key: self.hold})
 
 
 @dataclass(frozen=True, slots=True)
 class ClearHold:
-    """Ends the element's excursion too, which is the way out when its meter is stuck."""
+    """Without an id, it is the operator's plain hold, and the element's excursion: the way out of a stuck meter."""
 
     element: str
+    hold_id: str = ""
     kind: Literal["clear-hold"] = "clear-hold"
 
     def applied_to(self, ledger: Ledger) -> Ledger:
+        if self.hold_id:
+            return replace(ledger, holds={key: hold for key, hold in ledger.holds.items() if hold.id != self.hold_id})
         holds, excursions = _without(ledger.holds, self.element), _without(ledger.excursions, self.element)
         return replace(ledger, holds=holds, excursions=excursions)
 

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta
+from secrets import token_hex
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from reconciler.model import jobs
 from reconciler.model.layout import UNKNOWN, Ints, Layout
+from reconciler.model.recurrence import Recurrence, Window, window_at
 from reconciler.model.site import Holding, Revision
 
 # The Python interface offers these two from this module.
@@ -128,20 +130,35 @@ class Hardware(NamedTuple):
     hint: str = ""
 
 
+OPERATOR = "operator"
+"""The source of the holds that `reconciler limit` sets."""
+
+
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """A load target set with `reconciler limit`."""
+    """A lower limit that is not in the config: from `reconciler limit`, or a signal from outside."""
 
     limit: float
     until: datetime
-    """By the state store's clock."""
+    """By the state store's clock, as is `start`."""
     reason: str
     by: str
     measured: bool = False
     """It is judged by the element's meter, as with `basis: measured`."""
+    id: str = ""
+    """Empty only in a hold from a release that gave none, which goes by its element's name."""
+    source: str = OPERATOR
+    start: datetime | None = None
+    """When it must be met. None for a hold that was to start at once."""
+    element: str = ""
+    """Empty in the operator's plain hold, which is stored under its element's name."""
 
     def may_cut_deeper_than(self, other: "Hold") -> bool:
         return self.limit < other.limit or (other.measured and not self.measured)
+
+
+def new_hold_id() -> str:
+    return f"h-{token_hex(4)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,14 +166,20 @@ class PendingTarget:
     """A lower limit from a valid config that is not applied yet, as when the guard refuses it. It is enforced."""
 
     element: str
-    limit: float
+    limit: float | None
+    """None for an outage."""
     begins: datetime | None = None
     """Its start, less its lead."""
     end: datetime | None = None
     measured: bool = False
+    recurrence: Recurrence | None = None
+
+    def window(self, now: datetime) -> Window | None:
+        """The one in force, or else the next."""
+        return window_at(Window(self.begins, self.end), self.recurrence, now)
 
     def in_force(self, now: datetime) -> bool:
-        return (self.begins is None or self.begins <= now) and (self.end is None or now < self.end)
+        return (window := self.window(now)) is not None and window.covers(now)
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,7 +237,7 @@ class Clocks(NamedTuple):
     store_ahead: float = 0
     """Seconds by which the state store's clock is ahead of this machine's."""
     kept_in_force: frozenset[str] = frozenset()
-    """After a jump of the clock: the load targets, and holds as `hold:ELEMENT`, that have not ended by elapsed time."""
+    """After a jump of the clock: the load targets, and holds as `hold:KEY`, that have not ended by elapsed time."""
 
 
 @dataclass(frozen=True)
@@ -228,7 +251,7 @@ class Ledger:
     lowered_at: datetime | None = None
     """When a real device was last lowered, so that `settle` holds across passes."""
     holds: Mapping[str, Hold] = field(default_factory=dict)
-    """By element."""
+    """The operator's plain holds by element, so that each replaces the last. All others by id."""
     pause: Pause | None = None
     excursions: Mapping[str, Excursion] = field(default_factory=dict)
     """By element."""
@@ -267,10 +290,19 @@ class Ledger:
         newer = {name: found for name, found in differing if name not in known or rank(found) > rank(known[name])}
         return replace(self, meters={**known, **newer}) if newer else self
 
+    def hold_window(self, hold: Hold) -> Window:
+        """By this machine's clock."""
+        ahead = timedelta(seconds=self.clocks.store_ahead)
+        return Window(hold.start and hold.start - ahead, hold.until - ahead)
+
     def holds_in_force(self, now: datetime) -> dict[str, Hold]:
         """`now` is by this machine's clock. A hold that has ended stays in `holds` for a day."""
-        store_now, kept = now + timedelta(seconds=self.clocks.store_ahead), self.clocks.kept_in_force
-        return {name: hold for name, hold in self.holds.items() if store_now < hold.until or f"hold:{name}" in kept}
+        kept, holds = self.clocks.kept_in_force, self.holds.items()
+        return {key: hold for key, hold in holds if self.hold_window(hold).covers(now) or f"hold:{key}" in kept}
+
+    def holds_to_come(self, now: datetime) -> dict[str, Hold]:
+        begins = ((key, hold, self.hold_window(hold).begins) for key, hold in self.holds.items())
+        return {key: hold for key, hold, at in begins if at and now < at}
 
     @property
     def empty(self) -> bool:

@@ -12,6 +12,7 @@ from reconciler.model.jobs import job_id_of
 from reconciler.model.layout import Ints
 from reconciler.model.ledger import GroupStatus, Ledger
 from reconciler.model.reports.job_power import JobEffect
+from reconciler.model.reports.target_preview import TargetPreview
 from reconciler.model.reports.verdict import Assessment, Verdict
 from reconciler.model.site import Holding, Site
 
@@ -141,7 +142,7 @@ class Event(NamedTuple):
     """Something that is due to happen."""
 
     at: datetime
-    kind: Literal["target-start", "target-end", "hold-end", "allocation-start", "allocation-expiry"]
+    kind: Literal["target-start", "target-end", "hold-start", "hold-end", "allocation-start", "allocation-expiry"]
     name: str
     description: str
 
@@ -181,6 +182,8 @@ class Plan:
     """For each GPU in lockstep, a number that it shares with those that it moves with; for other slots, UNKNOWN."""
     job_effects: Sequence[JobEffect] = ()
     """Only against a base revision, and only if some job would be treated differently."""
+    previews: Sequence[TargetPreview] = ()
+    """Of the future load targets that are new or changed, soonest first."""
 
     def external_id(self, group: str) -> str | None:
         """Also of a group that the plan deletes, or of a job that has ended."""

@@ -98,6 +98,12 @@ class Site:
     warnings: tuple[Diagnostic, ...] = ()
     revision: Revision | None = None
     cache: TopologyCache = field(default_factory=TopologyCache, repr=False)
+    outages: tuple[str, ...] = ()
+    """Only in a plan's site: the elements that are loss cases for as long as a load target says so."""
+
+    @property
+    def loss_cases(self) -> tuple[str, ...]:
+        return tuple(sorted({*self.survive_loss_of, *self.outages})) if self.outages else self.survive_loss_of
 
     @cached_property
     def layout(self) -> "Layout":

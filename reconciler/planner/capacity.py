@@ -18,12 +18,13 @@ from reconciler.model.names import fold
 from reconciler.model.observed import Observed
 from reconciler.model.plan import BudgetKind
 from reconciler.model.policy import Policy, compose
-from reconciler.model.reports.capacity import Capacity, CapacityOption, GroupCost, StoppingBudget
+from reconciler.model.reports.capacity import Capacity, CapacityOption, StoppingBudget
+from reconciler.model.reports.group_cost import GroupCost
 from reconciler.model.site import Node, Site
 from reconciler.model.topology_cache import TopologyCache
 from reconciler.model.units import exact, format_watts, plain
 from reconciler.planner.adopt import adopt
-from reconciler.planner.budgets.power_graph import dead_elements, nodes_under
+from reconciler.planner.budgets.power_graph import nodes_under
 from reconciler.planner.inputs.gather import gather_inputs
 from reconciler.planner.measured.own_grants import without_loans
 from reconciler.planner.options import Options
@@ -51,7 +52,7 @@ def capacity(
     site: Site, ledger: Ledger, now: datetime, elements: Sequence[str], model: str, bundle: str | None
 ) -> Capacity:
     """It starts from the state that `apply` would reach. The new nodes' parents are the elements."""
-    if dead_elements(site).issuperset(elements):
+    if site.dead_elements.issuperset(elements):
         raise refusal("usage", f"{' and '.join(elements)} is offline or has no live parent, so it can feed no node")
     if not site.models[model].gpus.count:
         raise refusal("usage", f"model {model} has no GPUs; expected a model with at least one")
@@ -169,7 +170,7 @@ def _cautions(power: PowerState, above: dict[int, int]) -> Iterator[Diagnostic]:
 def _assumptions(
     site: Site, applied: Ledger, elements: Sequence[str], bundle: str | None, at_request: CapacityOption
 ) -> Iterator[Diagnostic]:
-    for element in sorted(dead_elements(site).intersection(elements)):
+    for element in sorted(site.dead_elements.intersection(elements)):
         yield warning("parent-offline", f"{element} is offline, so the new nodes' other parents carry all their load")
     if unserved := sorted(name for name, record in applied.groups.items() if record.status == "rejected"):
         message = f"the answer keeps no power for the groups that are rejected today: {first_few(unserved)}"

@@ -23,11 +23,13 @@ from reconciler.planner.power.admission import Admission
 from reconciler.planner.power.grants import give_back, meet_limits
 from reconciler.planner.power.state import PowerState, let_go
 from reconciler.planner.report.assemble import assemble_plan
+from reconciler.planner.report.previews import with_previews
 
 
 def plan(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options | None = None) -> Plan:
     inputs = gather_inputs(site, ledger, observed, now, options or Options())
-    return assemble_plan(inputs, *grant_power(inputs))
+    made = assemble_plan(inputs, *grant_power(inputs))
+    return with_previews(made, lambda later_ledger, start: plan(site, later_ledger, Observed(), start))
 
 
 def grant_power(inputs: PlanInputs) -> tuple[PlacementResult, PowerState, list[Diagnostic]]:

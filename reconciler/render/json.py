@@ -9,12 +9,14 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.ledger import Ledger
+from reconciler.model.ledger import Hold, Ledger
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 from reconciler.model.reports.capacity import Capacity, CapacityOption
 from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare, ScopeItem
+from reconciler.model.reports.group_cost import GroupCost
 from reconciler.model.reports.history import PassRecord
 from reconciler.model.reports.job_power import JobEffect, JobPower
+from reconciler.model.reports.target_preview import TargetPreview
 from reconciler.model.reports.verdict import Assessment
 from reconciler.model.site import Revision, Site
 from reconciler.model.units import format_time, plain
@@ -74,6 +76,7 @@ def _plan(plan: Plan) -> _Object:
             for e in plan.upcoming
         ],
         "jobPower": [_job_effect(effect) for effect in plan.job_effects],
+        "previews": [_preview(preview) for preview in plan.previews],
         **_holds_and_pause(plan.ledger, plan.now),
     }
 
@@ -265,28 +268,57 @@ def _quota(quota: QuotaReport) -> _Object:
     }
 
 
+def _hold(key: str, hold: Hold) -> _Object:
+    return {
+        "element": hold.element or key,
+        "limit": _watts(hold.limit),
+        "basis": _basis(measured=hold.measured),
+        "until": format_time(hold.until),
+        "reason": hold.reason,
+        "by": hold.by,
+        "id": hold.id or key,
+        "source": hold.source,
+        "start": _time(hold.start),
+    }
+
+
+def _preview(preview: TargetPreview) -> _Object:
+    return {
+        "name": preview.name,
+        "element": preview.element,
+        "limit": preview.limit and _watts(preview.limit),
+        "start": format_time(preview.start),
+        "loadBefore": preview.load_before,
+        "load": preview.load,
+        "met": preview.met,
+        "costs": [_cost(cost) for cost in preview.costs],
+    }
+
+
+def _cost(cost: GroupCost) -> _Object:
+    return {
+        "group": cost.group,
+        "priority": cost.priority,
+        "wattsBefore": cost.watts_before,
+        "wattsAfter": cost.watts_after,
+        "throughputBefore": _share(cost.throughput_before),
+        "throughputAfter": _share(cost.throughput_after),
+    }
+
+
 def _holds_and_pause(ledger: Ledger, now: datetime) -> _Object:
     pause = ledger.pause
     return {
-        "holds": [
-            {
-                "element": name,
-                "limit": _watts(h.limit),
-                "basis": _basis(measured=h.measured),
-                "until": format_time(h.until),
-                "reason": h.reason,
-                "by": h.by,
-            }
-            for name, h in ledger.holds_in_force(now).items()
-        ],
+        "holds": [_hold(key, hold) for key, hold in ledger.holds_in_force(now).items()],
+        "futureHolds": [_hold(key, hold) for key, hold in ledger.holds_to_come(now).items()],
         "pendingTargets": [
             {
                 "name": name,
                 "element": t.element,
-                "limit": _watts(t.limit),
+                "limit": t.limit and _watts(t.limit),
                 "basis": _basis(measured=t.measured),
-                "begins": _time(t.begins),
-                "end": _time(t.end),
+                "begins": _time((t.window(now) or t).begins),
+                "end": _time((t.window(now) or t).end),
             }
             for name, t in ledger.pending_targets.items()
         ],
@@ -371,17 +403,7 @@ def _capacity_option(option: CapacityOption) -> _Object:
             }
             for budget in option.stopped_by
         ],
-        "costs": [
-            {
-                "group": cost.group,
-                "priority": cost.priority,
-                "wattsBefore": cost.watts_before,
-                "wattsAfter": cost.watts_after,
-                "throughputBefore": _share(cost.throughput_before),
-                "throughputAfter": _share(cost.throughput_after),
-            }
-            for cost in option.costs
-        ],
+        "costs": [_cost(cost) for cost in option.costs],
     }
 
 

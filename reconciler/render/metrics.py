@@ -94,7 +94,7 @@ def _site(plan: Plan) -> Iterator[Metric]:
     yield _single("compliant", "1 if every budget is within its limit. Alert on the verdict.", plan.compliant)
     yield _single("paused", "1 while raises are paused.", plan.ledger.pause is not None)
     holds = len(plan.ledger.holds_in_force(plan.now))
-    yield _single("holds", "Load targets held with `reconciler limit`.", holds)
+    yield _single("holds", "Holds in force.", holds)
     yield _single("nodes", "Nodes in the topology.", len(plan.site.nodes))
     yield _single("gpus", "GPUs in the topology.", sum(plan.site.layout.gpus))
     severities = Counter(diagnostic.severity for diagnostic in plan.diagnostics)

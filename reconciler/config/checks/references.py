@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from reconciler.config.checks.findings import Findings, where
+from reconciler.config.checks.load_targets import check_load_targets
 from reconciler.config.checks.unchecked_config import UncheckedConfig
 from reconciler.config.reading.line_numbers import FieldPath
 from reconciler.config.reading.raw_document import RawDocument
 from reconciler.model.documents.envelope import (
-    LoadTargetDocument,
     ResourceGroupDocument,
     SiteDocument,
     TopologyDocument,
@@ -23,12 +23,7 @@ def check_references(site: Site, config: UncheckedConfig, found: Findings) -> No
     if reserved := config.entries["PolicyBundle"].get(NO_BUNDLE):
         message = f"is {NO_BUNDLE}, which stands for no bundle; expected any other name"
         found.error(reserved, ("metadata", "name"), "invalid-value", message)
-    for entry, target in config.each(LoadTargetDocument):
-        found.check_names(entry, ("spec", "element"), [target.spec.element], "element", site.elements)
-        element = site.elements.get(target.spec.element)
-        if target.spec.measured and element and not element.meter:
-            message = f"is measured, but {element.name} has no meter; expected a meter on that element, or caps"
-            found.error(entry, ("spec", "basis"), "invalid-value", message)
+    check_load_targets(config, site, found)
     _check_renames(config, found)
 
 

@@ -1,6 +1,7 @@
 """Read the meters on their own clock, apart from the sweep of the fleet."""
 
 import asyncio
+from collections.abc import Iterable
 from math import inf
 from time import monotonic
 
@@ -43,10 +44,11 @@ class MeterPoller:
             read.cancel()
 
 
-async def read_meters_once(engine: Engine) -> dict[str, MeterReading]:
+async def read_meters_once(engine: Engine, elements: Iterable[str] | None = None) -> dict[str, MeterReading]:
     """For a command's verdict, which does not wait long for a meter."""
     site = engine.journal.site
-    reads = {name: asyncio.create_task(engine.fleet.read_meter(site, name)) for name in metered_elements(site)}
+    names = metered_elements(site) if elements is None else elements
+    reads = {name: asyncio.create_task(engine.fleet.read_meter(site, name)) for name in names}
     if reads:
         await asyncio.wait(reads.values(), timeout=SECONDS_A_COMMAND_WAITS)
     return {name: _NO_ANSWER if read.cancel() else read.result() for name, read in reads.items()}

@@ -105,6 +105,7 @@ def merged(earlier: Plan, later: Plan) -> Plan:
         applied=earlier.applied,
         actions=net_actions(later, nothing_else, [*earlier.actions, *later.actions]),
         moves=[*earlier.moves, *later.moves],
+        previews=later.previews or earlier.previews,
         results=dict(sorted({**earlier.results, **later.results}.items())),
     )
 

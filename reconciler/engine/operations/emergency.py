@@ -1,19 +1,18 @@
 """The emergency commands, which need no git: hold an element under a limit, and pause or resume raises."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from math import ceil
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 from reconciler.config.load import load_applied
 from reconciler.engine.control import ProgressDisplay, StopRequest, clock, in_background, whoami
-from reconciler.engine.engine import running_engine
+from reconciler.engine.engine import Engine, running_engine
+from reconciler.engine.operations.hold_request import HoldRequest, dry_run, with_preview
 from reconciler.engine.operations.order_runner import Order, OrderRunner
 from reconciler.engine.store_access.thread import LoadedState, load
-from reconciler.model.diagnostics import Refusal, info, refusal
+from reconciler.model.diagnostics import Diagnostic, Refusal, info, refusal
 from reconciler.model.inbox import ClearHold, Inbox, SetHold, SetPause
-from reconciler.model.ledger import Hold, Ledger, Pause
+from reconciler.model.ledger import OPERATOR, Ledger, Pause
 from reconciler.model.names import did_you_mean
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
@@ -24,35 +23,50 @@ from reconciler.state.protocol import Store
 SECONDS_FOR_THE_STATE = 0.7
 
 
-def hold(
-    element: str, watts: float, seconds: float, reason: str, *, measured: bool = False
-) -> Callable[[Site, Ledger], Order]:
-    def order(site: Site, ledger: Ledger) -> Order:
-        _check_element(site, element)
-        if measured and not site.elements[element].meter:
-            raise refusal("usage", f"--measured needs a meter, and {element} has none; leave it out to limit its caps")
-        # Times are shown in whole seconds, and the hold must end when it is shown to.
-        until = datetime.fromtimestamp(ceil(clock().timestamp() + ledger.clocks.store_ahead + seconds), UTC)
-        return SetHold(element, Hold(watts, until, reason, whoami(), measured))
+OrderMaker = Callable[[Engine], Awaitable[tuple[Order, list[Diagnostic]]]]
+"""Gives the order, and any notes for whoever gave it."""
+
+
+def hold(request: HoldRequest) -> OrderMaker:
+    async def order(engine: Engine) -> tuple[Order, list[Diagnostic]]:
+        _check_element(engine.journal.site, request.element)
+        return await request.order(engine)
 
     return order
 
 
-def clear(element: str) -> Callable[[Site, Ledger], Order]:
-    def order(site: Site, ledger: Ledger) -> Order:
-        if element not in ledger.holds:
-            _check_element(site, element)
-        return ClearHold(element)
+def clear(element: str, hold_id: str | None = None) -> OrderMaker:
+    """Without an id, it is the operator's plain hold or else, if they have just one in force, that one."""
+
+    async def order(engine: Engine) -> tuple[Order, list[Diagnostic]]:
+        engine.take_messages(jobs=False)
+        ledger = engine.journal.base
+        holds = {key: hold for key, hold in ledger.holds.items() if (hold.element or key) == element}
+        if not holds:
+            _check_element(engine.journal.site, element)
+        if hold_id is not None:
+            if hold_id not in (ids := [hold.id or key for key, hold in holds.items()]):
+                known = f"its holds are {', '.join(ids)}" if ids else "it has no hold"
+                raise refusal("dangling-name", f"{element} has no hold with the id {hold_id}; {known}")
+            return ClearHold(element, "" if hold_id == element else hold_id), []
+        in_force = ledger.holds_in_force(engine.journal.now()).keys() & holds.keys()
+        own = [key for key in in_force if holds[key].source == OPERATOR]
+        key = own[0] if len(own) == 1 and own != [element] else ""
+        stays = f"{element} still has a hold that only its id can lift: `reconciler limit {element} --clear --id ID`"
+        return ClearHold(element, key), [info("hold-stays", stays)] * bool(in_force - {key, element})
 
     return order
 
 
-def pause(reason: str) -> Callable[[Site, Ledger], Order]:
-    return lambda _site, _ledger: SetPause(Pause(clock(), reason, whoami()))
+def pause(reason: str) -> OrderMaker:
+    async def order(_: Engine) -> tuple[Order, list[Diagnostic]]:
+        return SetPause(Pause(clock(), reason, whoami())), []
+
+    return order
 
 
-def resume(_site: Site, _ledger: Ledger) -> Order:
-    return SetPause(None)
+async def resume(_: Engine) -> tuple[Order, list[Diagnostic]]:
+    return SetPause(None), []
 
 
 def _check_element(site: Site, element: str) -> None:
@@ -64,18 +78,25 @@ def _check_element(site: Site, element: str) -> None:
 @dataclass(frozen=True)
 class EmergencyCommand:
     command: str
-    order_for: Callable[[Site, Ledger], Order]
+    order_for: OrderMaker
     lock_timeout: float
     config_folder: Callable[[], Site] | None = None
     """Loads the config to cut by where the state cannot be read. Only a hold has a use for it."""
+    dry_run: bool = False
 
 
 async def override(store: Store, stop: StopRequest, asked: EmergencyCommand, progress: ProgressDisplay) -> Plan:
     """It acts by the config last applied: an emergency is no time to apply anything else."""
     site, loaded = await stop.unless_asked(_starting_point(store, asked))
-    order = asked.order_for(site, loaded.ledger)
     async with running_engine(store, stop, site, loaded, progress) as engine:
-        return await OrderRunner(engine, order, asked.command, asked.lock_timeout).run()
+        order, notes = await asked.order_for(engine)
+        if isinstance(order, SetHold) and asked.dry_run:
+            engine.take_messages(jobs=True)
+            report = dry_run(site, engine.journal.base, order)
+        else:
+            report = await OrderRunner(engine, order, asked.command, asked.lock_timeout).run()
+            report = with_preview(report, order) if isinstance(order, SetHold) else report
+        return replace(report, diagnostics=[*notes, *report.diagnostics])
 
 
 async def _starting_point(store: Store, asked: EmergencyCommand) -> tuple[Site, LoadedState]:

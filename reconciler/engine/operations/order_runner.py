@@ -79,7 +79,7 @@ class OrderRunner:
     def _lifts_a_limit(self) -> bool:
         """A hold does too where it replaces a lower one."""
         if isinstance(self._order, SetHold):
-            old = self._holds_before.get(self._order.element)
+            old = self._holds_before.get(self._order.key)
             return old is not None and old.may_cut_deeper_than(self._order.hold)
         return isinstance(self._order, ClearHold) or self._order == SetPause(None)
 
@@ -198,6 +198,8 @@ class OrderRunner:
         journal, now = self._journal, self._journal.now()
         if not isinstance(self._order, SetHold) or not self._order.hold.measured:
             return False
+        if self._order.key not in journal.base.holds_in_force(now):
+            return False
         element, ledger = self._order.element, journal.base
         if element not in measured_limits(journal.site, ledger, now):
             return False
@@ -247,15 +249,15 @@ class OrderRunner:
         return self._reached is not None or (self._is_cut if lowers else self._lifts_a_limit)
 
     def _replaced_holds(self) -> Iterator[Diagnostic]:
-        """An element has one hold, and the last order wins. Whoever gave the other one should know."""
+        """An element has one plain hold, and the last order wins. Whoever gave the other one should know."""
         if not isinstance(self._order, SetHold):
             return
         element, ours = self._order.element, self._order.hold
-        if (old := self._holds_before.get(element)) and old.may_cut_deeper_than(ours):
+        if (old := self._holds_before.get(self._order.key)) and old.may_cut_deeper_than(ours):
             which = "lower hold" if old.limit < ours.limit else "hold on the caps"
             lower = f"the {which} of {element} at {format_watts(old.limit)}, set by {old.by}: {old.reason}"
             yield warning("hold-replaced", f"this replaces {lower}")
-        if (new := self._journal.base.holds.get(element)) is None:
+        if (new := self._journal.base.holds.get(self._order.key)) is None:
             yield error("hold-replaced", f"another command has cleared this hold of {element} meanwhile")
         elif new != ours:
             message = f"{new.by} has replaced this hold of {element} with one at {format_watts(new.limit)}"

@@ -1,13 +1,17 @@
 """The Topology and LoadTarget documents: how power reaches the nodes, and how much of it."""
 
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Annotated, Literal, Self
+from zoneinfo import available_timezones
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from reconciler.model.documents.electrical import Rating
 from reconciler.model.documents.fields import Duration, Labels, Limit, Name, Names, Ratio, StrictModel, Time, Watts
 from reconciler.model.documents.installed import DriverField, MeterField
+from reconciler.model.names import did_you_mean
+from reconciler.model.recurrence import WEEKDAYS, Recurrence, Weekday, Window, window_at
 from reconciler.model.units import format_time
 
 
@@ -66,13 +70,36 @@ class TopologySpec(StrictModel):
     """The servers."""
 
 
+@cache
+def _known_zone(name: str) -> str:
+    if name not in (zones := available_timezones() - {"localtime"}):
+        raise ValueError(f"expected a time zone such as America/New_York or UTC{did_you_mean(name, zones)}")
+    return name
+
+
+class Repeat(StrictModel):
+    """Start a load target again, at the clock times of its `start` and `end`."""
+
+    days: Annotated[
+        tuple[Weekday, ...],
+        Field(min_length=1),
+        BeforeValidator(lambda days: [days] if isinstance(days, str) else days),
+        AfterValidator(lambda days: tuple(day for day in WEEKDAYS if day in days)),
+    ]
+    """The days on which it starts: `mon` to `sun`."""
+    zone: Annotated[str, AfterValidator(_known_zone)]
+    """The time zone of those days and clock times, such as `America/New_York`."""
+    until: Time | None = None
+    """It does not start at or after this time. Default: it goes on."""
+
+
 class LoadTargetSpec(StrictModel):
     """A lower limit on an element for a while: a curtailment, a cooling fault, a maintenance window."""
 
     element: Name
     """The element that it limits."""
-    limit: Limit
-    """The most that the element may carry. Above zero."""
+    limit: Limit | None = None
+    """The most that the element may carry. Above zero, and required unless `outage` is true."""
     start: Time | None = None
     """When it must be met. Default: already."""
     end: Time | None = None
@@ -81,6 +108,10 @@ class LoadTargetSpec(StrictModel):
     """It is in force this much before `start`, so that it is met on time."""
     basis: Literal["caps", "measured"] | None = None
     """What is held under the limit: the sum of the `caps`, which is the default, or what the element's meter reads."""
+    repeat: Repeat | None = None
+    """Start it again on some days of each week. Needs `start` and `end`."""
+    outage: bool | None = None
+    """In place of `limit`: the element is to be switched off, so every limit must hold with it and without it."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -96,6 +127,15 @@ class LoadTargetSpec(StrictModel):
     def begins(self) -> datetime | None:
         return self.start - timedelta(seconds=self.lead) if self.start else None
 
+    @property
+    def recurrence(self) -> Recurrence | None:
+        if not (self.repeat and self.start and self.end):
+            return None
+        return Recurrence(self.repeat.days, self.repeat.zone, self.start, self.end, self.repeat.until, self.lead)
+
+    def window(self, now: datetime) -> Window | None:
+        """The one in force, or else the next."""
+        return window_at(Window(self.begins, self.end), self.recurrence, now)
+
     def in_force(self, now: datetime) -> bool:
-        begins = self.begins
-        return (begins is None or begins <= now) and (self.end is None or now < self.end)
+        return (window := self.window(now)) is not None and window.covers(now)

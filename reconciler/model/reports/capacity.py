@@ -6,6 +6,7 @@ from typing import Literal
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.plan import BudgetKind
+from reconciler.model.reports.group_cost import GroupCost
 from reconciler.model.site import Revision
 
 
@@ -22,19 +23,6 @@ class StoppingBudget:
     """What it has left once the nodes that fit are in. Negative where it is over already."""
     watts_a_node: float
     """What each new node adds to its load."""
-
-
-@dataclass(frozen=True, slots=True)
-class GroupCost:
-    """What a group that is there already would lose. `group` is None for the GPUs in no group."""
-
-    group: str | None
-    priority: int | None
-    watts_before: int
-    watts_after: int
-    throughput_before: float | None
-    throughput_after: float | None
-    """Estimates, as in `GroupReport.throughput`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Which limits are in force on the elements now, and what is due to change that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from math import inf
 from typing import NamedTuple
@@ -24,32 +25,56 @@ class TimedLimit(NamedTuple):
 
     element: str
     target: LimitInForce
+    """An outage's limit is infinite."""
     end: datetime | None
     """By this machine's clock."""
     source: LoadTargetSpec | PendingTarget | Hold
 
 
+class LimitsNow(NamedTuple):
+    """All that is asked of the caps beyond the config's ratings."""
+
+    targets: Mapping[str, LimitInForce]
+    outages: tuple[str, ...]
+
+
 def timed_limits(site: Site, ledger: Ledger, now: datetime | None) -> list[TimedLimit]:
     """Those in force at that time; with None, all."""
-    ahead = timedelta(seconds=ledger.clocks.store_ahead)
-    limits = [
-        TimedLimit(target.element, LimitInForce(name, target.limit, f"load target {name}"), target.end, target)
-        for name, target in _load_targets(site, ledger)
-        if now is None or target.in_force(now) or name in ledger.clocks.kept_in_force
-    ]
-    for element, hold in (ledger.holds_in_force(now) if now else ledger.holds).items():
-        target = LimitInForce(f"hold:{element}", hold.limit, f'a hold for "{hold.reason}"')
-        limits.append(TimedLimit(element, target, hold.until - ahead, hold))
+    limits = []
+    for name, target in _load_targets(site, ledger):
+        window = target.window(now) if now else None
+        if now is None or (window and window.covers(now)) or name in ledger.clocks.kept_in_force:
+            limit = LimitInForce(name, target.limit or inf, f"load target {name}")
+            limits.append(TimedLimit(target.element, limit, window.end if window else target.end, target))
+    for key, hold in (ledger.holds_in_force(now) if now else ledger.holds).items():
+        limit = LimitInForce(f"hold:{key}", hold.limit, f'a hold for "{hold.reason}"')
+        limits.append(TimedLimit(hold.element or key, limit, ledger.hold_window(hold).end, hold))
     return [limit for limit in limits if limit.element in site.elements]
 
 
+def limits_now(site: Site, ledger: Ledger, now: datetime) -> LimitsNow:
+    return LimitsNow(targets_in_force(site, ledger, now), _outages(site, ledger, now))
+
+
+def with_outages(site: Site, ledger: Ledger, now: datetime) -> Site:
+    outages = _outages(site, ledger, now)
+    return site if outages == site.outages else replace(site, outages=outages)
+
+
+def _outages(site: Site, ledger: Ledger, now: datetime) -> tuple[str, ...]:
+    elements = {limit.element for limit in timed_limits(site, ledger, now) if limit.source.limit is None}
+    return tuple(sorted(elements.difference(site.survive_loss_of)))
+
+
 def next_target_start(site: Site, ledger: Ledger, now: datetime) -> datetime | None:
-    starts = (target.begins for _, target in _load_targets(site, ledger))
-    return min((start for start in starts if start and start > now), default=None)
+    """Of a load target or a hold."""
+    events = _limit_events(site, ledger, now)
+    return min((event.at for event in events if event.at > now and event.kind.endswith("-start")), default=None)
 
 
 def holds_to_keep(ledger: Ledger, now: datetime) -> dict[str, Hold]:
-    return ledger.holds_in_force(now - ENDED_HOLDS_KEPT)
+    long_ago = now - ENDED_HOLDS_KEPT
+    return ledger.holds_in_force(long_ago) | ledger.holds_to_come(long_ago)
 
 
 def _load_targets(site: Site, ledger: Ledger) -> list[tuple[str, LoadTargetSpec | PendingTarget]]:
@@ -119,19 +144,44 @@ def _lowest(site: Site, candidates: list[tuple[str, LimitInForce]]) -> dict[str,
 
 
 def upcoming(site: Site, ledger: Ledger, now: datetime) -> list[Event]:
-    return sorted({event for event in _events(site, ledger) if event.at > now})
+    """A load target that repeats is listed up to the end of its next window."""
+    return sorted({event for event in (*_limit_events(site, ledger, now), *_allocation_events(site)) if event.at > now})
 
 
-def _events(site: Site, ledger: Ledger) -> Iterator[Event]:
+def events_between(site: Site, ledger: Ledger, start: datetime, end: datetime) -> list[Event]:
+    """With every repeat of a load target."""
+    events = list[Event]()
+    while (coming := upcoming(site, ledger, start)) and (start := coming[0].at) <= end:
+        events += [event for event in coming if event.at == start]
+    return events
+
+
+def _limit_events(site: Site, ledger: Ledger, now: datetime) -> Iterator[Event]:
     for name, target in _load_targets(site, ledger):
-        limit = f"{target.element} to {format_watts(target.limit)}"
-        if target.begins:
-            yield Event(target.begins, "target-start", name, f"load target {name} starts to limit {limit}")
-        if target.end:
-            yield Event(target.end, "target-end", name, f"load target {name} no longer limits {limit}")
-    for element, hold in ledger.holds.items():
-        end = hold.until - timedelta(seconds=ledger.clocks.store_ahead)
-        yield Event(end, "hold-end", element, f"the hold of {element} at {format_watts(hold.limit)} ends")
+        if target.limit is None:
+            starts, ends = (f"{words} room for an outage of {target.element}" for words in ("makes", "no longer keeps"))
+        else:
+            limit = f"{target.element} to {format_watts(target.limit)}"
+            starts, ends = f"starts to limit {limit}", f"no longer limits {limit}"
+        window = target.window(now)
+        following = target.window(window.end) if window and window.end and window.covers(now) else None
+        for begins, end in filter(None, (window, following)):
+            if begins:
+                yield Event(begins, "target-start", name, f"load target {name} {starts}")
+            if end:
+                yield Event(end, "target-end", name, f"load target {name} {ends}")
+    for key, hold in ledger.holds.items():
+        (begins, end), held = (
+            ledger.hold_window(hold),
+            f"the hold of {hold.element or key} at {format_watts(hold.limit)}",
+        )
+        if begins:
+            yield Event(begins, "hold-start", key, f"{held} starts")
+        if end:
+            yield Event(end, "hold-end", key, f"{held} ends")
+
+
+def _allocation_events(site: Site) -> Iterator[Event]:
     for name, allocation in site.allocations.items():
         whose = f"allocation {name}" + f" of {allocation.group}" * (name != allocation.group)
         if allocation.starts_at:

@@ -107,15 +107,6 @@ def budget_name(element: str, lost: str) -> str:
     return f"{element} without {lost}" if lost else element
 
 
-def dead_elements(site: Site) -> set[str]:
-    """Those that are offline, or have only dead parents."""
-    dead: set[str] = set()
-    for name, element in site.elements.items():
-        if element.offline or (element.parents and dead.issuperset(element.parents)):
-            dead.add(name)
-    return dead
-
-
 def nodes_under(site: Site, elements: Iterable[str]) -> Mask:
     """For each node, whether any of these elements carries some of its load."""
     graph = graph_of(site)
@@ -128,7 +119,7 @@ def graph_of(site: Site) -> PowerGraph:
 
 
 def _build(site: Site) -> PowerGraph:
-    nodes, dead = site.nodes.values(), dead_elements(site)
+    nodes, dead = site.nodes.values(), site.dead_elements
     normal = _LoadFlow(site, dead, {})
     normal.trace(site.elements, None)
     offline = np.array([node.offline for node in nodes], dtype=bool)
@@ -156,9 +147,9 @@ def _build(site: Site) -> PowerGraph:
     cases = [(name, "", sources) for name, sources in carries.items()]
     row_of = {name: row for row, name in enumerate(site.elements)}
     implied: list[tuple[str, int]] = []
-    for lost in site.survive_loss_of:
+    for lost in (loss_cases := site.loss_cases):
         changed = _without(site, lost, normal, carries, watts)
-        for name in site.elements if len(site.survive_loss_of) <= MOST_CASES_LISTED else sorted(changed):
+        for name in site.elements if len(loss_cases) <= MOST_CASES_LISTED else sorted(changed):
             if changed.get(name):
                 cases.append((name, lost, changed[name]))
             elif name not in changed and carries[name]:

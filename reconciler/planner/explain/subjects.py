@@ -9,14 +9,14 @@ from reconciler.model.names import did_you_mean, expand
 from reconciler.model.reports.explanation import SubjectKind
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
-from reconciler.planner.budgets.power_graph import budget_name, dead_elements
+from reconciler.planner.budgets.power_graph import budget_name
 
 
 def find(site: Site, subject: str) -> tuple[SubjectKind, str]:
     """`group/x` tells a group from a node of the same name. A budget's name stands for its element or group."""
     known: dict[str, tuple[SubjectKind, str]] = {}
     for name in site.elements:
-        known |= {budget_name(name, lost): ("element", name) for lost in site.survive_loss_of}
+        known |= {budget_name(name, lost): ("element", name) for lost in site.loss_cases}
     for name in site.groups:
         known |= {f"{budget}:{name}": ("group", name) for budget in ("aggregate", "pool")}
     names = _names(site)
@@ -58,7 +58,7 @@ def node_facts(site: Site, name: str) -> Iterator[str]:
     chips = _chips(model.gpus, "GPU") + (f", {_chips(model.cpus, 'CPU')}" if model.cpus else "")
     yield f"Model {node.model}: {chips}, and {format_watts(model.overhead + model.memory)} besides."
     yield f"Fed by {', '.join(node.parents)}." if node.parents else "Under no element."
-    if node.parents and dead_elements(site).issuperset(node.parents):
+    if node.parents and site.dead_elements.issuperset(node.parents):
         counted = "counts until it has been silent for unreachableGrace" if node.real else "no budget counts it"
         yield f"Everything that feeds it is out of service, so it is never raised, and {counted}."
     yield "Simulated." if name in site.simulated else f"Driver: {node.driver.type}."
@@ -76,7 +76,7 @@ def element_facts(site: Site, name: str) -> Iterator[str]:
         yield f"It carries a static load of {format_watts(element.static_load)}."
     if element.offline:
         yield "It is offline, and treated as lost."
-    elif name in dead_elements(site):
+    elif name in site.dead_elements:
         yield "Everything that feeds it is out of service, so it draws nothing."
 
 

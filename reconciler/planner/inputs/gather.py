@@ -7,7 +7,7 @@ from reconciler.model.diagnostics import Refusal
 from reconciler.model.ledger import Ledger
 from reconciler.model.observed import MeterReading, Observed
 from reconciler.model.site import Site
-from reconciler.planner.budgets.limits_in_force import measured_limits, targets_in_force
+from reconciler.planner.budgets.limits_in_force import measured_limits, targets_in_force, with_outages
 from reconciler.planner.budgets.matrix import element_budgets
 from reconciler.planner.inputs.devices import device_states
 from reconciler.planner.inputs.group_records import inherited_bundle_errors, records_for
@@ -19,7 +19,7 @@ from reconciler.planner.options import Options
 
 
 def gather_inputs(site: Site, ledger: Ledger, observed: Observed, now: datetime, options: Options) -> PlanInputs:
-    site = with_jobs(site, ledger)
+    site = with_outages(with_jobs(site, ledger), ledger, now)
     records = records_for(site, ledger)
     if errors := inherited_bundle_errors(site, records):
         raise Refusal(errors)

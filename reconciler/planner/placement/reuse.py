@@ -23,7 +23,7 @@ def stamp_of(inputs: PlanInputs, holdings: Mapping[str, Holding], *, with_power:
         repr((in_force, sorted(item for item in holdings.items() if item[1]), sorted(inputs.ledger.jobs))).encode()
     )
     if with_power:
-        digest.update(repr((sorted(inputs.targets.items()), inputs.ledger.pause is None)).encode())
+        digest.update(repr((sorted(inputs.targets.items()), inputs.ledger.pause is None, *site.outages)).encode())
         digest.update((devices.counted * devices.fixed).tobytes() + (devices.unread | devices.stuck).tobytes())
         digest.update(devices.table.unconfirmed.tobytes())
     return f"{'power' if with_power else 'gpus'}:{digest.hexdigest()}"

@@ -118,14 +118,18 @@ def notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
     if pause := ledger.pause:
         since = f"since {format_time(pause.since)} by {pause.by}"
         yield warning("paused", f"raises are paused {since}: {pause.reason}. `reconciler resume` ends that")
-    for element, hold in ledger.holds_in_force(inputs.now).items():
-        limit = format_watts(hold.limit) + " on its meter" * hold.measured
-        held = f"{element} is held to {limit} until {format_time(hold.until)} by {hold.by}"
+    to_come = ledger.holds_to_come(inputs.now)
+    for key, hold in (ledger.holds_in_force(inputs.now) | to_come).items():
+        element, limit = hold.element or key, format_watts(hold.limit) + " on its meter" * hold.measured
+        span = f"from {format_time(hold.start)} until" if hold.start else "until"
+        held = f"{element} {'will be' if key in to_come else 'is'} held to {limit} {span} {format_time(hold.until)}"
         gone = "" if element in site.elements else ", but the config no longer has that element"
-        yield warning("hold", f"{held}: {hold.reason}{gone}")
+        message = f"{held} by {hold.by}: {hold.reason}{gone}" + f" (id {hold.id})" * bool(hold.id)
+        yield (info if key in to_come else warning)("hold", message)
     for name, target in ledger.pending_targets.items():
-        if target.end is None or inputs.now < target.end:
-            limit = f"load target {name} ({target.element} to {format_watts(target.limit)})"
+        if target.window(inputs.now):
+            what = f"{target.element} to {format_watts(target.limit)}" if target.limit else f"{target.element} out"
+            limit = f"load target {name} ({what})"
             yield warning("pending-target", f"{limit} is enforced although the config that sets it is not applied")
     before = (inputs.options.began.stored if inputs.options.began else ledger.caps).layout
     if before != inputs.devices.layout and (gone_nodes := set(before.nodes) - site.nodes.keys()):

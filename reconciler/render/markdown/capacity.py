@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from reconciler.model.reports.capacity import Capacity, CapacityOption
 from reconciler.model.units import format_watts
 from reconciler.render.markdown.comment import Section, fit, header, name, prose, row
+from reconciler.render.markdown.costs import cost_section
 from reconciler.render.markdown.plan import diagnostics_section
 from reconciler.render.wording import capacity as wording
-from reconciler.render.wording.phrases import NO_GROUP, measured_text, signed_watts, speed_text
+from reconciler.render.wording.phrases import measured_text, speed_text
 
 _LONGEST_SENTENCE = 2_000
 _MOST_BUDGETS = 12
@@ -48,18 +49,5 @@ def _stops(options: Sequence[CapacityOption]) -> Section:
 
 
 def _costs(option: CapacityOption) -> Section:
-    estimated = any(map(wording.speed_change_text, option.costs))
-    lines = (
-        row(
-            name(cost.group) if cost.group else NO_GROUP,
-            "" if cost.priority is None else str(cost.priority),
-            format_watts(cost.watts_before),
-            format_watts(cost.watts_after),
-            signed_watts(cost.watts_after - cost.watts_before),
-            *([wording.speed_change_text(cost)] if estimated else []),
-        )
-        for cost in option.costs
-    )
-    columns = ["Priority", "Before", "After", "Change", *(["Estimated speed"] if estimated else [])]
     title = f"What {option.nodes:,} more {wording.LEVELS[option.name]} would cost those already there"
-    return Section(title, "group", 3, len(option.costs), lines, header("<" + ">" * len(columns), "Group", *columns))
+    return cost_section(title, option.costs, 3)

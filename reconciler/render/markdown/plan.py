@@ -10,9 +10,11 @@ from reconciler.model.reports.explanation import Explanation
 from reconciler.model.reports.history import PassRecord
 from reconciler.model.units import format_time, format_watts
 from reconciler.render.markdown.comment import Section, fenced, fit, header, name, prose, row
+from reconciler.render.markdown.costs import cost_section
 from reconciler.render.text.explain import explanation_text
 from reconciler.render.text.plan import history_text, quota_text
 from reconciler.render.wording import phrases
+from reconciler.render.wording.costs import preview_text
 from reconciler.render.wording.document_changes import ChangeLine, change_lines
 from reconciler.render.wording.job_power import CHANGES_TO, JOB_COLUMNS, job_rows
 from reconciler.render.wording.node_ranges import chips_text, fold_actions, fold_profiles, fold_results
@@ -37,6 +39,7 @@ from reconciler.render.wording.phrases import (
 from reconciler.render.wording.summary import Summary, plan_summary, status_summary
 from reconciler.render.wording.verdict import is_met
 
+_PREVIEWS_WITH_GROUPS = 5
 _BUDGETS_IN_A_PLAN = 8
 _BUDGETS_IN_STATUS = 15
 _LONGEST_MESSAGE = 1_000
@@ -50,6 +53,7 @@ def plan_markdown(plan: Plan, *, done: bool = False) -> str:
             diagnostics_section(plan.diagnostics),
             _impact(plan),
             _job_effects(plan),
+            *_previews(plan),
             _moves(plan, done=done),
             _held_up(plan),
             _budgets(tightest(budgets_concerned(plan), _BUDGETS_IN_A_PLAN), before=True),
@@ -141,6 +145,15 @@ def _impact(plan: Plan) -> Section:
     columns += ["Estimated speed"] * estimated
     titles = header("<" + ">" * len(columns), "Group", *columns)
     return Section("Who loses and who gains", "group", 1, len(affected), map(line, affected), titles)
+
+
+def _previews(plan: Plan) -> list[Section]:
+    lines = (f"- {prose(preview_text(preview))}" for preview in plan.previews)
+    costs = [
+        cost_section(f"Slowed by {name(preview.name)}", preview.costs, 2)
+        for preview in plan.previews[:_PREVIEWS_WITH_GROUPS]
+    ]
+    return [Section("Limits to come", "limit", 1, len(plan.previews), lines), *costs]
 
 
 def _job_effects(plan: Plan) -> Section:

@@ -11,9 +11,11 @@ from reconciler.model.reports.history import PassRecord
 from reconciler.model.reports.verdict import Verdict
 from reconciler.model.units import format_time
 from reconciler.render.text import tables
+from reconciler.render.text.costs import cost_table
 from reconciler.render.text.notes import diagnostic_lines, more_line
 from reconciler.render.text.terminal import TableRow, Terminal, Tone, page
 from reconciler.render.wording import phrases
+from reconciler.render.wording.costs import preview_text
 from reconciler.render.wording.document_changes import ChangeLine, change_lines
 from reconciler.render.wording.job_power import JOB_COLUMNS, job_rows
 from reconciler.render.wording.node_ranges import chips_text, fold_actions, fold_caps, fold_profiles, fold_results
@@ -51,6 +53,7 @@ def plan_text(plan: Plan, *, colour: bool, done: bool = False) -> str:
             terminal.section("Placement", _moves(terminal, plan.moves, done=done)),
             terminal.section("Power", _actions(terminal, plan)),
             terminal.section("Power of a new job", _job_effects(terminal, plan)),
+            terminal.section("Limits to come", _previews(terminal, plan)),
             terminal.section("Below full speed", _slowed(terminal, plan)),
             terminal.section("Workload profiles", _profiles(terminal, plan)),
             terminal.section("Tightest budgets", tables.budget_table(terminal, budgets, before=True)),
@@ -153,6 +156,14 @@ def _actions(terminal: Terminal, plan: Plan) -> list[str]:
         )
         rows.append(TableRow(cells, tables.VERB_TONES[alike.verb], "" if why == following else alike.reason))
     return terminal.table(rows, "<<<<<><")
+
+
+def _previews(terminal: Terminal, plan: Plan) -> list[str]:
+    lines = []
+    for preview in plan.previews:
+        lines.append(terminal.line(f"  {preview_text(preview)}", "bold" if preview.met else "red"))
+        lines += cost_table(terminal, preview.costs)
+    return lines
 
 
 def _job_effects(terminal: Terminal, plan: Plan) -> list[str]:

@@ -1,6 +1,6 @@
 """Word the answer of `capacity` the same way in text and in Markdown."""
 
-from reconciler.model.reports.capacity import Capacity, CapacityOption, GroupCost, StoppingBudget
+from reconciler.model.reports.capacity import Capacity, CapacityOption, StoppingBudget
 from reconciler.model.units import format_time, format_watts
 from reconciler.render.wording.phrases import count, measured_text, revision_text, speed_text
 
@@ -44,10 +44,3 @@ def shortfall_text(budget: StoppingBudget) -> str:
     if spare < 0:
         return f"is already {format_watts(-spare)} over its limit of {limit}"
     return f"has {format_watts(spare)} left of {limit}, and a node needs {format_watts(round(budget.watts_a_node, 1))}"
-
-
-def speed_change_text(cost: GroupCost) -> str:
-    """Empty without a curve."""
-    if cost.throughput_before is None or cost.throughput_after is None:
-        return ""
-    return f"{speed_text(cost.throughput_before)} → {speed_text(cost.throughput_after)}"

@@ -16,7 +16,7 @@ from reconciler.model.plan import BudgetKind, Event, Plan
 from reconciler.model.reports.replay import BudgetSeries, GroupSeries, Replay, ReplayEvent
 from reconciler.model.site import Site
 from reconciler.model.units import format_duration
-from reconciler.planner.budgets.limits_in_force import upcoming
+from reconciler.planner.budgets.limits_in_force import events_between
 from reconciler.simulation.bmc.trace import Trace, demand
 from reconciler.simulation.replay.virtual_site import VirtualSite
 
@@ -46,7 +46,7 @@ class ReplaySettings:
 
 
 def simulate(site: Site, ledger: Ledger, settings: ReplaySettings) -> Replay:
-    events = [event for event in upcoming(site, ledger, settings.start) if event.at <= settings.end]
+    events = events_between(site, ledger, settings.start, settings.end)
     moments, due = _moments(site, settings, events), {settings.start, settings.end, *(event.at for event in events)}
     virtual, recorder = VirtualSite(site, ledger, settings.start), _ReplayRecorder()
     offsets = np.random.default_rng(0).random(site.layout.size)

@@ -10,17 +10,16 @@ from reconciler.engine.write.journal import Journal
 from reconciler.model.layout import UNKNOWN
 from reconciler.model.ledger import Hold, Pause, PendingTarget
 from reconciler.model.units import milliseconds
-from reconciler.planner.budgets.limits_in_force import next_target_start, targets_in_force
-from reconciler.planner.budgets.matrix import LimitInForce
+from reconciler.planner.budgets.limits_in_force import LimitsNow, limits_now, next_target_start
 
 
 class PlanConditions(NamedTuple):
     """All that the clock and the inbox can change under a plan, but for jobs."""
 
-    limits: Mapping[str, LimitInForce]
+    limits: LimitsNow
     next_start: datetime | None
-    """Of a load target."""
-    orders: tuple[Mapping[str, Hold], Pause | None, Mapping[str, PendingTarget]]
+    """Of a load target or a hold."""
+    orders: tuple[Mapping[str, Hold], Mapping[str, Hold], Pause | None, Mapping[str, PendingTarget]]
     allocations: list[str]
     """Those in force."""
     past_grace: int
@@ -31,9 +30,9 @@ def conditions_now(journal: Journal, now: datetime | None = None) -> PlanConditi
     site, ledger, now, since = journal.site, journal.base, now or journal.now(), journal.table.unread_since
     past_grace = (since != UNKNOWN) & (milliseconds(now) - since >= site.settings.unreachable_grace * 1000)
     return PlanConditions(
-        targets_in_force(site, ledger, now),
+        limits_now(site, ledger, now),
         next_target_start(site, ledger, now),
-        (ledger.holds_in_force(now), ledger.pause, ledger.pending_targets),
+        (ledger.holds_in_force(now), ledger.holds_to_come(now), ledger.pause, ledger.pending_targets),
         [name for name, allocation in site.allocations.items() if allocation.in_force(now)],
         int(np.count_nonzero(past_grace)),
     )

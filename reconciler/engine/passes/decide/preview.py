@@ -5,13 +5,14 @@ from datetime import datetime
 
 from reconciler.engine.passes.decide.checks import ADOPTING, PassSettings, PlanDeclined, decide, is_later_config
 from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.ledger import Hardware, Ledger
+from reconciler.model.ledger import Ledger
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
 from reconciler.model.site import Site
 from reconciler.planner.adopt import adopt
 from reconciler.planner.plan import plan
 from reconciler.planner.report.job_power import job_effects
+from reconciler.planner.report.previews import TARGET_UNREACHABLE, as_if_carried_out
 
 
 def would_adopt(site: Site, ledger: Ledger) -> bool:
@@ -35,19 +36,14 @@ def _decide(site: Site, ledger: Ledger, observed: Observed, now: datetime, setti
 
 def as_if_applied(site: Site, now: datetime) -> Ledger:
     """The ledger after a simulated apply, in which every device answers and every write lands."""
-    applied, layout = plan_offline(site, Ledger(), now, PassSettings()), site.layout
-    # The ledger's word on a real node's caps is taken only once its chips are known.
-    hardware = {
-        name: Hardware(tuple(map(str, range(gpus + cpus))))
-        for name, gpus, cpus in zip(layout.nodes, layout.gpus, layout.cpus, strict=True)
-        if site.nodes[name].real
-    }
-    table = replace(applied.ledger.caps, confirmed=applied.caps)
-    return replace(applied.ledger, caps=table, hardware=hardware, revision=None)
+    return replace(as_if_carried_out(plan_offline(site, Ledger(), now, PassSettings())), revision=None)
 
 
 def plan_from_base(site: Site, base: Site, ledger: Ledger, now: datetime, settings: PassSettings) -> Plan:
-    """The plan from the base's ledger. What is already wrong there is only a warning here."""
+    """The plan from the base's ledger. What is already wrong there is only a warning here.
+
+    A new target that cannot be met is an error.
+    """
     known, effects = plan(base, ledger, Observed(), now), job_effects(base, site, now)
     try:
         return replace(_forgive(_decide(site, ledger, Observed(), now, settings), known), job_effects=effects)
@@ -62,6 +58,8 @@ def _forgive(planned: Plan, base: Plan) -> Plan:
     worse = {b.name for b in planned.budgets if not b.compliant and b.excess > excess.get(b.name, -1)}
 
     def forgiven(diagnostic: Diagnostic) -> Diagnostic:
+        if diagnostic.code == TARGET_UNREACHABLE:
+            return replace(diagnostic, severity="error")
         if diagnostic.budgets_over:
             old = worse.isdisjoint(diagnostic.budgets_over)
         else:

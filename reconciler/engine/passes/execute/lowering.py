@@ -1,6 +1,5 @@
 """Send a plan's lowerings at once. Read a node first if its real cap may be lower than the ledger says."""
 
-from collections.abc import Mapping
 from math import inf
 from time import monotonic
 
@@ -9,8 +8,7 @@ import numpy as np
 from reconciler.engine.engine import Engine
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.observed import Chip
-from reconciler.planner.budgets.limits_in_force import targets_in_force
-from reconciler.planner.budgets.matrix import LimitInForce
+from reconciler.planner.budgets.limits_in_force import LimitsNow, limits_now
 from reconciler.planner.inputs.inventory import inventory_of
 
 SECONDS_BEFORE_TAKING_FROM_OTHERS = 5
@@ -118,9 +116,9 @@ class Lowering:
         fresh_since = max(self._limits_known_at, monotonic() - SECONDS_A_READING_STAYS_FRESH)
         return journal.read_arrived(node) > fresh_since and began > engine.stalls.last_at
 
-    def _present_limits(self) -> tuple[int, Mapping[str, LimitInForce]]:
+    def _present_limits(self) -> tuple[int, LimitsNow]:
         journal = self._journal
-        return id(journal.site), targets_in_force(journal.site, journal.base, journal.now())
+        return id(journal.site), limits_now(journal.site, journal.base, journal.now())
 
     def _enforced(self, slots: Ints) -> Ints:
         """The limits in force. After another process's cut, a BMC may show the old request for a minute or more."""
