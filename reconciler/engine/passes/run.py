@@ -74,7 +74,7 @@ class Pass:
     ) -> None:
         """The whole plan waits for `first_reads`, for `patience` seconds at most, and for nodes never read before.
 
-        With an `overlap`, it hands over to new jobs while it waits for `settle`. `cluster` is as the last pass left it.
+        With an `overlap`, it hands over to new jobs while its raises wait. `cluster` is as the last pass left it.
         """
         self._engine, self._journal, self._settings = engine, engine.journal, settings
         self._ramp, self._overlap, self._at_each_turn = ramp, overlap, at_each_turn
@@ -165,12 +165,16 @@ class Pass:
         self._lowering.lower_to(caps)
 
     def _raise(self) -> None:
-        plan = self._planning.plan
-        if not plan or not self._planning.valid or self._lowering.under_way(plan.caps):
+        plan, raising = self._planning.plan, self._raising
+        if not plan or not self._planning.valid:
             self._stop_raising()
-        elif not self._raising or (self._raising.plan.caps != plan.caps).any():
+            return
+        is_lowering = partial(self._lowering.under_way, plan.caps)
+        if raising and ((raising.plan.caps != plan.caps).any() or (not raising.awaits_lowerings and is_lowering())):
             self._stop_raising()
-            self._raising = Raising(self._engine, plan, self._ramp, self._overlap, self._planning.still_valid)
+        if not self._raising:
+            valid = self._planning.still_valid
+            self._raising = Raising(self._engine, plan, self._ramp, self._overlap, valid, is_lowering)
 
     def _finish(self) -> bool:
         """Once the caps are in place: the workload profiles, and then Kueue. Whether all is done."""
@@ -185,14 +189,17 @@ class Pass:
         raising = self._raising
         if not (self._overlap and raising and self._planning.valid and self._jobs_are_waiting()) or self.superseded:
             return False
-        return raising.settling or monotonic() - raising.sent_at >= SECONDS_BEFORE_MAKING_WAY
+        # A read that a lowering waits for is timed by this pass, and under a stream of jobs would never count as late.
+        waiting_since = raising.began_at if raising.settling and not self._lowering.reading else raising.sent_at
+        return monotonic() - waiting_since >= SECONDS_BEFORE_MAKING_WAY
 
     def _make_way_for_jobs(self) -> PassResult:
         """Jobs may come so often that no pass ever gets to its end, so Kueue's writing is begun here too."""
         plan = self._planning.plan
         assert plan
         assert self._overlap
-        self._overlap.carry_over(plan.caps > self._journal.table.confirmed)
+        assert self._raising
+        self._overlap.carry_over(plan.caps > self._journal.table.confirmed, self._raising.began_at)
         under_way = self._settings.cluster and not self._cluster.advance(plan)
         result = self._record(reached.handed_over, handed_over=True)
         cluster, self._cluster = self._cluster, ClusterWrite(self._engine)

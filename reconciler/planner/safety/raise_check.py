@@ -40,14 +40,18 @@ class RaiseCheck:
         at_risk = budgets.above(budgets.entries_for(rising)) & budgets.over(budgets.load_of(worst)) & self._physical
         return budgets.under(at_risk) & (self.rise_if_reset > 0)
 
-    def caps_that_fit(self, rising: Ints, caps: Ints, unseen: Ints) -> Ints:
-        """How far each of the rising slots may go, by the ladder, if every slot draws so many watts above its cap."""
+    def caps_that_fit(self, rising: Ints, caps: Ints, unseen: Ints, *, every_budget: bool = False) -> Ints:
+        """How far each of the rising slots may go, by the ladder, if every slot draws so many watts above its cap.
+
+        `every_budget`: the plan's lowerings are not all made, so even a budget with no unseen watts may lack room.
+        """
         budgets, counted = self._grants.budgets, self._devices.counted
         lower = counted + unseen
         upper = lower.copy()
         upper[rising] = np.maximum(lower[rising], caps[rising])
         # The plan has seen to every other budget.
-        others = np.flatnonzero(~(budgets.above(budgets.entries_for(np.flatnonzero(unseen))) & self._physical))
+        in_doubt = budgets.above(budgets.entries_for(np.flatnonzero(unseen))) | every_budget
+        others = np.flatnonzero(~(in_doubt & self._physical))
         ceiling = budgets.ceiling.copy()
         budgets.enforce(others.tolist(), False)
         # One GPU of a lockstep group that is not rising now is no reason to hold the others.

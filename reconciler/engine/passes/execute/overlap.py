@@ -1,7 +1,7 @@
 """Let the `settle` of one job overlap with the lowerings for the next, so that a stream of jobs starves no raise.
 
-A raise that has waited out the lowerings of its own pass may go ahead of those made since, as far as it fits with
-those GPUs still counted at their earlier caps.
+A raise that has waited for `settle` may go ahead of the lowerings that have not settled, as far as it fits with those
+GPUs still counted at their earlier caps.
 """
 
 from collections import deque
@@ -27,6 +27,7 @@ class SettleOverlap:
         self._before_lowerings: deque[tuple[float, Ints]] = deque()
         """The caps before each lowering that has not settled, with when that was confirmed."""
         self._due_at: Floats = np.zeros(0)
+        self.next_try_at = -inf
 
     def observe(self) -> None:
         """Call it at every turn of a pass."""
@@ -46,10 +47,9 @@ class SettleOverlap:
         falling = table.draw_above_cap == STILL_FALLING
         self._caps, self._while_falling = caps, np.where(falling, np.maximum(self._while_falling, self._caps), 0)
 
-    def carry_over(self, waiting: Mask) -> None:
-        """A pass, all of whose lowerings are confirmed, leaves these raises to the next."""
-        settled_at = self._journal.lowered_moment + self._journal.site.settings.settle
-        self._due_at = np.where(waiting, np.minimum(self._due_at, settled_at), inf)
+    def carry_over(self, waiting: Mask, planned_at: float) -> None:
+        """A pass leaves these raises to the next."""
+        self._due_at = np.where(waiting, np.minimum(self._due_at, planned_at + self._journal.site.settings.settle), inf)
 
     @property
     def has_raises_waiting(self) -> bool:
@@ -58,8 +58,8 @@ class SettleOverlap:
     def due(self) -> Mask:
         return np.less_equal(self._due_at, monotonic())
 
-    def tried(self, slots: Ints | slice = slice(None)) -> None:
-        self._due_at[slots] = inf
+    def all_settled(self) -> None:
+        self._due_at[:] = inf
 
     def still_drawn(self) -> Ints:
         """For each slot, the watts above its cap that it may draw until its lowering has settled."""

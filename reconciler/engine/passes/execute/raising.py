@@ -19,6 +19,7 @@ from reconciler.planner.inputs.after_lowering import STILL_FALLING
 from reconciler.planner.safety.raise_check import RaiseCheck
 
 SECONDS_BETWEEN_DRAW_READINGS = 1
+SECONDS_BETWEEN_OVERDUE_RAISES = 0.1
 SECONDS_FOR_A_LOOK = 2
 SECONDS_OF_QUIET = 0.25
 # Reading more nodes than this before every raise would take too long, so a recent reading of each will do.
@@ -36,16 +37,20 @@ class Raising:
         ramp: Ramp | None,
         overlap: SettleOverlap | None,
         still_valid: Callable[[], bool],
+        is_lowering: Callable[[], bool],
     ) -> None:
         self._engine, self._journal, self._ramp, self._still_valid = engine, engine.journal, ramp, still_valid
         self.plan, self._overlap = plan, overlap
+        self._is_lowering, self.awaits_lowerings = is_lowering, is_lowering()
+        self.began_at = monotonic()
         self.settling = False
-        """It has nothing to do but wait for `settle`."""
+        """It has nothing to do but wait, for lowerings or for `settle`."""
         self.sent_at = inf
         """When all that could be sent without waiting for a slow device had been."""
         self.held_back_by: list[str] = []
         """The nodes that did not answer, where that has kept raises back."""
         self._looks: dict[str, asyncio.Task[bool]] = {}
+        self._draws_read_at = -inf
         self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(lambda _: engine.wakeup.set())
 
@@ -62,7 +67,9 @@ class Raising:
                 task.exception()
 
     async def _run(self) -> None:
-        again = True
+        while self.awaits_lowerings and self._is_lowering():
+            await self._wait(TICK)
+        again, self.awaits_lowerings = True, False
         while again:
             self.held_back_by, batch = [], None
             overtaken = (
@@ -88,43 +95,55 @@ class Raising:
 
     async def _settle(self) -> None:
         """Wait for `settle`, and until every lowered GPU that reports its draw has come down, or has had its time."""
-        engine, journal, read_at = self._engine, self._journal, -inf
-        while (left := engine.settle_left) > 0 or self._still_falling().any():
-            needs_draws = left <= 0 or (self._overlap is not None and self._overlap.has_raises_waiting)
-            if needs_draws and monotonic() - read_at >= SECONDS_BETWEEN_DRAW_READINGS:
-                engine.reader.ask(journal.site.layout.nodes_of(self._still_falling()))
-                read_at = monotonic()
-            await self._send_overdue()
-            self.settling = True
-            await engine.wait(min(left, TICK) if left > 0 else TICK)
-            self.settling = False
+        while (left := self._engine.settle_left) > 0 or self._still_falling().any():
+            await self._wait(min(left, TICK) if left > 0 else TICK, needs_draws=left <= 0)
         if self._overlap:
-            self._overlap.tried()
+            self._overlap.all_settled()
 
-    async def _send_overdue(self) -> None:
-        """Those that an earlier pass left, and that have waited out its lowerings."""
-        rising = self._rising()
-        if (
-            self._overlap
-            and monotonic() >= self._engine.no_raises_before
-            and len(due := rising[self._overlap.due()[rising]])
+    async def _wait(self, seconds: float, *, needs_draws: bool = False) -> None:
+        """Meanwhile, send the raises that earlier passes left."""
+        engine, overlap = self._engine, self._overlap
+        if overlap and overlap.has_raises_waiting:
+            await self._send_overdue(overlap)
+            needs_draws = True
+        if needs_draws and monotonic() - self._draws_read_at >= SECONDS_BETWEEN_DRAW_READINGS:
+            engine.reader.ask(self._journal.site.layout.nodes_of(self._still_falling()))
+            self._draws_read_at = monotonic()
+        self.settling = True
+        await engine.wait(seconds)
+        self.settling = False
+
+    async def _send_overdue(self, overlap: SettleOverlap) -> None:
+        rising, now = self._rising(), monotonic()
+        if now < max(self._engine.no_raises_before, overlap.next_try_at) or not len(
+            due := rising[overlap.due()[rising]]
         ):
-            await self._send(*await self._look_before_raising(due, self._overlap.still_drawn()))
-            self._overlap.tried(due)
+            return
+        # Looking at the nodes takes far longer than this sum, and a raise that stops short of its floor helps nobody.
+        caps, floors, still_drawn = self.plan.caps, self.plan.ledger.caps.floor, overlap.still_drawn()
+        fitting = (await self._check()).caps_that_fit(due, caps, still_drawn, every_budget=True)
+        if len(due := due[fitting >= np.minimum(floors, caps)[due]]):
+            await self._send(*await self._look_before_raising(due, overlap))
+        overlap.next_try_at = monotonic() + SECONDS_BETWEEN_OVERDUE_RAISES
+
+    async def _check(self) -> RaiseCheck:
+        site, ledger, now = self.plan.site, self._journal.onto(self.plan.ledger), self._journal.now()
+        return await in_background(lambda: RaiseCheck(site, ledger, now))
 
     def _still_falling(self) -> Mask:
         table = self._journal.table
         readable: Mask = (table.unread_since == UNKNOWN) & (self._journal.in_flight == UNKNOWN)
         return readable & np.equal(table.draw_above_cap, STILL_FALLING)
 
-    async def _look_before_raising(self, rising: Ints, still_drawn: Ints | None = None) -> tuple[Ints, Ints]:
+    async def _look_before_raising(self, rising: Ints, overlap: SettleOverlap | None = None) -> tuple[Ints, Ints]:
         """Those of the slots that can be raised now, and the caps for all slots."""
         engine, journal, layout = self._engine, self._journal, self._journal.site.layout
         caps = self.plan.caps
-        if not journal.site.has_real_drivers or not len(rising):
+        if not (journal.site.has_real_drivers or overlap) or not len(rising):
             return rising, caps
-        site, ledger, now = self.plan.site, journal.onto(self.plan.ledger), journal.now()
-        check = await in_background(lambda: RaiseCheck(site, ledger, now))
+        # Both of the same moment: a lowering that is confirmed during the look is in the check at its earlier cap.
+        still_drawn = overlap.still_drawn() if overlap else 0
+        check = await self._check()
         at_risk = check.slots_to_check(rising, caps)
         readable = at_risk & (journal.table.unread_since == UNKNOWN)
         unchecked = self._start_looks(readable)
@@ -137,11 +156,11 @@ class Raising:
         # A node that answered in time is asked again before the next round. One that is slow would never be in time.
         self._looks = {node: look for node, look in self._looks.items() if node in unchecked}
         silent = at_risk & (~readable | layout.mask_of(unchecked))
-        unseen = np.maximum(check.rise_if_reset * silent, 0 if still_drawn is None else still_drawn)
-        if not unseen.any():
+        unseen = np.maximum(check.rise_if_reset * silent, still_drawn)
+        if not (unseen.any() or overlap):
             return rising, caps
         fitting = caps.copy()
-        fitting[rising] = check.caps_that_fit(rising, caps, unseen)
+        fitting[rising] = check.caps_that_fit(rising, caps, unseen, every_budget=overlap is not None)
         if (fitting < caps).any():
             self.held_back_by = layout.nodes_of(silent)
         return rising[fitting[rising] > journal.table.confirmed[rising]], fitting
