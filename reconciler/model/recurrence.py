@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
+WEEKDAYS = "mon", "tue", "wed", "thu", "fri", "sat", "sun"
 _DAY = timedelta(days=1)
 
 
@@ -21,7 +20,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Recurrence:
-    days: tuple[Weekday, ...]
+    days: tuple[str, ...]
     zone: str
     start: datetime
     end: datetime

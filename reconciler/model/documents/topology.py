@@ -5,13 +5,13 @@ from functools import cache
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from reconciler.model.documents.electrical import Rating
 from reconciler.model.documents.fields import Duration, Labels, Limit, Name, Names, Ratio, StrictModel, Time, Watts
 from reconciler.model.documents.installed import DriverField, MeterField
 from reconciler.model.names import did_you_mean
-from reconciler.model.recurrence import WEEKDAYS, Recurrence, Weekday, Window, window_at
+from reconciler.model.recurrence import WEEKDAYS, Recurrence, Window, window_at
 from reconciler.model.units import format_time
 
 
@@ -70,6 +70,12 @@ class TopologySpec(StrictModel):
     """The servers."""
 
 
+def _known_days(days: tuple[str, ...]) -> tuple[str, ...]:
+    if not days or not set(days) <= set(WEEKDAYS):
+        raise ValueError(f"expected one or more of {', '.join(WEEKDAYS)}")
+    return tuple(day for day in WEEKDAYS if day in days)
+
+
 @cache
 def _known_zone(name: str) -> str:
     if name not in (zones := available_timezones() - {"localtime"}):
@@ -80,12 +86,7 @@ def _known_zone(name: str) -> str:
 class Repeat(StrictModel):
     """Start a load target again, at the clock times of its `start` and `end`."""
 
-    days: Annotated[
-        tuple[Weekday, ...],
-        Field(min_length=1),
-        BeforeValidator(lambda days: [days] if isinstance(days, str) else days),
-        AfterValidator(lambda days: tuple(day for day in WEEKDAYS if day in days)),
-    ]
+    days: Annotated[Names, AfterValidator(_known_days)]
     """The days on which it starts: `mon` to `sun`."""
     zone: Annotated[str, AfterValidator(_known_zone)]
     """The time zone of those days and clock times, such as `America/New_York`."""
