@@ -31,6 +31,10 @@ class Quota(NamedTuple):
         return 0 if self.lending_limit is None else self.guaranteed - self.lending_limit
 
 
+NO_QUOTA = Quota(0, None, None)
+"""Of a type that no allocation in force lists."""
+
+
 def counts_in(written: Mapping[str, Mapping[str, int]] | None) -> Iterator[tuple[GpuType, int]]:
     """The entries of an allocation's `resources`, or of one of its limits."""
     for resource, counts in (written or {}).items():

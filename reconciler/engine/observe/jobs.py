@@ -32,19 +32,20 @@ class FoundJobs(NamedTuple):
         told = {
             name: why for name, why in self.failures.items() if adopting or why.diagnostics[0].code != "slurm-not-found"
         }
-        return [*(not_listed(scheduler, str(why)) for scheduler, why in told.items()), *self.misnamed]
+        return [*(not_listed(name, str(why), adopting=adopting) for name, why in told.items()), *self.misnamed]
 
-    def check_for_adoption(self) -> None:
-        if why := self.failures.get("kubernetes"):
+    def check_for_adoption(self, site: Site) -> None:
+        """A config that does not say where `squeue` is may be applied from a machine that has no Slurm."""
+        names_squeue = site.settings.slurm and site.settings.slurm.squeue
+        if why := self.failures.get("kubernetes") or (names_squeue and self.failures.get("slurm")):
             raise refusal(
                 "jobs-unknown", f"--adopt must list the running jobs first, or it would cap them as idle: {why}"
             )
 
 
-def not_listed(scheduler: Scheduler, why: str) -> Diagnostic:
-    return warning(
-        "jobs-unknown", f"{_NAMES[scheduler]}'s jobs cannot be listed, so those known keep their power: {why}"
-    )
+def not_listed(scheduler: Scheduler, why: str, *, adopting: bool = False) -> Diagnostic:
+    outcome = "any that are running are capped as idle" if adopting else "those known keep their power"
+    return warning("jobs-unknown", f"{_NAMES[scheduler]}'s jobs cannot be listed, so {outcome}: {why}")
 
 
 def followed_cluster(site: Site) -> KueueSettings | None:

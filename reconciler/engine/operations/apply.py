@@ -59,9 +59,12 @@ class _JobsFirst:
         if self._found is None and self._listing.done():
             self._found = self._listing.result()
             if self._adopting:
-                self._found.check_for_adoption()
+                self._found.check_for_adoption(self._journal.site)
             self._journal.base = self._found.changes.applied_to(self._journal.base)
-        running.jobs_awaited, running.jobs_unlisted = self._found is None, self._found.failures if self._found else ()
+        running.jobs_awaited, running.silent_schedulers = (
+            self._found is None,
+            self._found.failures if self._found else (),
+        )
 
 
 async def run_passes(

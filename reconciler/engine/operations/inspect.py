@@ -33,7 +33,7 @@ async def plan_online(
     ledger = store.load()
     observed, jobs = await asyncio.gather(observe(site, store, ledger, progress), find_jobs(site, ledger))
     if settings.adopt:
-        jobs.check_for_adoption()
+        jobs.check_for_adoption(site)
     observed = replace(observed, jobs_unknown="kubernetes" in jobs.failures)
     planned = plan_offline(site, jobs.changes.applied_to(ledger), now, settings, observed)
     planned = replace(planned, diagnostics=[*planned.diagnostics, *jobs.warnings(adopting=settings.adopt)])

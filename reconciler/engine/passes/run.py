@@ -92,7 +92,7 @@ class Pass:
         """Set this to have it hand over now."""
         self.jobs_awaited = False
         """Set this while the schedulers have yet to say which GPUs are busy. Only cuts for budgets go ahead."""
-        self.jobs_unlisted: Collection[Scheduler] = ()
+        self.silent_schedulers: Collection[Scheduler] = ()
         """Set this to the schedulers that could not say."""
 
     @property
@@ -149,7 +149,7 @@ class Pass:
         planning, pending = self._planning, self._engine.reader.pending
         if not planning.started:
             self._engine.take_messages(jobs=True)
-        planning.jobs_awaited, planning.jobs_unlisted = self.jobs_awaited, self.jobs_unlisted
+        planning.jobs_awaited, planning.silent_schedulers = self.jobs_awaited, self.silent_schedulers
         planning.notice_changes(self._lowering.late())
         self._never_read &= pending
         self._first_reads = self._first_reads & pending if monotonic() < self._plan_by else set()

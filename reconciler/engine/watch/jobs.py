@@ -46,7 +46,7 @@ class JobMonitor:
         return any(monotonic() - since < SECONDS_FOR_A_FIRST_LISTING for since in self._awaited.values())
 
     @property
-    def unlisted(self) -> set[Scheduler]:
+    def silent_schedulers(self) -> set[Scheduler]:
         return {*self._awaited, *self._problems}
 
     def warnings(self) -> list[Diagnostic]:

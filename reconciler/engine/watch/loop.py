@@ -256,9 +256,9 @@ class Watcher:
                 self._resting = {}
             newest = self._selector.candidate(journal.base)
             running.superseded = newest is not None and (not candidate or newest.site is not candidate.site)
-            running.jobs_awaited, running.jobs_unlisted = (
+            running.jobs_awaited, running.silent_schedulers = (
                 self._monitor.jobs.awaits_first_listing,
-                self._monitor.jobs.unlisted,
+                self._monitor.jobs.silent_schedulers,
             )
             running.others_waiting = (
                 has_news or self._ramp.behind or self._cut_retries.due or self._monitor.draw_has_news

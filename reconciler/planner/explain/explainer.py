@@ -248,6 +248,11 @@ class Explainer:
             together = grants.ladder.leader is not None and grants.ladder.leader[slot] != UNKNOWN
             lockstep = " Its group is in lockstep, so what holds one of its GPUs holds them all." * bool(together)
             return f"It is below {level} because {limit_words(grants.budgets, row)}.{lockstep}"
+        claims, rejections = self.power.claims, self.power.rejections
+        for asking in claims.group_of[claims.slot == slot].tolist() if owner == UNKNOWN else ():
+            if claims.groups[asking].job and asking in rejections:
+                job = claims.groups[asking].name
+                return f"The job {job} runs here at this cap, as its request is refused: {rejections[asking].reason}."
         if owner == UNKNOWN:
             return "It is in no group, and has all that it requests."
         if owner in self.power.rejections:

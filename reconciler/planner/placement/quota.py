@@ -8,13 +8,12 @@ from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.documents.envelope import key_of
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.plan import QuotaReport
-from reconciler.model.quota import GpuType, Quota, next_expiry, quotas_at
+from reconciler.model.quota import NO_QUOTA, GpuType, next_expiry, quotas_at
 from reconciler.model.site import Site
 from reconciler.model.units import format_time
 from reconciler.planner.placement.tracking.capacity import QuotaType, capacity_of, resource_of
 
 EXPIRY_NOTICE = timedelta(days=14)
-_UNLISTED = Quota(0, None, None)
 
 Guarantees = Mapping[str, Mapping[QuotaType, int]]
 """By tenant. A type that is listed may be used, and one that is not is denied."""
@@ -69,7 +68,7 @@ def quota_reports(site: Site, records: Mapping[str, GroupRecord], now: datetime)
                 waiting[whose, kind].append(name)
     reports = []
     for (tenant, kind), count in sorted(used.items()):
-        quota, known = quotas.get((tenant, GpuType(*kind)), _UNLISTED), kind[1] not in _kueue_flavors(site)
+        quota, known = quotas.get((tenant, GpuType(*kind)), NO_QUOTA), kind[1] not in _kueue_flavors(site)
         reports.append(
             QuotaReport(
                 tenant,

@@ -159,7 +159,8 @@ def standing_grants(inputs: PlanInputs, claims: Claims, budgets: Budgets, least:
     idle_floor = devices.inventory.spread([p.gpu_floor for p in policies], [p.cpu_floor for p in policies])
 
     if inputs.jobs_unknown:
-        idle = np.where(held_by_records(devices.layout, inputs.records), idle, np.maximum(idle, table.grant))
+        had = np.where(table.grant == UNKNOWN, inputs.began.reading, table.grant)
+        idle = np.where(held_by_records(devices.layout, inputs.records), idle, np.maximum(idle, had))
 
     held = claims.held
     slots = claims.slot[held]

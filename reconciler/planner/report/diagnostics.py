@@ -7,6 +7,7 @@ import numpy as np
 
 from reconciler.model.diagnostics import Diagnostic, error, info, warning
 from reconciler.model.documents.envelope import key_of
+from reconciler.model.jobs import job_id_of
 from reconciler.model.layout import UNKNOWN, Ints, Mask
 from reconciler.model.ledger import GroupRecord
 from reconciler.model.names import fold
@@ -35,6 +36,9 @@ def refusals(inputs: PlanInputs, power: PowerState, records: Mapping[str, GroupR
             found = error("rejected", message, origin, name)
         else:
             found = info("waiting", f"the change to group {name} is waiting: {record.reason}", origin)
+        group = inputs.site.groups.get(name)
+        if group and group.job and found.severity == "error" and (left := group.members.keys() - record.gpus.keys()):
+            found = replace(found, message=f"{found.message}. On {fold(left)} the job has only the caps that it finds")
         yield replace(found, group=name)
     for number in sorted(power.clamped):
         name, (limits, _) = claims.groups[number].name, claims.limits[number]
@@ -131,10 +135,20 @@ def notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
             what = f"{target.element} to {format_watts(target.limit)}" if target.limit else f"{target.element} out"
             limit = f"load target {name} ({what})"
             yield warning("pending-target", f"{limit} is enforced although the config that sets it is not applied")
+    kueue = site.settings.kueue
+    if not (kueue and kueue.rules and kueue.context) and (
+        dropped := [name for name in inputs.records.keys() - site.groups.keys() if _is_kubernetes_job(inputs, name)]
+    ):
+        why = "without kueue.rules and kueue.context no pod is followed, so the GPUs of these jobs count as idle"
+        yield warning("jobs-dropped", f"{why}, although they may still be running: {first_few(sorted(dropped))}")
     before = (inputs.options.began.stored if inputs.options.began else ledger.caps).layout
     if before != inputs.devices.layout and (gone_nodes := set(before.nodes) - site.nodes.keys()):
         message = "removed from the topology; it keeps its last caps, and its watts are no longer counted"
         yield warning("node-removed", f"{fold(gone_nodes)}: {message}")
+
+
+def _is_kubernetes_job(inputs: PlanInputs, group: str) -> bool:
+    return job_id_of(group) == group and key_of("ResourceGroup", group) not in inputs.ledger.documents
 
 
 def unconfirmed_raises(inputs: PlanInputs, caps: Ints) -> Iterator[Diagnostic]:

@@ -9,11 +9,9 @@ from reconciler.model.diagnostics import Diagnostic, warning
 from reconciler.model.documents.kueue import KueueSettings
 from reconciler.model.kueue import Manifest
 from reconciler.model.plan import QuotaReport
-from reconciler.model.quota import GpuType, Quota, counts_in, next_expiry
+from reconciler.model.quota import NO_QUOTA, GpuType, counts_in, next_expiry
 from reconciler.model.site import Site
 from reconciler.schedulers.kueue.quantity import quantity
-
-_UNLISTED = Quota(0, None, None)
 
 
 def reports(
@@ -33,7 +31,7 @@ def reports(
                 kind for it in allocations for kind, _ in counts_in(it.resources) if kind.flavor in settings.flavors
             }
         for kind in sorted(kinds):
-            quota, count = own.get(kind, _UNLISTED), used.get(kind)
+            quota, count = own.get(kind, NO_QUOTA), used.get(kind)
             yield QuotaReport(
                 tenant,
                 *kind,

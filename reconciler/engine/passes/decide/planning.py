@@ -63,7 +63,7 @@ class PassPlanner:
         self.valid = False
         """Whether that plan is safe to carry out further."""
         self.started = self.jobs_awaited = False
-        self.jobs_unlisted: Collection[Scheduler] = ()
+        self.silent_schedulers: Collection[Scheduler] = ()
         self.planned_from = self._journal.base
         self._stored_caps, self._adopted = self._journal.base.caps, False
         self._basis = _Basis(conditions_now(self._journal), self._journal.surprises, frozenset())
@@ -200,7 +200,7 @@ class PassPlanner:
     @property
     def _jobs_unknown(self) -> bool:
         """Slurm's hooks tell of its jobs whether or not they can be listed."""
-        return self.jobs_awaited or "kubernetes" in self.jobs_unlisted
+        return self.jobs_awaited or "kubernetes" in self.silent_schedulers
 
     @cached_property
     def _config_may_cut(self) -> bool:
