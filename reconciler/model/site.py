@@ -1,7 +1,7 @@
 """A valid config, with every name resolved."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,6 +17,7 @@ from reconciler.model.documents.topology import Element, LoadTargetSpec
 from reconciler.model.topology_cache import TopologyCache
 
 if TYPE_CHECKING:
+    from reconciler.model.jobs import Job
     from reconciler.model.layout import Layout
 
 NO_BUNDLE = "none"
@@ -113,6 +114,17 @@ class Site:
         cpus = {name: model.cpu_count for name, model in self.models.items()}
         models = [node.model for node in self.nodes.values()]
         return Layout(tuple(self.nodes), tuple(gpus[name] for name in models), tuple(cpus[name] for name in models))
+
+    @cached_property
+    def job_groups(self) -> dict[str, tuple["Job", str, Group | None]]:
+        """The planner keeps here each job's group and what it was made from, so as not to make it for every plan."""
+        return {}
+
+    def with_groups(self, groups: Mapping[str, Group]) -> "Site":
+        """It shares the layout, which is slow to make and to compare."""
+        site = replace(self, groups=groups)
+        vars(site)["layout"] = self.layout
+        return site
 
     @property
     def gpu_count(self) -> int:

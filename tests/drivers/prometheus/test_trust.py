@@ -60,7 +60,7 @@ LOGINS = {
 def test_a_failed_login_says_why_and_shows_no_secret(secured, driver, monkeypatch, name, variables, words):
     for variable, value in variables.items():
         monkeypatch.setenv(variable, value)
-    watts, problem, _ = driver.meter(secured.source(credentials=name, caFile=str(secured.ca_file)))
+    watts, problem, *_ = driver.meter(secured.source(credentials=name, caFile=str(secured.ca_file)))
     assert watts is None and words in problem
     assert "s3cret" not in problem and PASSWORD not in problem
 
