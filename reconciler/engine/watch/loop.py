@@ -58,7 +58,7 @@ class Watcher:
             RivalWriters(max(20 * interval, 900)),
         )
         self.reporter = Reporter(engine, self._lock, self._monitor, view, interval, dry_run=dry_run)
-        self._cut_retries, self._overlap = CutRetries(), SettleOverlap(self._journal)
+        self._cut_retries, self._overlap = CutRetries(), SettleOverlap(engine)
         self._cluster_is_due = True
         self._cluster_write: ClusterWrite | None = None
         self._last: LastPass | None = None
@@ -75,10 +75,12 @@ class Watcher:
                 try:
                     await self._turn()
                 except StateProblem as problem:
+                    self._overlap.looks.stop()
                     self._lock.lost(problem)
                     await asyncio.sleep(0)
             await engine.wait_for_writes()
         finally:
+            self._overlap.looks.stop()
             self._monitor.close()
 
     async def _turn(self) -> None:
@@ -164,6 +166,8 @@ class Watcher:
                 candidate, (error("internal", f"this is a bug: {type(bug).__name__}: {bug}"),), by_guard=False
             )
             keep_lock = True
+        if candidate or not keep_lock:
+            self._overlap.looks.stop()
         if self._lock.held and not keep_lock:
             self._lock.release()
 
@@ -187,6 +191,8 @@ class Watcher:
         settings = self._settings(trigger, candidate, site)
         if not self._dry_run:
             check_ledger(site, journal.base, settings)
+        if site is not journal.site:
+            self._overlap.looks.stop()
         engine.use_site(site)
         running = self._new_pass(trigger, candidate, settings)
         if self._dry_run:

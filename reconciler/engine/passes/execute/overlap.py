@@ -10,7 +10,8 @@ from time import monotonic
 
 import numpy as np
 
-from reconciler.engine.write.journal import Journal
+from reconciler.engine.engine import Engine
+from reconciler.engine.passes.execute.looks import RecentLooks
 from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
 from reconciler.planner.inputs.after_lowering import STILL_FALLING
 from reconciler.planner.inputs.inventory import inventory_of
@@ -19,15 +20,15 @@ from reconciler.planner.inputs.inventory import inventory_of
 class SettleOverlap:
     """Only `watch` has one, and keeps it from pass to pass."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._layout = journal, Layout()
+    def __init__(self, engine: Engine) -> None:
+        self._journal, self._layout = engine.journal, Layout()
         self._caps: Ints = np.zeros(0, dtype=np.int64)
         self._while_falling = self._caps
         """For a GPU whose draw has yet to come down, the cap that it had."""
         self._before_lowerings: deque[tuple[float, Ints]] = deque()
         """The caps before each lowering that has not settled, with when that was confirmed."""
         self._due_at: Floats = np.zeros(0)
-        self.next_try_at = -inf
+        self.next_try_at, self.looks = -inf, RecentLooks(engine)
 
     def observe(self) -> None:
         """Call it at every turn of a pass."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from reconciler.engine.control import in_background
 from reconciler.engine.engine import TICK, Engine
+from reconciler.engine.passes.execute.looks import chips_to_look_at, without_recent_readings
 from reconciler.engine.passes.execute.overlap import SettleOverlap
 from reconciler.engine.passes.execute.ramp import Ramp
 from reconciler.engine.write.writer import WriteBatch
@@ -22,9 +23,6 @@ SECONDS_BETWEEN_DRAW_READINGS = 1
 SECONDS_BETWEEN_OVERDUE_RAISES = 0.1
 SECONDS_FOR_A_LOOK = 2
 SECONDS_OF_QUIET = 0.25
-# Reading more nodes than this before every raise would take too long, so a recent reading of each will do.
-MOST_NODES_READ_AFRESH = 1024
-SECONDS_A_READING_WILL_DO = 30
 
 
 class Raising:
@@ -121,7 +119,9 @@ class Raising:
             return
         # Looking at the nodes takes far longer than this sum, and a raise that stops short of its floor helps nobody.
         caps, floors, still_drawn = self.plan.caps, self.plan.ledger.caps.floor, overlap.still_drawn()
-        fitting = (await self._check()).caps_that_fit(due, caps, still_drawn, every_budget=True)
+        check = await self._check()
+        overlap.looks.renew(check.slots_to_check(rising, caps))
+        fitting = check.caps_that_fit(due, caps, still_drawn, every_budget=True)
         if len(due := due[fitting >= np.minimum(floors, caps)[due]]):
             await self._send(*await self._look_before_raising(due, overlap))
         overlap.next_try_at = monotonic() + SECONDS_BETWEEN_OVERDUE_RAISES
@@ -146,7 +146,8 @@ class Raising:
         check = await self._check()
         at_risk = check.slots_to_check(rising, caps)
         readable = at_risk & (journal.table.unread_since == UNKNOWN)
-        unchecked = self._start_looks(readable)
+        due = without_recent_readings(journal, readable)
+        unchecked = self._start_looks(due & ~overlap.looks.fresh() if overlap else due)
         began = monotonic()
         while self._unanswered() and (
             monotonic() - began < SECONDS_FOR_A_LOOK or monotonic() - engine.reader.answered_at < SECONDS_OF_QUIET
@@ -166,22 +167,15 @@ class Raising:
         return rising[fitting[rising] > journal.table.confirmed[rising]], fitting
 
     def _start_looks(self, slots: Mask) -> list[str]:
-        """Read one chip of each node. Returns the nodes that have none to read.
-
-        It is the chip that was seen longest ago, since one that was written after a reboot would hide that reboot.
-        """
-        engine, journal, layout = self._engine, self._journal, self._journal.site.layout
-        if len(layout.nodes_of(slots)) > MOST_NODES_READ_AFRESH:
-            slots = slots & (journal.seen_at < monotonic() - SECONDS_A_READING_WILL_DO)
-        usable = np.flatnonzero(slots)
-        being_written = journal.in_flight[usable] != UNKNOWN
-        usable = usable[np.lexsort((layout.is_cpu[usable], journal.seen_at[usable], being_written))]
-        positions, firsts = np.unique(layout.node_of[usable], return_index=True)
-        for position, slot in zip(positions.tolist(), usable[firsts].tolist(), strict=True):
-            if (node := layout.nodes[position]) not in self._looks and node in journal.hardware:
-                self._looks[node] = look = asyncio.create_task(engine.reader.cap_is_as_known(node, slot))
+        """Returns the nodes that have no chip to read."""
+        reader, unreadable = self._engine.reader, []
+        for node, slot in chips_to_look_at(self._journal, slots).items():
+            if node not in self._looks and node not in self._journal.hardware:
+                unreadable.append(node)
+            elif node not in self._looks:
+                self._looks[node] = look = asyncio.create_task(reader.cap_is_as_known(node, slot))
                 look.add_done_callback(self._looked)
-        return [node for node in layout.nodes_of(slots) if node not in self._looks]
+        return unreadable
 
     def _looked(self, _look: asyncio.Task[bool]) -> None:
         if not self._engine.reader.looks_under_way:

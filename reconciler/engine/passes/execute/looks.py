@@ -1,0 +1,69 @@
+"""Choose the chips to read before a raise, to learn whether their nodes have lost their caps."""
+
+import asyncio
+from math import inf
+from time import monotonic
+
+import numpy as np
+
+from reconciler.engine.engine import Engine
+from reconciler.engine.write.journal import Journal
+from reconciler.model.layout import UNKNOWN, Mask
+
+# Reading more nodes than this before every raise would take too long, so a recent reading of each will do.
+MOST_NODES_READ_AFRESH = 1024
+SECONDS_A_READING_WILL_DO = 30
+# No older than the first answers of a look that waits its two seconds for the last.
+SECONDS_A_LOOK_WILL_DO = 2
+SECONDS_BEFORE_LOOKING_AGAIN = 1.2
+
+
+def without_recent_readings(journal: Journal, slots: Mask) -> Mask:
+    """Those of the slots that must be looked at."""
+    if len(journal.site.layout.nodes_of(slots)) <= MOST_NODES_READ_AFRESH:
+        return slots
+    return slots & (journal.seen_at < monotonic() - SECONDS_A_READING_WILL_DO)
+
+
+def chips_to_look_at(journal: Journal, slots: Mask) -> dict[str, int]:
+    """For each node, the slot that was seen longest ago, since one written after a reboot would hide that reboot."""
+    layout, usable = journal.site.layout, np.flatnonzero(slots)
+    being_written = journal.in_flight[usable] != UNKNOWN
+    usable = usable[np.lexsort((layout.is_cpu[usable], journal.seen_at[usable], being_written))]
+    positions, firsts = np.unique(layout.node_of[usable], return_index=True)
+    return dict(zip(map(layout.nodes.__getitem__, positions.tolist()), usable[firsts].tolist(), strict=True))
+
+
+class RecentLooks:
+    """While jobs keep coming, raises go out several times a second. The looks for them are made in the background."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._journal = engine, engine.journal
+        self._as_known_at: dict[str, float] = {}
+        self._under_way: dict[str, asyncio.Task[None]] = {}
+
+    def fresh(self) -> Mask:
+        return self._seen_within(SECONDS_A_LOOK_WILL_DO)
+
+    def renew(self, slots: Mask) -> None:
+        journal = self._journal
+        slots = without_recent_readings(journal, slots & (journal.table.unread_since == UNKNOWN))
+        for node, slot in chips_to_look_at(journal, slots & ~self._seen_within(SECONDS_BEFORE_LOOKING_AGAIN)).items():
+            earlier = self._under_way.get(node)
+            if node in journal.hardware and (not earlier or (earlier.done() and earlier.result() is None)):
+                self._under_way[node] = asyncio.create_task(self._look(node, slot))
+
+    def stop(self) -> None:
+        """A look names a slot, so it must not outlive the config that it was started for."""
+        for look in self._under_way.values():
+            look.cancel()
+        self._under_way, self._as_known_at = {}, {}
+
+    async def _look(self, node: str, slot: int) -> None:
+        began = monotonic()
+        as_known = await self._engine.reader.cap_is_as_known(node, slot)
+        self._as_known_at[node] = began if as_known else -inf
+
+    def _seen_within(self, seconds: float) -> Mask:
+        since = monotonic() - seconds
+        return self._journal.site.layout.mask_of(node for node, at in self._as_known_at.items() if at >= since)
