@@ -48,6 +48,11 @@ def drop_if_empty(data: Any, problem: FieldError) -> bool:
     return True
 
 
+def is_empty(data: Any, path: FieldPath) -> bool:
+    parent, reached = _parent_of(data, path)
+    return reached == path and isinstance(parent, dict) and parent.get(path[-1]) is None
+
+
 def correct_spelling(data: Any, problem: FieldError) -> FieldPath | None:
     """Move an unknown key's value to the key that was plainly meant, and return that key's path; else drop it."""
     path = problem.path

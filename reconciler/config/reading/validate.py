@@ -86,6 +86,8 @@ def _report_and_repair(kind: str, data: dict[str, Any], position: Position | Non
         except ValidationError as invalid:
             problems = [locate(KINDS[kind], details) for details in invalid.errors(include_url=False)]
         else:
+            # A misspelt key that was left empty has had its error, though a later check may find it missing.
+            flaws |= {path for path in corrected if repair.is_empty(data, path)}
             return RawDocument(kind, document.metadata.name, document, position, frozenset(flaws))
         if [problem for problem in problems if repair.drop_if_empty(data, problem)]:
             continue

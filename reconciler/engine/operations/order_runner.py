@@ -7,6 +7,7 @@ holder if that answers, and otherwise, as far as it takes cuts, without the lock
 import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 from math import inf
 from time import monotonic
 
@@ -61,6 +62,7 @@ class OrderRunner:
         self._lock.poll(wanted=self._has_ledger)
         self._message = engine.inbox.post(order)
         self._cuts = LocklessCutter(engine, self._message)
+        self._timed_by_own_clock = not self._has_ledger
         self._reached: Plan | None = None
         self._reached_for: object = None
         self._others_acted = False
@@ -123,12 +125,22 @@ class OrderRunner:
             if self._has_ledger and journal.base.documents != journal.site.documents:
                 engine.use_site(load_applied(journal.base))
         engine.take_messages(jobs=True)
+        self._time_by_the_stores_clock()
         if lock.held:
             await self._run_pass()
         elif self._pass_needed and (lock.out_of_reach or not self._has_ledger):
             self._others_acted |= lock.refused
             self._cut_without_lock()
         self._read_nodes()
+
+    def _time_by_the_stores_clock(self) -> None:
+        """A hold that was set before the state answered would end early, or at once, where this clock is behind."""
+        order, ahead = self._order, timedelta(seconds=round(self._journal.base.clocks.store_ahead))
+        if self._timed_by_own_clock and ahead and isinstance(order, SetHold) and order.hold.start is None:
+            self._timed_by_own_clock = False
+            self._order = replace(order, hold=replace(order.hold, until=order.hold.until + ahead))
+            self._message, self._stored_at = self._engine.inbox.post(self._order), inf
+            self._engine.take_messages(jobs=True)
 
     async def _run_pass(self) -> None:
         engine, journal = self._engine, self._journal

@@ -84,6 +84,7 @@ class Pass:
         engine.reader.ask(self._never_read)
         self._planning, self._lowering = PassPlanner(engine, settings), Lowering(engine, with_lock=True)
         self._raising: Raising | None = None
+        self._planned_at = inf
         self._profiles, self._cluster = ProfileWrites(engine), cluster or ClusterWrite(engine)
         self._state_proved = not settings.needs_writable_state
         self.others_waiting = False
@@ -155,7 +156,9 @@ class Pass:
         self._first_reads = self._first_reads & pending if monotonic() < self._plan_by else set()
         if not planning.valid:
             self._stop_raising()
-        planning.advance(ready=not self._never_read and not self._first_reads and not self.jobs_awaited)
+        # A plan that is safe is not improved on while the next pass is about to replace it.
+        makes_way = self._overlap is not None and planning.valid and self._jobs_are_waiting()
+        planning.advance(ready=not (self._never_read or self._first_reads or self.jobs_awaited or makes_way))
 
     async def _lower(self) -> None:
         if (caps := self._planning.caps_to_reach()) is None:
@@ -173,6 +176,7 @@ class Pass:
         if raising and ((raising.plan.caps != plan.caps).any() or (not raising.awaits_lowerings and is_lowering())):
             self._stop_raising()
         if not self._raising:
+            self._planned_at = min(self._planned_at, monotonic())
             valid = self._planning.still_valid
             self._raising = Raising(self._engine, plan, self._ramp, self._overlap, valid, is_lowering)
 
@@ -190,7 +194,7 @@ class Pass:
         if not (self._overlap and raising and self._planning.valid and self._jobs_are_waiting()) or self.superseded:
             return False
         # A read that a lowering waits for is timed by this pass, and under a stream of jobs would never count as late.
-        waiting_since = raising.began_at if raising.settling and not self._lowering.reading else raising.sent_at
+        waiting_since = self._planned_at if raising.settling and not self._lowering.reading else raising.sent_at
         return monotonic() - waiting_since >= SECONDS_BEFORE_MAKING_WAY
 
     def _make_way_for_jobs(self) -> PassResult:
@@ -198,8 +202,7 @@ class Pass:
         plan = self._planning.plan
         assert plan
         assert self._overlap
-        assert self._raising
-        self._overlap.carry_over(plan.caps > self._journal.table.confirmed, self._raising.began_at)
+        self._overlap.carry_over(plan.caps > self._journal.table.confirmed, self._planned_at)
         under_way = self._settings.cluster and not self._cluster.advance(plan)
         result = self._record(reached.handed_over, handed_over=True)
         cluster, self._cluster = self._cluster, ClusterWrite(self._engine)

@@ -58,8 +58,18 @@ class Cluster:
         write_config(self.folder, self.specs)
         self.store = open_store(str(self.state))
         if applied:
-            done = self.run("apply", "--yes", *["--adopt"] * bool(fleet))
-            assert done.code == 0, done
+            self._apply(adopt=bool(fleet), squeue=slurm.get("squeue"))
+
+    def _apply(self, *, adopt, squeue):
+        """An adoption would refuse the `squeue` that fails, by which these tests keep a real Slurm out."""
+        if adopt and squeue:
+            refused = self.run("apply", "--yes", "--adopt")
+            assert refused.code == 1 and "--adopt must list the running jobs" in refused.err
+            write_config(self.folder, self.specs | {"Site/site": {"settle": 0}})
+            self._apply(adopt=True, squeue=None)
+            write_config(self.folder, self.specs)
+        done = self.run("apply", "--yes", *["--adopt"] * (adopt and not squeue))
+        assert done.code == 0, done
 
     def run(self, *words, env=None):
         return self.at_once(([*words, self.folder, "--state", self.state], env or {}))[0]

@@ -62,8 +62,10 @@ def test_a_limit_that_apply_saw_end_returns_when_the_clock_is_set_back(tmp_path,
         assert site.run("apply", "--yes").report["caps"] == site.fleet.caps() == CURTAILED
 
 
-def test_a_hold_is_timed_by_the_databases_clock(tmp_path, postgres):
+@pytest.mark.parametrize("patience", [60, 0], ids=["the state answers first", "the config folder is read first"])
+def test_a_hold_is_timed_by_the_databases_clock(tmp_path, postgres, patience):
     with rack(tmp_path, state=postgres.database()) as site:
+        site.waits["SECONDS_FOR_THE_STATE"] = patience
         site.clock.step(-3 * HOUR)
         set_limit(site, "hold", HOUR)
         for hours in (3, 3):

@@ -71,7 +71,7 @@ def test_a_watcher_honours_them_and_finishes_the_ramp_that_resume_begins(tmp_pat
 def test_a_limit_does_not_wait_for_a_hung_bmc_that_it_need_not_write(tmp_path):
     with hall(tmp_path, driver={"timeout": "10m"}) as site:
         site.fleet.fault("n3", "hung")
-        assert site.run(*HOLD).report["caps"] == CURTAILED
+        assert site.run(*HOLD, waits={"SECONDS_FOR_A_NODE_THAT_MATTERS": 3}).report["caps"] == CURTAILED
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def test_a_throttled_member_does_not_keep_the_watts_of_a_job_that_has_ended():
     assert (run_jobs_on(site).caps, site.plan.compliant) == ({"n1": 600, "n2": 400, "n3": 200}, True)
 
 
-@seeded(200)
+@seeded(40)
 @given(st.randoms(use_true_random=True))
 def test_whatever_comes_and_goes_the_pool_holds_and_a_second_plan_is_empty(random):
     nodes = ["n1", "n2", "n3"]

@@ -40,7 +40,6 @@ class Raising:
         self._engine, self._journal, self._ramp, self._still_valid = engine, engine.journal, ramp, still_valid
         self.plan, self._overlap = plan, overlap
         self._is_lowering, self.awaits_lowerings = is_lowering, is_lowering()
-        self.began_at = monotonic()
         self.settling = False
         """It has nothing to do but wait, for lowerings or for `settle`."""
         self.sent_at = inf
