@@ -5,6 +5,7 @@ GPUs still counted at their earlier caps.
 """
 
 from collections import deque
+from collections.abc import Callable
 from math import inf
 from time import monotonic
 
@@ -13,6 +14,7 @@ import numpy as np
 from reconciler.engine.engine import Engine
 from reconciler.engine.passes.execute.looks import RecentLooks
 from reconciler.model.layout import UNKNOWN, Floats, Ints, Layout, Mask
+from reconciler.model.plan import Plan
 from reconciler.planner.inputs.after_lowering import STILL_FALLING
 from reconciler.planner.inputs.inventory import inventory_of
 
@@ -58,6 +60,29 @@ class SettleOverlap:
 
     def due(self) -> Mask:
         return np.less_equal(self._due_at, monotonic())
+
+    def caps_for(self, due: Ints, rising: Ints, plan: Plan, fit: Callable[[Ints, Ints], Ints]) -> Ints:
+        """For every slot, how far it may rise now. `fit` says that for some slots, given the caps that they ask.
+
+        A waiting job's floor comes first, even before its time, or give-backs would take its watts as they settle.
+        """
+        caps, floors = self._journal.table.confirmed.copy(), np.minimum(plan.ledger.caps.floor, plan.caps)
+        short, asked = caps < floors, floors.copy()
+        asked[due] = plan.caps[due]
+        slots, due_short = np.union1d(due, rising[short[rising]]), due[short[due]]
+        shared = caps.copy()
+        shared[slots] = fit(slots, asked)
+        if (shared >= floors)[due_short].all():
+            return shared
+        # Half of a floor helps nobody, so those that have waited longest get theirs whole.
+        times = np.unique(self._due_at[due_short])
+        while len(times):
+            slots = due_short[self._due_at[due_short] <= times[-1]]
+            if (fitting := fit(slots, floors) >= floors[slots]).all() or len(times) == 1:
+                caps[slots[fitting]] = floors[slots[fitting]]
+                break
+            times = times[: len(times) // 2]
+        return caps
 
     def all_settled(self) -> None:
         self._due_at[:] = inf

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf
 from time import monotonic
 
@@ -76,7 +77,7 @@ class Raising:
                 self._ramp.caught_up()
             if len(self._rising()):
                 await self._settle()
-                batch = await self._send(*await self._look_before_raising(self._rising()))
+                batch = await self._send(*await self._look_before_raising(self._rising(), self.plan.caps))
             self.sent_at = min(self.sent_at, monotonic())
             again = await self._worth_another_round(batch, overtaken)
         for look in self._looks.values():
@@ -116,13 +117,13 @@ class Raising:
             due := rising[overlap.due()[rising]]
         ):
             return
-        # Looking at the nodes takes far longer than this sum, and a raise that stops short of its floor helps nobody.
-        caps, floors, still_drawn = self.plan.caps, self.plan.ledger.caps.floor, overlap.still_drawn()
-        check = await self._check()
-        overlap.looks.renew(check.slots_to_check(rising, caps))
-        fitting = check.caps_that_fit(due, caps, still_drawn, every_budget=True)
-        if len(due := due[fitting >= np.minimum(floors, caps)[due]]):
-            await self._send(*await self._look_before_raising(due, overlap))
+        still_drawn, check = overlap.still_drawn(), await self._check()
+        overlap.looks.renew(check.slots_to_check(rising, self.plan.caps))
+        caps = overlap.caps_for(
+            due, rising, self.plan, partial(check.caps_that_fit, unseen=still_drawn, every_budget=True)
+        )
+        if len(due := due[caps[due] > self._journal.table.confirmed[due]]):
+            await self._send(*await self._look_before_raising(due, caps, overlap))
         overlap.next_try_at = monotonic() + SECONDS_BETWEEN_OVERDUE_RAISES
 
     async def _check(self) -> RaiseCheck:
@@ -134,10 +135,11 @@ class Raising:
         readable: Mask = (table.unread_since == UNKNOWN) & (self._journal.in_flight == UNKNOWN)
         return readable & np.equal(table.draw_above_cap, STILL_FALLING)
 
-    async def _look_before_raising(self, rising: Ints, overlap: SettleOverlap | None = None) -> tuple[Ints, Ints]:
+    async def _look_before_raising(
+        self, rising: Ints, caps: Ints, overlap: SettleOverlap | None = None
+    ) -> tuple[Ints, Ints]:
         """Those of the slots that can be raised now, and the caps for all slots."""
         engine, journal, layout = self._engine, self._journal, self._journal.site.layout
-        caps = self.plan.caps
         if not (journal.site.has_real_drivers or overlap) or not len(rising):
             return rising, caps
         # Both of the same moment: a lowering that is confirmed during the look is in the check at its earlier cap.
