@@ -1,6 +1,6 @@
 """Time `watch` from the binding of a job's pods until its caps are stored, while jobs come and go.
 
-    python benchmarks/jobs.py [--nodes 256] [--rate 500] [--seconds 120] [--settle 2] [--latency 0.1]
+    python benchmarks/jobs.py [--nodes 256] [--rate 500] [--seconds 60] [--settle 2] [--latency 0.01]
 
 The API server, etcd and `watch` are real, each a process of its own, and `watch` has the rights in deploy/. The BMCs
 are simulated in this process, which also plays Kueue and the scheduler. The running jobs use all of the feed, so a new
@@ -31,7 +31,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from aiohttp import web
 
 from benchmarks.testbed import Failed, health, require, sleep_until, wait_until
-from benchmarks.watch import GPUS, LATENCY, Watcher, as_yaml
+from benchmarks.watch import GPUS, Watcher, as_yaml
 from reconciler.simulation.bmc.options import StoredWrite
 from reconciler.simulation.bmc.resources import locate
 from tests.support.services.bmcs import BOX, Fleet, bmcs
@@ -237,9 +237,9 @@ def main(arguments: Sequence[str] = ()) -> int:
     parser = argparse.ArgumentParser(description="Measure how soon a job on Kubernetes has its caps.")
     parser.add_argument("--nodes", type=int, default=256)
     parser.add_argument("--rate", type=float, default=500, help="jobs a minute")
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--settle", type=float, default=2)
-    parser.add_argument("--latency", type=float, default=LATENCY, help="seconds that a BMC takes for each request")
+    parser.add_argument("--latency", type=float, default=0.01, help="seconds that a BMC takes for each request")
     asked = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder:
         try:

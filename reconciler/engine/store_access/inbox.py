@@ -37,7 +37,8 @@ class InboxWatch:
     def __init__(self, store: Store, stalls: StallDetector, on_change: Callable[[], None]) -> None:
         self._stalls, self._on_change = stalls, on_change
         self._loop = asyncio.get_running_loop()
-        self._found, self._looked_at = Inbox(), monotonic()
+        self._found: Inbox | None = None
+        self._looked_at = monotonic()
         self._listed_by_load: tuple[Inbox, float] = Inbox(), -inf
         self._unsent: dict[str, Message] = {}
         self._stored: dict[str, tuple[Message, float]] = {}
@@ -55,7 +56,7 @@ class InboxWatch:
     @property
     def latest(self) -> Inbox:
         loaded, loaded_at = self._listed_by_load
-        return loaded if loaded_at > self._looked_at else self._found
+        return loaded if self._found is None or loaded_at > self._looked_at else self._found
 
     @property
     def items(self) -> Sequence[InboxItem]:
@@ -154,7 +155,7 @@ class InboxWatch:
         return posted
 
     def _look(self, store: Store, posted: Sequence[str]) -> None:
-        began, before, awaited = monotonic(), self._found, self.raising
+        began, before, awaited = monotonic(), self._found or Inbox(), self.raising
         try:
             found = store.inbox()
         except Refusal as refused:

@@ -63,7 +63,7 @@ def test_limit_with_a_full_disk_keeps_the_caps_down_until_its_hold_is_stored(tmp
 
         holding.free_disk()
         held = holding.outcome()
-        assert (held.code, held.report["verdict"]) == (0, "compliant")
+        assert (held.code, held.report["verdict"]) == (0, "compliant"), held.report["verdictReason"]
         assert [hold["limit"] for hold in site.stored()["holds"]] == [2700]
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.sites.emergency_rack import rack
 from tests.support.sites.watched_hall import BROKEN, CURTAILED, STOLEN, URGENT, USUAL, batch_at, caps, curtailment, hall
 
 HOLD = "limit", "rack", "2.7kW", "--for", "2h", "--reason", "chiller 2 tripped"
@@ -69,9 +70,10 @@ def test_a_watcher_honours_them_and_finishes_the_ramp_that_resume_begins(tmp_pat
 
 
 def test_a_limit_does_not_wait_for_a_hung_bmc_that_it_need_not_write(tmp_path):
-    with hall(tmp_path, driver={"timeout": "10m"}) as site:
+    with rack(tmp_path) as site:
+        site.waits["SECONDS_FOR_A_NODE_THAT_MATTERS"] = 3
         site.fleet.fault("n3", "hung")
-        assert site.run(*HOLD, waits={"SECONDS_FOR_A_NODE_THAT_MATTERS": 3}).report["caps"] == CURTAILED
+        assert site.run(*HOLD).report["caps"] == CURTAILED
 
 
 @pytest.fixture(scope="module")
