@@ -20,7 +20,9 @@ def test_a_limit_is_stored_and_met_around_a_raise_that_hangs(tmp_path, command):
         site.reaches(caps(500, 700, 200))
 
         held = site.run(*limit(2300))
-        assert (held.code, held.report["verdict"], "lowered-without-lock" in held.said()) == (0, "compliant", False)
+        assert (held.report["verdict"], "lowered-without-lock" in held.said()) == ("compliant", False)
+        # If the lock comes free first, its own pass is the one that rejects the raise.
+        assert (held.code, held.said("error")) in ((0, set()), (3, {"rejected"}))
         assert site.fleet.caps() == {"n1": [500, 300], "n2": [300, 300], "n3": [200, 200]}
         assert [hold["limit"] for hold in site.stored()["holds"]] == [2300]
 

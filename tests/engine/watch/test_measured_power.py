@@ -178,7 +178,7 @@ def test_a_measured_hold_cuts_only_what_the_meter_needs(tmp_path):
             watcher.until(lambda: list((tmp_path / "state").glob("inbox-*.json")))
             held = site.run(*HOLD)
             assert (held["verdict"], held["actions"], list(site.fleet.writes)) == ("compliant", [], [])
-            assert site.run("apply", "--yes")["actions"] == []
+            assert site.run("apply", "--yes", "--lock-timeout", "1m")["actions"] == []
 
             lower = site.run(*HOLD[:2], "1900W", *HOLD[3:])
             assert site.fleet.caps() == {"n1": [700, 700], "n2": [550, 540]}
