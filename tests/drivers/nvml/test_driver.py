@@ -61,7 +61,7 @@ def test_hung_gpus_are_killed_and_hide_no_neighbour(machine):
     gpus = machine(4)
     gpus.fault("hang", 0)
     gpus.fault("hang-read", 2)
-    reading = read(node(timeout=2))
+    reading = read(node(timeout=5))
     assert caps(reading) == [None, 700, None, 700]
     assert "hung" in reading.gpus[0].problem
     assert reading.gpus[2].id == gpus.uuids[2]

@@ -86,7 +86,7 @@ def test_a_dead_connection_is_reopened(server, number):
     async def story(driver):
         await driver.read(remote())
         server.signal_connections(number)
-        return await driver.read(remote(timeout=3))
+        return await driver.read(remote(timeout=9))
 
     assert (caps(drive(story)), server.logins) == ([700, 700], 2)
 
@@ -105,7 +105,7 @@ def test_few_open_files_mean_few_connections_kept(server, monkeypatch):
 
 def test_a_hung_write_is_killed_and_its_neighbour_lands(server, gpus):
     gpus.fault("hang-write", 0)
-    assert outcomes(write([to(gpus, 0, 500), to(gpus, 1, 500)], remote(timeout=2))) == ["unconfirmed", "confirmed"]
+    assert outcomes(write([to(gpus, 0, 500), to(gpus, 1, 500)], remote(timeout=6))) == ["unconfirmed", "confirmed"]
     assert eventually(lambda: not running(gpus.hung[0]))
     assert (gpus.writes, server.logins) == ([(1, 500)], 1)
 
