@@ -61,3 +61,29 @@ def test_a_stream_of_jobs_that_each_steal_starves_no_raise(tmp_path):
             assert sum(earlier.after - earlier.before for earlier in settled) <= 0
     first_raise = next(at for at, (_, write) in enumerate(writes) if write.after > write.before)
     assert writes[first_raise][0] - writes[first_raise - 1][0] < SETTLE, "it waited for a later job's lowering"
+
+
+def test_jobs_are_taken_in_while_a_lowering_hangs_and_no_raise_counts_on_it(tmp_path):
+    idle = [f"n{number}" for number in range(5)]
+    with bmcs(["batch", *idle], ONE_GPU) as fleet:
+        nodes = [node(name, "feed", model="one", driver=fleet.driver(name)) for name in fleet.caps()]
+        specs = BASE | {"DeviceModel/one": ONE_GPU} | topology([element("feed", 1700)], nodes, policyBundle="none")
+        specs |= bundle("batch", 700, 200) | bundle("small", 230, 230) | group("batch", "batch", "batch", priority=9)
+        specs["Site/site"] = {"settle": 0, "globalPolicyBundle": "small"}
+        place = [write_config(tmp_path / "config", specs), "--state", tmp_path / "state"]
+        assert forked(["apply", "--yes", "--adopt", *place], tmp_path, env={}).code == 0
+
+        store, writes = open_store(str(tmp_path / "state")), []
+        fleet.on_write = writes.append
+        with watching([*place, "--interval", "1h"], tmp_path / "watch.log", {}) as watcher:
+            watcher.passes(1)
+            gate = fleet.hold("batch")
+            for number in range(5):
+                store.post(uuid4().hex, StartJob(str(number), Job((f"n{number}",), "", "", "", "", datetime.now(UTC))))
+                gate.wait()
+                # The job before this one leaves the inbox when its pass makes way, with the lowering still held.
+                watcher.until(lambda: len(store.inbox().items) <= 1)
+            assert writes == []
+            gate.release()
+            watcher.until(lambda: fleet.caps() == {"batch": [550]} | {name: [230] for name in idle})
+    assert all(sum(write.after - write.before for write in writes[:end]) <= 0 for end in range(len(writes) + 1))
