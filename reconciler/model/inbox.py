@@ -31,7 +31,7 @@ class SetHold:
 
 @dataclass(frozen=True, slots=True)
 class ClearHold:
-    """Without an id, it is the operator's plain hold, and the element's excursion: the way out of a stuck meter."""
+    """Without an id, ends the element's plain hold and its excursion, which is the way out when its meter is stuck."""
 
     element: str
     hold_id: str = ""

@@ -136,7 +136,10 @@ OPERATOR = "operator"
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """A lower limit that is not in the config: from `reconciler limit`, or a signal from outside."""
+    """A lower limit that is not in the config, set with `reconciler limit`.
+
+    One that the operator sets without `--start` is called plain. An element has at most one plain hold.
+    """
 
     limit: float
     until: datetime
@@ -155,6 +158,11 @@ class Hold:
 
     def may_cut_deeper_than(self, other: "Hold") -> bool:
         return self.limit < other.limit or (other.measured and not self.measured)
+
+
+def held_element(key: str, hold: Hold) -> str:
+    """`key` is the hold's in `Ledger.holds`."""
+    return hold.element or key
 
 
 def new_hold_id() -> str:
@@ -177,9 +185,6 @@ class PendingTarget:
     def window(self, now: datetime) -> Window | None:
         """The one in force, or else the next."""
         return window_at(Window(self.begins, self.end), self.recurrence, now)
-
-    def in_force(self, now: datetime) -> bool:
-        return (window := self.window(now)) is not None and window.covers(now)
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,7 +256,7 @@ class Ledger:
     lowered_at: datetime | None = None
     """When a real device was last lowered, so that `settle` holds across passes."""
     holds: Mapping[str, Hold] = field(default_factory=dict)
-    """The operator's plain holds by element, so that each replaces the last. All others by id."""
+    """Plain holds by their element, so that each replaces the last, and all others by their id."""
     pause: Pause | None = None
     excursions: Mapping[str, Excursion] = field(default_factory=dict)
     """By element."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reconciler.model.diagnostics import Diagnostic, Origin
 from reconciler.model.documents.bundle import PolicyBundleSpec
@@ -120,9 +120,9 @@ class Site:
         """The planner keeps here each job's group and what it was made from, so as not to make it for every plan."""
         return {}
 
-    def with_groups(self, groups: Mapping[str, Group]) -> "Site":
-        """It shares the layout, which is slow to make and to compare."""
-        site = replace(self, groups=groups)
+    def with_same_nodes(self, **changes: Any) -> "Site":
+        """A copy with other fields changed. It shares the layout, which is slow to make and to compare."""
+        site = replace(self, **changes)
         vars(site)["layout"] = self.layout
         return site
 

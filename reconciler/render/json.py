@@ -9,7 +9,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.ledger import Hold, Ledger
+from reconciler.model.ledger import Hold, Ledger, held_element
 from reconciler.model.plan import BudgetReport, GroupReport, Plan, QuotaReport
 from reconciler.model.reports.capacity import Capacity, CapacityOption
 from reconciler.model.reports.explanation import CapExplanation, Explanation, GroupShare, ScopeItem
@@ -270,7 +270,7 @@ def _quota(quota: QuotaReport) -> _Object:
 
 def _hold(key: str, hold: Hold) -> _Object:
     return {
-        "element": hold.element or key,
+        "element": held_element(key, hold),
         "limit": _watts(hold.limit),
         "basis": _basis(measured=hold.measured),
         "until": format_time(hold.until),

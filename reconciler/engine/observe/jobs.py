@@ -48,11 +48,6 @@ def not_listed(scheduler: Scheduler, why: str, *, adopting: bool = False) -> Dia
     return warning("jobs-unknown", f"{_NAMES[scheduler]}'s jobs cannot be listed, so {outcome}: {why}")
 
 
-def followed_cluster(site: Site) -> KueueSettings | None:
-    kueue = site.settings.kueue
-    return kueue if kueue and kueue.rules and kueue.context else None
-
-
 def uses_slurm(site: Site, ledger: Ledger) -> bool:
     return site.settings.slurm is not None or any(job.scheduler == "slurm" for job in ledger.jobs.values())
 
@@ -62,7 +57,7 @@ async def find_jobs(site: Site, ledger: Ledger) -> FoundJobs:
     asked: dict[Scheduler, asyncio.Future[JobListing]] = {}
     if uses_slurm(site, ledger):
         asked["slurm"] = asyncio.ensure_future(list_slurm_jobs(site))
-    if cluster := followed_cluster(site):
+    if cluster := site.settings.followed_cluster:
         asked["kubernetes"] = in_background(lambda: _list_kubernetes_jobs(cluster))
     listings: dict[Scheduler, JobListing] = {} if cluster else {"kubernetes": JobListing({}, clock())}
     failures = {}

@@ -12,7 +12,7 @@ from reconciler.engine.operations.order_runner import Order, OrderRunner
 from reconciler.engine.store_access.thread import LoadedState, load
 from reconciler.model.diagnostics import Diagnostic, Refusal, info, refusal
 from reconciler.model.inbox import ClearHold, Inbox, SetHold, SetPause
-from reconciler.model.ledger import OPERATOR, Ledger, Pause
+from reconciler.model.ledger import OPERATOR, Ledger, Pause, held_element
 from reconciler.model.names import did_you_mean
 from reconciler.model.observed import Observed
 from reconciler.model.plan import Plan
@@ -24,7 +24,7 @@ SECONDS_FOR_THE_STATE = 0.7
 
 
 OrderMaker = Callable[[Engine], Awaitable[tuple[Order, list[Diagnostic]]]]
-"""Gives the order, and any notes for whoever gave it."""
+"""Makes an order, and the notes to show the operator with its result."""
 
 
 def hold(request: HoldRequest) -> OrderMaker:
@@ -36,12 +36,12 @@ def hold(request: HoldRequest) -> OrderMaker:
 
 
 def clear(element: str, hold_id: str | None = None) -> OrderMaker:
-    """Without an id, it is the operator's plain hold or else, if they have just one in force, that one."""
+    """Without an id, clear the plain hold. Where none is in force but one other of the operator's is, clear that."""
 
     async def order(engine: Engine) -> tuple[Order, list[Diagnostic]]:
         engine.take_messages(jobs=False)
         ledger = engine.journal.base
-        holds = {key: hold for key, hold in ledger.holds.items() if (hold.element or key) == element}
+        holds = {key: hold for key, hold in ledger.holds.items() if held_element(key, hold) == element}
         if not holds:
             _check_element(engine.journal.site, element)
         if hold_id is not None:

@@ -193,7 +193,7 @@ class Pass:
         raising = self._raising
         if not (self._overlap and raising and self._planning.valid and self._jobs_are_waiting()) or self.superseded:
             return False
-        # A read that a lowering waits for is timed by this pass, and under a stream of jobs would never count as late.
+        # Not while a lowering waits for a read: each new pass would restart its timer, and it would never be late.
         waiting_since = self._planned_at if raising.settling and not self._lowering.reading else raising.sent_at
         return monotonic() - waiting_since >= SECONDS_BEFORE_MAKING_WAY
 

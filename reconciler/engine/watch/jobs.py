@@ -94,7 +94,7 @@ class JobMonitor:
         self._heard("slurm", None)
 
     def _follow_cluster(self) -> None:
-        site, cluster = self._journal.site, jobs.followed_cluster(self._journal.site)
+        site, cluster = self._journal.site, self._journal.site.settings.followed_cluster
         if _connection(cluster) != _connection(self._cluster):
             self._restart_follower(cluster)
         if not cluster and self._has_followed and site.documents == self._journal.base.documents:

@@ -92,6 +92,11 @@ class SiteSpec(StrictModel):
     def job_rules(self) -> tuple[JobRule, ...]:
         return *(self.slurm.rules if self.slurm else ()), *((self.kueue and self.kueue.rules) or ())
 
+    @property
+    def followed_cluster(self) -> KueueSettings | None:
+        """`kueue`, if it has what following the cluster's jobs needs."""
+        return self.kueue if self.kueue and self.kueue.rules and self.kueue.context else None
+
     def rule_for(self, job: Job) -> JobRule | None:
         """The first that matches, or else the defaults. None for a job on Kubernetes where no pod is followed."""
         if job.scheduler == "slurm":

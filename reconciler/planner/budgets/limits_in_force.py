@@ -1,14 +1,14 @@
 """Which limits are in force on the elements now, and what is due to change that."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from datetime import datetime, timedelta
 from math import inf
 from typing import NamedTuple
 
 from reconciler.model.documents.topology import LoadTargetSpec
-from reconciler.model.ledger import Excursion, Hold, Ledger, PendingTarget
+from reconciler.model.ledger import Excursion, Hold, Ledger, PendingTarget, held_element
 from reconciler.model.plan import Event
+from reconciler.model.recurrence import Window
 from reconciler.model.site import Site
 from reconciler.model.units import format_watts
 from reconciler.planner.budgets.matrix import LimitInForce
@@ -32,7 +32,7 @@ class TimedLimit(NamedTuple):
 
 
 class LimitsNow(NamedTuple):
-    """All that is asked of the caps beyond the config's ratings."""
+    """The lower limits in force, by element, and the elements that have an outage."""
 
     targets: Mapping[str, LimitInForce]
     outages: tuple[str, ...]
@@ -48,7 +48,7 @@ def timed_limits(site: Site, ledger: Ledger, now: datetime | None) -> list[Timed
             limits.append(TimedLimit(target.element, limit, window.end if window else target.end, target))
     for key, hold in (ledger.holds_in_force(now) if now else ledger.holds).items():
         limit = LimitInForce(f"hold:{key}", hold.limit, f'a hold for "{hold.reason}"')
-        limits.append(TimedLimit(hold.element or key, limit, ledger.hold_window(hold).end, hold))
+        limits.append(TimedLimit(held_element(key, hold), limit, ledger.hold_window(hold).end, hold))
     return [limit for limit in limits if limit.element in site.elements]
 
 
@@ -58,7 +58,7 @@ def limits_now(site: Site, ledger: Ledger, now: datetime) -> LimitsNow:
 
 def with_outages(site: Site, ledger: Ledger, now: datetime) -> Site:
     outages = _outages(site, ledger, now)
-    return site if outages == site.outages else replace(site, outages=outages)
+    return site if outages == site.outages else site.with_same_nodes(outages=outages)
 
 
 def _outages(site: Site, ledger: Ledger, now: datetime) -> tuple[str, ...]:
@@ -68,8 +68,16 @@ def _outages(site: Site, ledger: Ledger, now: datetime) -> tuple[str, ...]:
 
 def next_target_start(site: Site, ledger: Ledger, now: datetime) -> datetime | None:
     """Of a load target or a hold."""
-    events = _limit_events(site, ledger, now)
-    return min((event.at for event in events if event.at > now and event.kind.endswith("-start")), default=None)
+    windows = [window for _, target in _load_targets(site, ledger) for window in _windows_ahead(target, now)]
+    windows += map(ledger.hold_window, ledger.holds.values())
+    return min((begins for begins, _ in windows if begins and begins > now), default=None)
+
+
+def _windows_ahead(target: LoadTargetSpec | PendingTarget, now: datetime) -> list[Window]:
+    """The one in force, if any, and the next."""
+    window = target.window(now)
+    following = target.window(window.end) if window and window.end and window.covers(now) else None
+    return [found for found in (window, following) if found]
 
 
 def holds_to_keep(ledger: Ledger, now: datetime) -> dict[str, Hold]:
@@ -163,18 +171,14 @@ def _limit_events(site: Site, ledger: Ledger, now: datetime) -> Iterator[Event]:
         else:
             limit = f"{target.element} to {format_watts(target.limit)}"
             starts, ends = f"starts to limit {limit}", f"no longer limits {limit}"
-        window = target.window(now)
-        following = target.window(window.end) if window and window.end and window.covers(now) else None
-        for begins, end in filter(None, (window, following)):
+        for begins, end in _windows_ahead(target, now):
             if begins:
                 yield Event(begins, "target-start", name, f"load target {name} {starts}")
             if end:
                 yield Event(end, "target-end", name, f"load target {name} {ends}")
     for key, hold in ledger.holds.items():
-        (begins, end), held = (
-            ledger.hold_window(hold),
-            f"the hold of {hold.element or key} at {format_watts(hold.limit)}",
-        )
+        begins, end = ledger.hold_window(hold)
+        held = f"the hold of {held_element(key, hold)} at {format_watts(hold.limit)}"
         if begins:
             yield Event(begins, "hold-start", key, f"{held} starts")
         if end:

@@ -180,6 +180,12 @@ class Budgets:
         place = row - (len(self.rows) - len(self.sums))
         return self.sums[place] if place >= 0 else None
 
+    def pools(self) -> Mask:
+        """Which of the budgets are pools."""
+        found = np.zeros(len(self.rows), dtype=bool)
+        found[len(self.rows) - len(self.sums) :] = [budget.kind == "pool" for budget in self.sums]
+        return found
+
     def limit(self, row: int) -> float:
         return self.targets[row].limit if row in self.targets else self.rows[row].rating
 

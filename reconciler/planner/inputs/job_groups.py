@@ -23,7 +23,7 @@ def with_jobs(site: Site, ledger: Ledger) -> Site:
             groups[name] = found[2]
     if len(known) > 2 * len(ledger.jobs) + _SPARE_GROUPS_KEPT:
         known.clear()
-    return site.with_groups(dict(sorted({**site.groups, **groups}.items()))) if groups else site
+    return site.with_same_nodes(groups=dict(sorted({**site.groups, **groups}.items()))) if groups else site
 
 
 def _group_of(site: Site, job_id: str, job: Job, default_bundle: str) -> Group | None:

@@ -12,7 +12,7 @@ DEADBAND = 0.04
 """Less than this is not worth a write."""
 
 METER_MARGIN = 0.005
-"""A cut lowest this share of a limit under it, and power returns only into twice that, so that noise moves nothing."""
+"""A cut aims this share of a limit under it, and power returns only into twice that, so that noise moves nothing."""
 SECONDS_OF_LAG = 10
 """How long a meter is given to show a cut or a raise."""
 

@@ -16,9 +16,10 @@ def left_by_jobs(inputs: PlanInputs) -> Mask:
 
 
 def without_room_in_pool(claims: Claims, budgets: Budgets, caps: Ints, left: Mask) -> Mask:
-    """Those of the `left` slots that must start again from their floors, at which their pool counted them meanwhile."""
+    """Those of the `left` slots that have no value in `gpuLimits` and whose pool is now over its limit.
+
+    The pool counted them at their floors while the job ran, so they start again from there.
+    """
     left = left.copy()
     left[claims.slot[np.where(claims.updating, claims.limit_before_update != UNKNOWN, claims.listed)]] = False
-    pools = np.zeros(len(budgets.rows), dtype=bool)
-    pools[len(pools) - len(budgets.sums) :] = [budget.kind == "pool" for budget in budgets.sums]
-    return left & budgets.under(pools & budgets.over(budgets.load_of(caps)))
+    return left & budgets.under(budgets.pools() & budgets.over(budgets.load_of(caps)))

@@ -9,7 +9,7 @@ from reconciler.model.diagnostics import Diagnostic, error, info, warning
 from reconciler.model.documents.envelope import key_of
 from reconciler.model.jobs import job_id_of
 from reconciler.model.layout import UNKNOWN, Ints, Mask
-from reconciler.model.ledger import GroupRecord
+from reconciler.model.ledger import GroupRecord, held_element
 from reconciler.model.names import fold
 from reconciler.model.plan import BudgetReport
 from reconciler.model.units import format_time, format_watts
@@ -63,10 +63,8 @@ def breaches(
         if report.by_meter and (report.measured or 0) > report.limit:
             limit = f"{format_watts(report.limit)} (set by {inputs.measured_limits[report.name].description})"
             reads = f"its meter reads {format_watts(report.measured or 0)}, over its limit of {limit}"
-            under, outlook = (
-                budgets.under(np.arange(len(budgets.rows)) == row),
-                "`watch` cuts as far as the meter needs",
-            )
+            under = budgets.under(np.arange(len(budgets.rows)) == row)
+            outlook = "`watch` cuts as far as the meter needs"
             if (inputs.devices.counted <= power.grants.lowest_for_limit())[under].all():
                 outlook = f"Cannot be reduced: {'; '.join(_obstacles(inputs, power, under))}"
             message = f"{report.name} is not compliant: {reads}. {outlook}"
@@ -124,7 +122,7 @@ def notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
         yield warning("paused", f"raises are paused {since}: {pause.reason}. `reconciler resume` ends that")
     to_come = ledger.holds_to_come(inputs.now)
     for key, hold in (ledger.holds_in_force(inputs.now) | to_come).items():
-        element, limit = hold.element or key, format_watts(hold.limit) + " on its meter" * hold.measured
+        element, limit = held_element(key, hold), format_watts(hold.limit) + " on its meter" * hold.measured
         span = f"from {format_time(hold.start)} until" if hold.start else "until"
         held = f"{element} {'will be' if key in to_come else 'is'} held to {limit} {span} {format_time(hold.until)}"
         gone = "" if element in site.elements else ", but the config no longer has that element"
@@ -135,20 +133,22 @@ def notices(inputs: PlanInputs) -> Iterator[Diagnostic]:
             what = f"{target.element} to {format_watts(target.limit)}" if target.limit else f"{target.element} out"
             limit = f"load target {name} ({what})"
             yield warning("pending-target", f"{limit} is enforced although the config that sets it is not applied")
-    kueue = site.settings.kueue
-    if not (kueue and kueue.rules and kueue.context) and (
-        dropped := [name for name in inputs.records.keys() - site.groups.keys() if _is_kubernetes_job(inputs, name)]
-    ):
-        why = "without kueue.rules and kueue.context no pod is followed, so the GPUs of these jobs count as idle"
-        yield warning("jobs-dropped", f"{why}, although they may still be running: {first_few(sorted(dropped))}")
+    yield from _jobs_dropped(inputs)
     before = (inputs.options.began.stored if inputs.options.began else ledger.caps).layout
     if before != inputs.devices.layout and (gone_nodes := set(before.nodes) - site.nodes.keys()):
         message = "removed from the topology; it keeps its last caps, and its watts are no longer counted"
         yield warning("node-removed", f"{fold(gone_nodes)}: {message}")
 
 
-def _is_kubernetes_job(inputs: PlanInputs, group: str) -> bool:
-    return job_id_of(group) == group and key_of("ResourceGroup", group) not in inputs.ledger.documents
+def _jobs_dropped(inputs: PlanInputs) -> Iterator[Diagnostic]:
+    if inputs.site.settings.followed_cluster:
+        return
+    gone = sorted(inputs.records.keys() - inputs.site.groups.keys())
+    # A Kubernetes job's group has the job's id as its name.
+    jobs = [name for name in gone if job_id_of(name) == name]
+    if jobs := [name for name in jobs if key_of("ResourceGroup", name) not in inputs.ledger.documents]:
+        why = "without kueue.rules and kueue.context no pod is followed, so the GPUs of these jobs count as idle"
+        yield warning("jobs-dropped", f"{why}, although they may still be running: {first_few(jobs)}")
 
 
 def unconfirmed_raises(inputs: PlanInputs, caps: Ints) -> Iterator[Diagnostic]:

@@ -21,10 +21,8 @@ class RaiseCheck:
     def __init__(self, site: Site, ledger: Ledger, now: datetime) -> None:
         inputs = gather_inputs(site, ledger, Observed(), now, Options())
         self._devices, self._grants = inputs.devices, power_as_recorded(inputs)[0].grants
-        budgets = self._grants.budgets
         # A pool only shares a group's own watts among its GPUs, and a GPU that cannot be read is outside it.
-        self._physical = np.ones(len(budgets.rows), dtype=bool)
-        self._physical[len(budgets.rows) - len(budgets.sums) :] = [budget.kind != "pool" for budget in budgets.sums]
+        self._physical = ~self._grants.budgets.pools()
 
     @property
     def rise_if_reset(self) -> Ints:

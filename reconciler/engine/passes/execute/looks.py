@@ -13,13 +13,13 @@ from reconciler.model.layout import UNKNOWN, Mask
 # Reading more nodes than this before every raise would take too long, so a recent reading of each will do.
 MOST_NODES_READ_AFRESH = 1024
 SECONDS_A_READING_WILL_DO = 30
-# No older than the first answers of a look that waits its two seconds for the last.
+# An ordinary look waits up to two seconds for slow nodes, so its first answers are that old too.
 SECONDS_A_LOOK_WILL_DO = 2
 SECONDS_BEFORE_LOOKING_AGAIN = 1.2
 
 
 def without_recent_readings(journal: Journal, slots: Mask) -> Mask:
-    """Those of the slots that must be looked at."""
+    """Those of the slots that must be read now. On a large site, that leaves out any with a recent reading."""
     if len(journal.site.layout.nodes_of(slots)) <= MOST_NODES_READ_AFRESH:
         return slots
     return slots & (journal.seen_at < monotonic() - SECONDS_A_READING_WILL_DO)

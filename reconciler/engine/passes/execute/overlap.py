@@ -62,9 +62,9 @@ class SettleOverlap:
         return np.less_equal(self._due_at, monotonic())
 
     def caps_for(self, due: Ints, rising: Ints, plan: Plan, fit: Callable[[Ints, Ints], Ints]) -> Ints:
-        """For every slot, how far it may rise now. `fit` says that for some slots, given the caps that they ask.
+        """The cap that each slot may have now. `fit(slots, asked)` gives the caps that fit for some slots.
 
-        A waiting job's floor comes first, even before its time, or give-backs would take its watts as they settle.
+        Watts are kept for the floors of all waiting jobs, due or not. Otherwise give-backs would take them first.
         """
         caps, floors = self._journal.table.confirmed.copy(), np.minimum(plan.ledger.caps.floor, plan.caps)
         short, asked = caps < floors, floors.copy()

@@ -77,7 +77,7 @@ class Raising:
                 self._ramp.caught_up()
             if len(self._rising()):
                 await self._settle()
-                batch = await self._send(*await self._look_before_raising(self._rising(), self.plan.caps))
+                batch = await self._send(*await self._look_before_raising(self._rising()))
             self.sent_at = min(self.sent_at, monotonic())
             again = await self._worth_another_round(batch, overtaken)
         for look in self._looks.values():
@@ -99,7 +99,7 @@ class Raising:
             self._overlap.all_settled()
 
     async def _wait(self, seconds: float, *, needs_draws: bool = False) -> None:
-        """Meanwhile, send the raises that earlier passes left."""
+        """Wait one turn, after sending any raises that earlier passes left and that are due."""
         engine, overlap = self._engine, self._overlap
         if overlap and overlap.has_raises_waiting:
             await self._send_overdue(overlap)
@@ -112,18 +112,19 @@ class Raising:
         self.settling = False
 
     async def _send_overdue(self, overlap: SettleOverlap) -> None:
-        rising, now = self._rising(), monotonic()
-        if now < max(self._engine.no_raises_before, overlap.next_try_at) or not len(
-            due := rising[overlap.due()[rising]]
-        ):
+        """Send the raises that have waited for `settle`, as far as they fit beside the lowerings that have not."""
+        rising = self._rising()
+        due = rising[overlap.due()[rising]]
+        if not len(due) or monotonic() < max(self._engine.no_raises_before, overlap.next_try_at):
             return
+        # Both are of one moment, so a lowering that is confirmed later still counts at its earlier cap.
         still_drawn, check = overlap.still_drawn(), await self._check()
         overlap.looks.renew(check.slots_to_check(rising, self.plan.caps))
-        caps = overlap.caps_for(
-            due, rising, self.plan, partial(check.caps_that_fit, unseen=still_drawn, every_budget=True)
-        )
+        fit = partial(check.caps_that_fit, every_budget=True)
+        caps = overlap.caps_for(due, rising, self.plan, partial(fit, unseen=still_drawn))
         if len(due := due[caps[due] > self._journal.table.confirmed[due]]):
-            await self._send(*await self._look_before_raising(due, caps, overlap))
+            if_reset = await self._unseen_after_looking(check, due, caps, overlap.looks.fresh())
+            await self._send(*self._reduced_to(due, caps, fit(due, caps, np.maximum(if_reset, still_drawn)), if_reset))
         overlap.next_try_at = monotonic() + SECONDS_BETWEEN_OVERDUE_RAISES
 
     async def _check(self) -> RaiseCheck:
@@ -135,20 +136,28 @@ class Raising:
         readable: Mask = (table.unread_since == UNKNOWN) & (self._journal.in_flight == UNKNOWN)
         return readable & np.equal(table.draw_above_cap, STILL_FALLING)
 
-    async def _look_before_raising(
-        self, rising: Ints, caps: Ints, overlap: SettleOverlap | None = None
-    ) -> tuple[Ints, Ints]:
+    async def _look_before_raising(self, rising: Ints) -> tuple[Ints, Ints]:
         """Those of the slots that can be raised now, and the caps for all slots."""
-        engine, journal, layout = self._engine, self._journal, self._journal.site.layout
-        if not (journal.site.has_real_drivers or overlap) or not len(rising):
+        caps = self.plan.caps
+        if not self._journal.site.has_real_drivers or not len(rising):
             return rising, caps
-        # Both of the same moment: a lowering that is confirmed during the look is in the check at its earlier cap.
-        still_drawn = overlap.still_drawn() if overlap else 0
         check = await self._check()
+        if not (if_reset := await self._unseen_after_looking(check, rising, caps)).any():
+            return rising, caps
+        return self._reduced_to(rising, caps, check.caps_that_fit(rising, caps, if_reset), if_reset)
+
+    async def _unseen_after_looking(
+        self, check: RaiseCheck, rising: Ints, caps: Ints, seen: Mask | None = None
+    ) -> Ints:
+        """Look at the nodes that these raises put at risk, other than those just `seen`.
+
+        Returns, for each slot whose node did not answer, the watts that it would have gained by losing its cap.
+        """
+        engine, journal, layout = self._engine, self._journal, self._journal.site.layout
         at_risk = check.slots_to_check(rising, caps)
         readable = at_risk & (journal.table.unread_since == UNKNOWN)
-        due = without_recent_readings(journal, readable)
-        unchecked = self._start_looks(due & ~overlap.looks.fresh() if overlap else due)
+        to_read = without_recent_readings(journal, readable)
+        unchecked = self._start_looks(to_read if seen is None else to_read & ~seen)
         began = monotonic()
         while self._unanswered() and (
             monotonic() - began < SECONDS_FOR_A_LOOK or monotonic() - engine.reader.answered_at < SECONDS_OF_QUIET
@@ -158,14 +167,15 @@ class Raising:
         # A node that answered in time is asked again before the next round. One that is slow would never be in time.
         self._looks = {node: look for node, look in self._looks.items() if node in unchecked}
         silent = at_risk & (~readable | layout.mask_of(unchecked))
-        unseen = np.maximum(check.rise_if_reset * silent, still_drawn)
-        if not (unseen.any() or overlap):
-            return rising, caps
-        fitting = caps.copy()
-        fitting[rising] = check.caps_that_fit(rising, caps, unseen, every_budget=overlap is not None)
-        if (fitting < caps).any():
-            self.held_back_by = layout.nodes_of(silent)
-        return rising[fitting[rising] > journal.table.confirmed[rising]], fitting
+        return np.where(silent, check.rise_if_reset, 0)
+
+    def _reduced_to(self, rising: Ints, caps: Ints, fitting: Ints, if_reset: Ints) -> tuple[Ints, Ints]:
+        """The slots that still rise, and all caps, once each of the `rising` has only what is `fitting`."""
+        reduced = caps.copy()
+        reduced[rising] = fitting
+        if (reduced < caps).any():
+            self.held_back_by = self._journal.site.layout.nodes_of(if_reset > 0)
+        return rising[fitting > self._journal.table.confirmed[rising]], reduced
 
     def _start_looks(self, slots: Mask) -> list[str]:
         """Returns the nodes that have no chip to read."""
